@@ -1,0 +1,406 @@
+"""Every message that passes between roles, grouped by the topic that carries it.
+
+All are JSON with a format version `v` and a `type`, except frames (the bytes received) and pages
+(CBOR). A host is always a normalized origin. Times are Unix seconds. A request's `id` rises for
+each DID; the asker ignores an answer to any but its latest.
+"""
+
+import operator
+from dataclasses import dataclass, fields
+from enum import IntEnum, StrEnum
+from functools import cache, reduce
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
+
+import cbor2
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from streams.scope import Config, Did, Filter, Origin
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    v: Literal[1] = 1
+
+    def encode(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self)
+
+
+M = TypeVar("M", bound=Message)
+
+
+def decode(value: bytes, *types: type[M]) -> M:
+    """Read a message of one of `types`, or raise `pydantic.ValidationError`."""
+    return cast("M", _adapter(types).validate_json(value))
+
+
+@cache
+def _adapter(types: tuple[type[Message], ...]) -> TypeAdapter[Any]:
+    if len(types) == 1:
+        return TypeAdapter(types[0])
+    union: Any = reduce(operator.or_, types)
+    return TypeAdapter(Annotated[union, Field(discriminator="type")])
+
+
+# frames: the value is the WebSocket message, under these headers.
+
+FRAME_FORMAT = ("v", b"1")
+FRAME_SOURCE = "source"  # the origin that sent it
+FRAME_FROM_PDS = ("pds", b"1")  # present when that is a PDS, which speaks only for its own DIDs
+
+
+# ROLE-commands
+
+
+class Configure(Message):
+    """To every partition of every role.
+
+    `hosts` also passes each new one on to every partition of `discovered`, so that no listing
+    overtakes the configuration it was made under.
+    """
+
+    type: Literal["configure"] = "configure"
+    config: Config
+
+
+class Sweep(Message):
+    """To every partition of `hosts` and `repos`: frames from before `at` may have been missed."""
+
+    type: Literal["sweep"] = "sweep"
+    reason: str
+    at: float
+
+
+class Track(Message):
+    """To `repos`: add a repo by hand."""
+
+    type: Literal["track"] = "track"
+    did: Did
+
+
+class Untrack(Message):
+    """To `repos`: take back a `Track`.
+
+    With `keep_out`, the repo stays untracked whatever the mode, until it is added again. With
+    `purge`, an untracked repo's records are deleted from `events`.
+    """
+
+    type: Literal["untrack"] = "untrack"
+    did: Did
+    keep_out: bool = True
+    purge: bool = False
+
+
+class Resync(Message):
+    """To `repos`: fetch a tracked repo again."""
+
+    type: Literal["resync"] = "resync"
+    did: Did
+
+
+class ResyncAll(Message):
+    """To every partition of `repos`: fetch all tracked repos again, or those of one PDS."""
+
+    type: Literal["resync-all"] = "resync-all"
+    host: Origin | None = None
+
+
+class HostBack(Message):
+    """To every partition of `repos`: a ban or refusal is over, so its repos need wait no longer."""
+
+    type: Literal["host-back"] = "host-back"
+    host: str
+
+
+class Strict(Message):
+    """To every partition of `repos`: this PDS speaks sync 1.1."""
+
+    type: Literal["strict"] = "strict"
+    host: str
+
+
+class Dialled(Message):
+    """To `hosts`: the first attempt to subscribe to a source is over, so it may be listed."""
+
+    type: Literal["dialled"] = "dialled"
+    host: str
+
+
+class Ban(Message):
+    """To `hosts`: send nothing to a host for `seconds`, or until an `Unban`."""
+
+    type: Literal["ban"] = "ban"
+    host: Origin
+    seconds: float | None = None
+
+
+class Unban(Message):
+    """To `hosts`: end a host's ban and refusals."""
+
+    type: Literal["unban"] = "unban"
+    host: Origin
+
+
+# discovered (which also takes a bare DID as text)
+
+
+class Discovered(Message):
+    """One entry of a listing. `listReposByCollection` gives no rev or head."""
+
+    type: Literal["discovered"] = "discovered"
+    did: Did
+    lister: str = ""
+    from_pds: bool = False
+    rev: str = ""
+    head: str = ""
+    active: bool = True
+    at: float = 0  # when the page was received
+
+
+class PassEnded(Message):
+    """To every partition: `lister` has named, since `started`, every repo that it has."""
+
+    type: Literal["pass-ended"] = "pass-ended"
+    lister: str
+    started: float
+
+
+class Tally(Message):
+    """To every partition, behind a listing's page: how much of `host`'s work is pending?"""
+
+    type: Literal["tally"] = "tally"
+    host: str
+    id: int
+
+
+# jobs
+
+
+class Tallied(Message):
+    """One partition's answer to a `Tally`.
+
+    A new repo is pending until it is synced, turned down or set aside for a retry. It counts for
+    its PDS, or for the relay that listed it while its PDS is not known.
+    """
+
+    type: Literal["tallied"] = "tallied"
+    host: str
+    id: int
+    partition: int
+    pending: int
+
+
+class JobKind(StrEnum):
+    DESCRIBE = "describe"  # answered by `Described`
+    HEAD = "head"  # by `Head`
+    EXPORT = "export"  # by pages
+
+
+class Priority(IntEnum):
+    HAND = 0
+    REPAIR = 1
+    BULK = 2
+
+
+class Job(Message):
+    """A request to a repo's PDS. Any kind may instead get an inactive `Head` or a `JobFailed`.
+
+    It replaces any job of the same kind and DID, unless that has the same id: then it is a repeat
+    and keeps its place.
+    """
+
+    type: Literal["job"] = "job"
+    host: str
+    did: str
+    kind: JobKind
+    id: int
+    priority: Priority = Priority.BULK
+    key: str = ""  # for an export: the signing key, as a multikey
+    filter: Filter = Filter()  # for an export: the records to send
+
+
+class Hurry(Message):
+    """Raise the priority of a job, if it is still there."""
+
+    type: Literal["hurry"] = "hurry"
+    host: str
+    did: str
+    kind: JobKind
+    id: int
+    priority: Priority
+
+
+class Cancel(Message):
+    """Drop a job, waiting or running, without an answer."""
+
+    type: Literal["cancel"] = "cancel"
+    host: str
+    did: str
+    kind: JobKind
+    id: int
+
+
+# signals
+
+
+class Described(Message):
+    """The collections in a 200 answer to `describeRepo`."""
+
+    type: Literal["described"] = "described"
+    did: str
+    job: int
+    collections: list[str]
+
+
+# heads
+
+
+class Head(Message):
+    """What a PDS says of a repo: `active` with its latest commit, or why it is not served.
+
+    `RepoNotFound` is reported as `deleted`. Only the asker knows whether that PDS is the DID's own.
+    """
+
+    type: Literal["head"] = "head"
+    did: str
+    job: int
+    status: str
+    rev: str = ""
+    commit: str = ""
+
+
+# retries
+
+
+class Cause(StrEnum):
+    HOST = "host"  # banned: not the repo's fault
+    REFUSED = "refused"  # for want of permission: not the repo's fault
+    IDENTITY = "identity"
+    CUT = "cut"  # an export that is cut short, stalled or incomplete
+    UNREADABLE = "unreadable"  # a body that cannot be read, or that fails verification
+    SIGNATURE = "signature"  # an export that is not signed by the job's key
+    BAD_JSON = "bad-json"
+    OTHER = "other"
+
+
+class JobFailed(Message):
+    """A job that got no usable answer. `hosts` has dead-lettered any export that it refused."""
+
+    type: Literal["job-failed"] = "job-failed"
+    did: str
+    job: int
+    cause: Cause
+    detail: str
+    retry_at: float = 0  # for HOST and REFUSED: when asking again makes sense
+
+
+# snapshots
+
+
+@dataclass(slots=True)
+class Page:
+    """The wanted records of a verified export whose paths lie above `after`, up to `upto`.
+
+    A job's pages are numbered from 0 and tile the key space: the first has `after` empty, and the
+    last has no `upto`. The three lists run in step, in path order. A record that cannot be read
+    has None for its JSON.
+    """
+
+    did: str
+    job: int
+    commit: str
+    rev: str
+    root: str
+    number: int
+    after: str
+    upto: str | None
+    paths: list[str]
+    cids: list[bytes]
+    records: list[bytes | None]
+    collections: list[str]  # on the last page: every collection of the repo, wanted or not
+
+    def encode(self) -> bytes:
+        return cbor2.dumps({"v": 1} | {each.name: getattr(self, each.name) for each in fields(self)})
+
+    @classmethod
+    def decode(cls, value: bytes) -> Self:
+        parts = cbor2.loads(value)
+        if (version := parts.pop("v")) != 1:
+            raise ValueError(f"this page has format {version!r}; this release reads format 1")
+        return cls(**parts)
+
+
+# lookups
+
+
+class Lookup(Message):
+    """A request for a DID's key and PDS, answered by `Identity`. It replaces an earlier one.
+
+    With `fresh`, the answer comes from a request begun after this message arrived; without, it
+    may be cached. With `watch`, the handle is verified too (afresh, with `fresh`), answered by
+    `Handle`, and kept up to date until a `Forget`. An id of 0 asks for no `Identity`.
+    """
+
+    type: Literal["lookup"] = "lookup"
+    did: Did
+    id: int
+    fresh: bool = False
+    watch: bool = False
+    priority: Priority = Priority.BULK
+
+
+class Forget(Message):
+    """Stop keeping a DID's handle up to date."""
+
+    type: Literal["forget"] = "forget"
+    did: str
+
+
+# identities
+
+
+class Resolution(StrEnum):
+    FOUND = "found"  # with both a key and a PDS
+    TOMBSTONED = "tombstoned"
+    FAILED = "failed"  # anything else; while the directory is down a look-up just waits
+
+
+class Identity(Message):
+    """The answer to a `Lookup`, or with `lookup` 0, a change that the handle pass came upon."""
+
+    type: Literal["identity"] = "identity"
+    did: str
+    lookup: int
+    resolution: Resolution
+    key: str = ""
+    pds: str = ""
+    detail: str = ""
+
+
+INVALID_HANDLE = "handle.invalid"
+
+
+class Handle(Message):
+    """A watched DID's handle, verified both ways, or `handle.invalid`. It may be a repeat."""
+
+    type: Literal["handle"] = "handle"
+    did: str
+    handle: str
+
+
+# dead-letters
+
+
+class DeadLetter(Message):
+    """An input that was refused. With `topic` and `payload`, it can be sent there again."""
+
+    type: Literal["dead-letter"] = "dead-letter"
+    role: str
+    reason: str
+    detail: str
+    subject: str  # the DID or source concerned
+    at: float
+    topic: str | None = None
+    key: bytes | None = None
+    headers: list[tuple[str, bytes]] = []
+    payload: bytes | None = None

@@ -1,0 +1,1 @@
+"""The `repos` role: keeps each repository's sync state and writes `events`."""

@@ -1,0 +1,1 @@
+"""What each role answers to queries: the shapes that it shares with the gateway."""
