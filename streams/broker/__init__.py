@@ -1,0 +1,1 @@
+"""Fetches and runs the Apache Kafka that Standpipe uses when no broker is named."""

@@ -1,0 +1,34 @@
+"""Loopback ports for programs that must be told their port before they start."""
+
+import random
+import socket
+
+from streams.broker.errors import BrokerError
+
+LOOPBACK = "127.0.0.1"
+
+# Below the range from which Linux and macOS hand out ports by themselves: one picked there could
+# be given to another process in the seconds that a JVM takes to bind it.
+_CANDIDATES = range(20_000, 32_000)
+_random = random.SystemRandom()
+_handed_out: set[int] = set()
+
+
+def is_free(port: int) -> bool:
+    """Whether a server could listen on this loopback port now."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError:
+            return False
+    return True
+
+
+def free_port() -> int:
+    """Pick a free loopback port that this process has not picked before."""
+    for port in _random.sample(_CANDIDATES, 200):
+        if port not in _handed_out and is_free(port):
+            _handed_out.add(port)
+            return port
+    raise BrokerError(f"No port from {_CANDIDATES[0]} to {_CANDIDATES[-1]} is free on {LOOPBACK}.")

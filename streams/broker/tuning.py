@@ -1,0 +1,69 @@
+"""Kafka's and the JVM's settings for a broker that shares a small machine with its clients."""
+
+_MIB = 1024 * 1024
+
+PROPERTIES = {
+    "process.roles": "broker,controller",
+    "auto.create.topics.enable": "false",
+    # Room for the largest frame, also when it is wrapped in a dead letter.
+    "message.max.bytes": str(16 * _MIB),
+    # After kill -9 the broker cannot rejoin until its old session has expired.
+    "broker.session.timeout.ms": "3000",
+    "broker.heartbeat.interval.ms": "500",
+    "group.initial.rebalance.delay.ms": "0",
+    "group.min.session.timeout.ms": "1000",
+    # A consumer's place must survive a laptop's long holiday.
+    "offsets.retention.minutes": str(365 * 24 * 60),
+    "offsets.topic.num.partitions": "1",
+    "transaction.state.log.num.partitions": "1",
+    "share.coordinator.state.topic.num.partitions": "1",
+    # Retention and compaction only touch closed segments, so small ones keep the disk small.
+    "log.segment.bytes": str(128 * _MIB),
+    "log.index.size.max.bytes": str(_MIB),
+    "log.retention.check.interval.ms": "60000",
+    # The cleaner allocates this at start; the default is 128 MiB.
+    "log.cleaner.dedupe.buffer.size": str(16 * _MIB),
+    # Otherwise an idle controller writes and syncs a record twice a second.
+    "metadata.max.idle.interval.ms": "0",
+    "num.network.threads": "1",
+    "num.io.threads": "2",
+    "background.threads": "2",
+    "group.coordinator.threads": "1",
+    # Let the kernel size socket buffers; the default of 100 KB splits a fetch into many writes.
+    "socket.send.buffer.bytes": "-1",
+    "socket.receive.buffer.bytes": "-1",
+}
+
+
+def replication(nodes: int) -> dict[str, str]:
+    """Up to three copies of everything, of which one may be missing."""
+    copies = min(nodes, 3)
+    in_sync = max(copies - 1, 1)
+    return {
+        "default.replication.factor": str(copies),
+        "offsets.topic.replication.factor": str(copies),
+        "transaction.state.log.replication.factor": str(copies),
+        "share.coordinator.state.topic.replication.factor": str(copies),
+        "min.insync.replicas": str(in_sync),
+        "transaction.state.log.min.isr": str(in_sync),
+        "share.coordinator.state.topic.min.isr": str(in_sync),
+    }
+
+
+def jvm_options(heap_mb: int) -> list[str]:
+    """A heap that starts small and grows only on demand, and no work that pays off late."""
+    return [
+        "-Xms64m",
+        "-Xmn24m",
+        f"-Xmx{heap_mb}m",
+        "-XX:+UseSerialGC",
+        # The optimizing compiler costs more CPU and memory than it wins back at these rates.
+        "-XX:TieredStopAtLevel=1",
+        "-XX:-UsePerfData",
+        "-XX:+ExitOnOutOfMemoryError",
+        "-Djava.net.preferIPv4Stack=true",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",  # says when it serves
+        "-Dorg.slf4j.simpleLogger.showDateTime=true",
+        "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSSZ",
+    ]
