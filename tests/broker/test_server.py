@@ -1,0 +1,89 @@
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from confluent_kafka import KafkaError
+
+from streams.broker.cluster import Cluster
+from streams.broker.errors import BrokerError
+from streams.broker.server import Broker
+from tests.broker.test_tether import alive
+from tests.support.kafka import admin, create_topic, produce, read_topic
+from tests.support.kafka_servers import PATIENT
+from tests.support.waiting import wait_until
+
+OWNER = """
+import pathlib, sys, time
+from streams.broker.server import Broker
+broker = Broker(pathlib.Path(sys.argv[1]))
+broker.start()
+print(broker.bootstrap, broker.pid, flush=True)
+time.sleep(600)
+"""
+
+
+def test_broker_dies_with_its_owner_and_its_data_returns_on_other_ports(tmp_path):
+    folder = tmp_path / "an odd, näme"
+    frame = os.urandom(8 * 1024 * 1024)
+    with subprocess.Popen([sys.executable, "-c", OWNER, folder], stdout=subprocess.PIPE) as owner:
+        try:
+            bootstrap, pid = owner.stdout.readline().decode().split()
+            jvm = psutil.Process(int(pid))
+            listening = [c.laddr.ip for c in jvm.net_connections() if c.status == "LISTEN"]
+            assert listening == ["127.0.0.1"] * 2
+
+            asked = admin(bootstrap, **{"allow.auto.create.topics": True}).list_topics("typo", 60)
+            assert asked.topics["typo"].error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
+
+            create_topic(bootstrap, "frames")
+            produce(bootstrap, "frames", [(b"key", frame)])
+
+            with pytest.raises(BrokerError, match="Another Kafka is using"):
+                Broker(folder).start()
+        finally:
+            owner.kill()
+    wait_until(lambda: not alive(jvm), what="the broker's end")
+
+    with Broker(folder) as again:
+        assert [record.value == frame for record in read_topic(again.bootstrap, "frames")] == [True]
+    assert not again.running
+
+
+def test_taken_port_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        with pytest.raises(BrokerError, match=rf"127\.0\.0\.1:{port}, which is taken"):
+            Broker(tmp_path, port=port).start()
+
+
+def test_failed_start_gives_kafkas_reason_and_its_log(tmp_path):
+    with pytest.raises(BrokerError, match=r"did not start .*num\.io\.threads.*kafka\.log"):
+        Broker(tmp_path, properties={"num.io.threads": "many"}).start()
+
+
+def test_stop_ends_a_start_that_is_under_way(tmp_path):
+    broker = Broker(tmp_path)
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(broker.start)
+        wait_until(lambda: broker.running or starting.done())
+        broker.stop()
+        with pytest.raises(BrokerError, match="stopped while it was starting"):
+            starting.result()
+    assert not broker.running
+
+
+@pytest.mark.slow
+def test_cluster_keeps_three_copies_and_survives_a_lost_node(tmp_path):
+    with Cluster(tmp_path, properties=PATIENT) as cluster:
+        create_topic(cluster.bootstrap, "kept")
+        produce(cluster.bootstrap, "kept", [(None, b"before")])
+        partition = admin(cluster.bootstrap).list_topics("kept", 60).topics["kept"].partitions[0]
+        assert sorted(partition.replicas) == [1, 2, 3]
+
+        cluster.nodes[partition.leader - 1].stop()
+        produce(cluster.bootstrap, "kept", [(None, b"after")])
+        assert [r.value for r in read_topic(cluster.bootstrap, "kept")] == [b"before", b"after"]
