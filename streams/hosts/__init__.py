@@ -1,0 +1,1 @@
+"""The `hosts` role: listings, throttles, and every HTTP request to a relay or PDS."""
