@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.kafka import delete_topics
 from tests.support.kafka_servers import shared_broker
-from tests.support.shared import NO_VECTORS, vectors_dir
+from tests.support.shared import NO_VECTORS, TOOLS, vectors_dir
 
 
 def pytest_configure():
@@ -15,6 +15,7 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("STANDPIPE_", "TAP_")):
             del os.environ[name]
+    os.environ["PATH"] = f"{TOOLS / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 @pytest.hookimpl(wrapper=True)
