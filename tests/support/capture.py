@@ -142,7 +142,8 @@ class RecordedPds:
             nonlocal sent
             while True:
                 async with self._played:
-                    await self._played.wait_for(lambda: sent < self.position)
+                    while sent >= self.position:
+                        await self._played.wait()
                 await socket.send_bytes(self._frames[sent])
                 sent += 1
 
