@@ -69,7 +69,7 @@ class PartialTree:
         self._height = 0
         self._root: _Subtree = None if root == EMPTY_ROOT else root
         if self._root is not None and root in blocks:
-            self._height, self._root = _load(blocks, root, None, b"", None)
+            self._height, self._root = _load(blocks, set(), root, None, b"", None)
 
     def get(self, key: bytes) -> bytes | None:
         """The value of `key`, or None if the tree proves that it has none."""
@@ -119,12 +119,12 @@ class PartialTree:
 
 
 def _load(
-    blocks: Blocks, cid: bytes, height: int | None, low: bytes, high: bytes | None
+    blocks: Blocks, seen: set[bytes], cid: bytes, height: int | None, low: bytes, high: bytes | None
 ) -> tuple[int, _Node]:
-    """Load a node whose keys must lie between `low` and `high`, and all at hand below it.
-
-    The ranges of siblings do not overlap, so a subtree that is linked twice fails at once.
-    """
+    """Load a node whose keys must lie between `low` and `high`, and all at hand below it."""
+    if cid in seen:
+        raise broken_node(cid, "is linked twice")
+    seen.add(cid)
     height, keys, values, links = read_node(cid, blocks[cid], height)
     if keys and (keys[0] <= low or (high is not None and keys[-1] >= high)):
         raise broken_node(cid, "has keys outside the range that its parent gives it")
@@ -134,7 +134,7 @@ def _load(
             if link in blocks:
                 above = keys[index - 1] if index else low
                 below = keys[index] if index < len(keys) else high
-                children[index] = _load(blocks, link, height - 1, above, below)[1]
+                children[index] = _load(blocks, seen, link, height - 1, above, below)[1]
     return height, _Node(keys, values, children, cid)
 
 
