@@ -21,7 +21,7 @@ _usual_header = re.compile(
 
 # Mapped pages are given back to the system once about this many bytes of them were touched.
 _RESIDENT_BYTES: Final = 64 * 2**20
-_BYTES_PER_LOOKUP: Final = 256 * 2**10  # a page fault maps its neighbours too
+_BYTES_PER_LOOKUP: Final = 2**20  # a page fault can map up to 2 MiB around what was read
 
 
 def read_car(data: Buffer) -> tuple[bytes, Blocks]:

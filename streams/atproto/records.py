@@ -16,8 +16,8 @@ _BLOB_KEYS = {"$type", "ref", "mimeType", "size"}
 # In JSON the first two would pass for a link or bytes. JavaScript clients refuse the third.
 _RESERVED_KEYS = frozenset({"$link", "$bytes", "__proto__"})
 
-_FLOAT = 0xFB
-_LINK_TAG = b"\xd8\x2a"
+# Looking for one byte is several times faster than looking for a sequence, so it goes first.
+_FLOAT, _TAG, _UNDERSCORE = 0xFB, 0xD8, 0x5F
 # Any dollar sign but that of a `$type` which is followed by text other than "" and "blob".
 _unusual_dollar = re.compile(rb"\$(?!type[\x61-\x79](?!blob))").search
 
@@ -47,8 +47,8 @@ def _plain_json(block: bytes) -> bytes | None:
     if (
         _FLOAT in block
         or _unusual_dollar(block)
-        or block.find(_LINK_TAG) >= 0
-        or block.find(b"__proto__") >= 0
+        or (_TAG in block and block.find(b"\xd8\x2a") >= 0)
+        or (_UNDERSCORE in block and block.find(b"__proto__") >= 0)
     ):
         return None
     record = skim(block, "record")

@@ -53,8 +53,11 @@ def test_further_roots_mean_nothing():
 @pytest.mark.parametrize("access", [mmap.ACCESS_READ, mmap.ACCESS_COPY])
 def test_a_mapped_file_reads_like_bytes_and_can_be_closed(tmp_path, access):
     data = export_of(notes(400))
-    (tmp_path / "car").write_bytes(data)
+    private = access == mmap.ACCESS_COPY  # then the content is in memory only
+    (tmp_path / "car").write_bytes(bytes(len(data)) if private else data)
     with (tmp_path / "car").open("rb") as file, mmap.mmap(file.fileno(), 0, access=access) as view:
+        if private:
+            view[:] = data
         export = open_export(view, DID, KEY)
         assert list(export.records()) == exported(data)
 
