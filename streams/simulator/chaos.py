@@ -1,0 +1,152 @@
+"""Seeded random histories, for soaks and model tests."""
+
+from contextlib import nullcontext
+from random import Random
+from typing import get_args
+
+from streams.simulator.faults import FaultKind
+from streams.simulator.frames import Damage
+from streams.simulator.network import Network
+from streams.simulator.publisher import FrameFault
+from streams.simulator.repository import Head
+
+_LIFECYCLE = (
+    "create_account",
+    "rotate_key",
+    "change_handle",
+    "claim_false_handle",
+    "take_handle",
+    "deactivate",
+    "take_down",
+    "delete_account",
+    "tombstone",
+    "migrate",
+    "restore",
+    "restore",
+    "sync",
+    "empty_commit",
+    "write_unreadable",
+)
+# The faults that a later request gets past. The others depend on the client's limits.
+_HOST_FAULTS: tuple[FaultKind, ...] = (
+    "hang",
+    "status",
+    "bad-json",
+    "bad-entries",
+    "cut",
+    "stall",
+    "incomplete",
+    "corrupt",
+    "forged",
+)
+
+
+class Chaos:
+    """Takes random steps on a network. Each rate is the chance per step.
+
+    `lifecycle_rate`: something other than a write happens to an account. `fault_rate`: the step's
+    frames go wrong. `host_fault_rate`: a host spoils its next few answers or drops its streams.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        seed: int = 0,
+        *,
+        fault_rate: float = 0.1,
+        host_fault_rate: float = 0.0,
+        lifecycle_rate: float = 0.2,
+    ) -> None:
+        self.network = network
+        self.fault_rate = fault_rate
+        self.host_fault_rate = host_fault_rate
+        self.lifecycle_rate = lifecycle_rate
+        self._random = Random(f"chaos {seed}")
+        self._backups: dict[str, Head] = {}
+        self._ended: set[str] = set()
+
+    def step(self) -> str:
+        """Do one thing, and say what it was."""
+        random, network = self._random, self.network
+        with network.lock:
+            notes = [self._host_fault()] if random.random() < self.host_fault_rate else []
+            did = random.choice(network.dids or [""])
+            fault = None
+            if random.random() < self.fault_rate:
+                fault = random.choice((*get_args(FrameFault), "forgery"))
+            if fault == "forgery":
+                fault = None
+                if did:
+                    how = random.choice(get_args(Damage))
+                    notes.append(f"{how} commit of {did}/{network.forge(did, how)}")
+            with network.frames(fault) if fault else nullcontext():
+                done = self._act(did, twice=fault == "reordered")
+            return "; ".join([*notes, f"{done} ({fault})" if fault else done])
+
+    def settle(self) -> None:
+        """Send the late frames and end the host faults, so that a client can catch up."""
+        self.network.flush()
+        self.network.clear_faults()
+
+    def _act(self, did: str, *, twice: bool) -> str:
+        random, network = self._random, self.network
+        if not did or did in self._ended:
+            return self._replace()
+        if not network.truth(did).active:
+            network.activate(did)
+            return f"activate {did}"
+        if random.random() < self.lifecycle_rate:
+            self._backups.setdefault(did, network.back_up(did))
+            action = random.choice(_LIFECYCLE)
+            if action == "create_account":
+                return self._create_account()
+            if action != "migrate" or len(network.pdses) > 1:
+                self._change(action, did)
+                return f"{action} {did}"
+        for _ in range(2 if twice else 1):
+            network.random_write(did, operations=random.choice((1, 1, 1, 1, 2, 5)))
+        return f"write {did}"
+
+    def _replace(self) -> str:
+        """Act in place of an account that is gone, without letting the network grow for it."""
+        if living := [other for other in self.network.dids if other not in self._ended]:
+            return self._act(self._random.choice(living), twice=False)
+        return self._create_account()
+
+    def _create_account(self) -> str:
+        did = self.network.create_account(
+            curve=self._random.choice(("k256", "k256", "p256")),
+            legacy_document=self._random.random() < 0.3,
+            records=self._random.randrange(6),
+        )
+        return f"create_account {did}"
+
+    def _change(self, action: str, did: str) -> None:
+        network = self.network
+        match action:
+            case "claim_false_handle":
+                network.change_handle(did, verifies=False)
+            case "take_handle":
+                handle = network.truth(self._random.choice(network.dids)).handle
+                network.change_handle(did, None if handle == "handle.invalid" else handle)
+            case "restore":
+                network.restore(did, self._backups.pop(did))
+            case "empty_commit":
+                network.write(did, {})
+            case "tombstone":
+                network.tombstone(did)
+                self._ended.add(did)
+            case _:
+                getattr(network, action)(did)
+
+    def _host_fault(self) -> str:
+        random, network = self._random, self.network
+        host = random.choice(network.hosts)
+        if host.kind in ("relay", "pds") and random.random() < 0.2:
+            network.drop_sockets(host)
+            return f"{host.name} drops its streams"
+        kind = random.choice(_HOST_FAULTS if host.kind == "pds" else _HOST_FAULTS[:3])
+        status = random.choice((429, 500, 502, 503))
+        headers = {"retry-after": "1"} if status == 429 else None
+        network.fault(host, kind, count=random.randint(1, 3), status=status, headers=headers)
+        return f"{host.name} will answer {status if kind == 'status' else kind}"

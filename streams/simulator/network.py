@@ -1,0 +1,251 @@
+"""The whole network without sockets: what it answers, how it fails, and what is true."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, get_args
+from urllib.parse import parse_qsl, urlsplit
+
+from streams.simulator import endpoints
+from streams.simulator.accounts import Truth
+from streams.simulator.cbor import record_json
+from streams.simulator.exchange import Answer, Refusal, Request
+from streams.simulator.faults import Fault, FaultKind
+from streams.simulator.frames import Frame
+from streams.simulator.hosts import Host
+from streams.simulator.identifiers import cid_bytes
+from streams.simulator.lifecycle import Lifecycle
+from streams.simulator.log import Subscription
+from streams.simulator.publisher import FrameFault, require_one_of
+from streams.simulator.repository import compress
+from streams.simulator.world import DOMAIN, atomic
+
+SUBSCRIBE_REPOS = "/xrpc/com.atproto.sync.subscribeRepos"
+
+_SMALLEST_GZIPPED = 1024
+
+
+class Network(Lifecycle):
+    """A relay, a PLC directory, a handle resolver and PDSes. Every method is thread-safe.
+
+    It is built in layers: `World` holds the state, `Writes` and `Lifecycle` are what accounts do,
+    and this class is what a client sees and what a test knows.
+    """
+
+    # Truth
+
+    @atomic
+    def truth(self, did: str) -> Truth:
+        account = self._account(did)
+        return Truth(account, self._directory.verified_handle(account))
+
+    @atomic
+    def was_real(self, did: str, path: str, cid: str) -> bool:
+        """Whether the account ever held this record."""
+        account = self._directory.accounts.get(did)
+        try:
+            return account is not None and account.repo.ever_held(path, cid_bytes(cid))
+        except ValueError:
+            return False
+
+    @atomic
+    def value(self, did: str, cid: str) -> dict[str, Any] | None:
+        """The JSON form of a record that was real; None if it is unreadable."""
+        return record_json(self._account(did).repo.blocks[cid_bytes(cid)])
+
+    @atomic
+    def document(self, did: str) -> dict[str, Any]:
+        return self._account(did).document()
+
+    @atomic
+    def export(self, did: str, *, gzipped: bool = False) -> bytes:
+        return self._account(did).repo.export(gzipped=gzipped)
+
+    # Streams
+
+    def frames(
+        self, fault: FrameFault, on: Host | str | None = None
+    ) -> AbstractContextManager[None]:
+        """Spoil the frames of this thread's actions, which are real, on one host or on all."""
+        return self._publisher.mishap(fault, self.host(on) if on else None)
+
+    @atomic
+    def flush(self) -> None:
+        """Send the frames that are "late"."""
+        self._publisher.flush()
+
+    def held(self) -> AbstractContextManager[None]:
+        """Keep the frames of this thread's actions until `release`."""
+        return self._publisher.holding()
+
+    @property
+    def frames_held(self) -> int:
+        return len(self._publisher.held)
+
+    @atomic
+    def release(self, count: int | None = None) -> int:
+        """Send the oldest held frames, by default all, and say how many there were."""
+        return self._publisher.release(count)
+
+    @atomic
+    def inject(self, host: Host | str, data: bytes) -> None:
+        """Send any bytes as one message. It uses up a sequence number."""
+        self.host(host).log.append(Frame(data, None), self.clock())
+
+    @atomic
+    def trim(self, host: Host | str, keep: int = 0) -> None:
+        """Move the replay window on, to the newest `keep` frames."""
+        self.host(host).log.trim(keep)
+
+    @atomic
+    def reset_sequence(self, host: Host | str) -> None:
+        self.host(host).log.reset()
+
+    @atomic
+    def drop_sockets(self, host: Host | str) -> None:
+        self.host(host).log.drop_subscribers()
+
+    @atomic
+    def silence_sockets(self, host: Host | str) -> None:
+        """Leave the present streams open but dead: no frames, no pings, no pongs."""
+        for subscription in self.host(host).log.subscriptions:
+            subscription.silent = True
+
+    @atomic
+    def subscribe(
+        self,
+        source: Host | str,
+        cursor: int | str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Subscription:
+        """Open `subscribeRepos`. Check the result's `refusal` before reading."""
+        host = self.host(source)
+        if cursor is None and isinstance(source, str):
+            cursor = dict(parse_qsl(urlsplit(source).query)).get("cursor")
+        query = "" if cursor is None else f"?cursor={cursor}"
+        if host.down:
+            return Subscription(host.log, Answer(0, delivery="refused"))
+        request = self._receive(host, host.url + SUBSCRIBE_REPOS + query, headers)
+        answer = self._respond(host, request)
+        if answer.status == 101:
+            announces = host.kind == "pds"
+            subscription = host.log.subscribe(request.params.get("cursor"), announces=announces)
+        else:
+            subscription = Subscription(host.log, answer)
+        subscription.delay = answer.delay
+        return subscription
+
+    # HTTP
+
+    @atomic
+    def answer(self, url: str, headers: Mapping[str, str] | None = None) -> Answer:
+        """Serve a GET. Redirects are left to the caller."""
+        domain = urlsplit(url).netloc
+        host = self._addresses.get(domain)
+        if host is None and (domain.endswith(f".{DOMAIN}") or domain in self._directory.handles):
+            host = self.resolver  # it stands in for the web servers of handles and of did:web
+        if host is None or host.down:
+            return Answer(0, delivery="refused")
+        request = self._receive(host, url, headers)
+        answer = self._respond(host, request)
+        if answer.status == 101:
+            answer = Refusal(426, "UpgradeRequired", "This method needs a WebSocket").answer
+            request.status = answer.status
+        return answer
+
+    def _receive(self, host: Host, url: str, headers: Mapping[str, str] | None) -> Request:
+        _, domain, path, query, _ = urlsplit(url)
+        params = dict(parse_qsl(query))
+        method, did = path, params.get("did") or params.get("repo")
+        if path.startswith("/xrpc/"):
+            method = path.removeprefix("/xrpc/").rpartition(".")[2]
+        elif path == endpoints.WEB_DOCUMENT:
+            port = urlsplit(url).port
+            method, did = "document", f"did:web:localhost%3A{port}" if port else f"did:web:{domain}"
+        elif host.kind == "plc" and path.startswith("/did"):
+            method, did = "document", path[1:].replace("%3A", ":")
+        lowered = {name.lower(): value for name, value in (headers or {}).items()}
+        request = Request(method, did, domain, path, params, lowered, self.clock())
+        host.note(request)
+        return request
+
+    def _respond(self, host: Host, request: Request) -> Answer:
+        delay, fault = 0.0, None
+        for candidate in host.faults:
+            # Delays add up; of the other faults only the oldest that matches is spent.
+            if candidate.kind == "delay":
+                delay += candidate.seconds if candidate.strikes(request) else 0
+            elif fault is None and candidate.strikes(request):
+                fault = candidate
+        allowed, budget = host.rate_limit.charge(request) if host.rate_limit else (True, {})
+        if fault and (intercepted := fault.intercept(request)):
+            answer = intercepted
+        elif not allowed:
+            answer = Refusal(429, "RateLimitExceeded", "Rate Limit Exceeded").answer
+        elif host.authorization not in (None, request.headers.get("authorization")):
+            answer = Refusal(401, "AuthMissing", "Authentication Required").answer
+        elif request.path == SUBSCRIBE_REPOS and host.kind in ("pds", "relay"):
+            answer = Answer(101)
+        else:
+            answer = self._serve(host, request, fault)
+        request.status = answer.status
+        return replace(answer, headers=budget | answer.headers, delay=delay)
+
+    def _serve(self, host: Host, request: Request, fault: Fault | None) -> Answer:
+        if fault:
+            answer = endpoints.serve(self._directory, host, replace(request, headers={}))
+            account = self._directory.accounts.get(request.did or "")
+            repo = account.repo if account else None
+            return fault.spoil(answer, request, repo) if answer.status == 200 else answer
+        answer = endpoints.serve(self._directory, host, request)
+        plain = "content-encoding" not in answer.headers
+        if plain and request.accepts_gzip and len(answer.body) >= _SMALLEST_GZIPPED:
+            answer.headers["content-encoding"] = "gzip"
+            answer.body = compress(answer.body)
+        return answer
+
+    @atomic
+    def requests(
+        self, method: str | None = None, *, did: str | None = None, host: Host | str | None = None
+    ) -> list[Request]:
+        """The logged requests that match, oldest first."""
+        found = [
+            request
+            for each in ([self.host(host)] if host else self.hosts)
+            for request in each.requests
+            if method in (None, request.method) and did in (None, request.did)
+        ]
+        return sorted(found, key=lambda request: request.time)
+
+    @atomic
+    def forget_requests(self) -> None:
+        for host in self.hosts:
+            host.requests.clear()
+            host.peak_in_flight = 0
+
+    # Host faults
+
+    @atomic
+    def fault(
+        self, host: Host | str, kind: FaultKind, *, to: Host | str = "", **options: Any
+    ) -> Fault:
+        """Spoil a host's answers. `options` are the fields of `Fault`."""
+        require_one_of(kind, get_args(FaultKind))
+        fault = Fault(kind, to=to.url if isinstance(to, Host) else to, **options)
+        host = self.host(host)
+        host.faults = [*(other for other in host.faults if not other.spent), fault]
+        return fault
+
+    @atomic
+    def clear_faults(self) -> None:
+        for host in self.hosts:
+            host.faults = []
+
+    def set_down(self, host: Host | str, down: bool = True) -> None:
+        """Refuse connections and cut the open ones, or come back up."""
+        host = self.host(host)
+        with self.lock:
+            host.down = down
+            if down:
+                host.log.drop_subscribers()
+        host.on_down(down)  # waits for the server's thread, which may be waiting for the lock
