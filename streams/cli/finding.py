@@ -1,0 +1,69 @@
+"""Which instance a command is meant for."""
+
+import time
+from typing import NamedTuple
+
+from streams.cli import notes, sources
+from streams.cli.checks import url_of
+from streams.cli.failure import Failure, Refusal
+from streams.cli.notes import Note
+from streams.cli.options import Choices
+from streams.cli.sources import Given, TailSettings
+
+# Seconds to look for an instance that was started a moment ago, as in `run & tail`.
+PATIENCE = 2.0
+
+
+class Target(NamedTuple):
+    settings: TailSettings  # the user's, over those of the instance
+    note: Note | None  # none if the user gave an address where no local instance is
+
+
+def find(choices: Choices, *, needs_broker: bool = False) -> Target:
+    """The running instance that fits every one of the choices that can tell instances apart."""
+    layer = choices.layer()
+    asked = sources.validated(layer, TailSettings)
+    addressed = ("broker" if needs_broker else "bind") in layer
+    deadline = time.monotonic() + (PATIENCE if needs_broker and not addressed else 0)
+    while not (found := _fitting(asked, set(layer))) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    if len(found) > 1:
+        found = [note for note in found if note.data_dir == asked.data_dir.resolve()] or found
+    if len(found) > 1:
+        listed = "; ".join(f"{note.data_dir} at {note.url}" for note in found)
+        raise Refusal(
+            f"Several instances are running ({listed}): choose with --data-dir or --bind."
+        )
+    if found:
+        noted = {
+            name: Given(value, f"{notes.NOTE} in {found[0].data_dir}")
+            for name, value in found[0].settings.items()
+            if name in sources.NAMES
+        }
+        if not needs_broker or not asked.sasl_password:
+            noted.pop("sasl_mechanism", None)  # the note has no password to go with it
+        layer.pop("broker_port", None)
+        return Target(sources.validated(noted | layer, TailSettings), found[0])
+    if not addressed and (needs_broker or "data_dir" in layer):
+        where = f" in {asked.data_dir}" if "data_dir" in layer else ""
+        way = "--broker" if needs_broker else "--bind"
+        raise Failure(
+            f"No instance is running{where}: start one with `standpipe run`, or give {way}."
+        )
+    return Target(asked, None)
+
+
+def _fitting(asked: TailSettings, given: set[str]) -> list[Note]:
+    here = notes.read(asked.data_dir)
+    candidates = {} if "data_dir" in given else {note.data_dir: note for note in notes.running()}
+    if here:
+        candidates[here.data_dir] = here
+    return [
+        note
+        for note in candidates.values()
+        if ("bind" not in given or url_of(asked.bind) == note.url)
+        and all(
+            getattr(asked, name) == note.settings.get(name)
+            for name in given & {"broker", "topic_prefix"}
+        )
+    ]

@@ -1,0 +1,91 @@
+"""The entry point: finds the command, and turns every expected failure into one sentence."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from streams import __version__
+from streams.cli.failure import PREFIX
+from streams.logs import printable
+
+# Name: (its module in this package, its summary). Only the module that is asked for is imported,
+# since every process pays for its imports in start-up time and memory.
+SECTIONS = {
+    "Run it": {
+        "demo": ("demo", "Sync a simulated network, and check the result."),
+        "run": ("run", "Run every role on this machine."),
+        "tail": ("tail", "Print events as they arrive, one JSON object a line."),
+        "simulate": ("simulate", "Serve a simulated network to develop against."),
+    },
+    "Look": {
+        "status": ("status", "Show lag, progress and repos by state."),
+        "why": ("why", "Explain one repo: its state, and what it waits for."),
+        "hosts": ("hosts", "List hosts with their queues, bans and refusals."),
+        "verify": ("verify", "Compare the topic with repos fetched afresh."),
+        "dead-letters": ("dead_letters", "List, show or redrive refused inputs."),
+    },
+    "Steer": {
+        "add": ("repos", "Track repos."),
+        "remove": ("repos", "Stop tracking repos."),
+        "resync": ("repos", "Fetch repos again."),
+        "config": ("config", "Show or change what is synced."),
+        "replay": ("replay", "Rewind a consumer, or run a topic through again."),
+        "pause": ("config", "Pause the crawl, the backfill or the firehose."),
+        "resume": ("config", "End a pause."),
+        "ban": ("hosts", "Send nothing to a host."),
+        "unban": ("hosts", "End a host's ban and refusals."),
+    },
+    "Deploy": {
+        "worker": ("worker", "Run one role."),
+        "apply": ("apply", "Apply topics and start-up settings, for workers."),
+        "topics": ("topics", "Plan or apply topics, or list each role's ACLs."),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"streams.cli.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            raise click.UsageError(f"There is no command {args[0]!r}: see `standpipe --help`.")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), e[1]) for name, e in section.items()])
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def standpipe() -> None:
+    """Keep a verified, ordered, replayable copy of AT Protocol records in Kafka."""
+
+
+def main() -> None:
+    """Run the command that the arguments name, and exit."""
+    try:
+        sys.exit(standpipe.main(prog_name="standpipe", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.ClickException as error:
+        click.echo(PREFIX + printable(" ".join(error.format_message().split())), err=True)
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)
