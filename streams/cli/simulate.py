@@ -73,16 +73,16 @@ def simulate(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         try:
-            simulator = stack.enter_context(
-                Simulator(
-                    seed, pdses=pdses, relays=relays, port=port, bind=bind, advertise=advertise
-                )
+            simulator = Simulator(
+                seed, pdses=pdses, relays=relays, port=port, bind=bind, advertise=advertise
             )
+            # Before serving: a client that came early would take the network for empty.
+            simulator.network.populate(repos, records, handles=handles)
+            stack.enter_context(simulator)
         except OSError as error:
             raise click.ClickException(
                 f"Cannot listen on {ports} of {bind} ({error.strerror}): change --port or --bind."
             ) from None
-        simulator.network.populate(repos, records, handles=handles)
         for host in simulator.network.hosts:
             host.request_limit = _LOGGED_REQUESTS
         chaos = simulator.traffic.chaos

@@ -97,6 +97,7 @@ class Truth:
         self.did = account.did
         self.status = account.status
         self.active = account.status == "active"
+        self.tombstoned = account.tombstoned
         self.handle = handle
         self.pds = account.pds.url
         self.rev = self._head.rev

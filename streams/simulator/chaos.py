@@ -10,6 +10,7 @@ from streams.simulator.network import Network
 from streams.simulator.publisher import FrameFault
 from streams.simulator.repository import Head
 
+_FORGERY_SHARE = 0.1  # of the faults: a bad frame that stands for no real write
 _LIFECYCLE = (
     "create_account",
     "rotate_key",
@@ -63,22 +64,22 @@ class Chaos:
         self.lifecycle_rate = lifecycle_rate
         self._random = Random(f"chaos {seed}")
         self._backups: dict[str, Head] = {}
-        self._ended: set[str] = set()
 
     def step(self) -> str:
         """Do one thing, and say what it was."""
         random, network = self._random, self.network
         with network.lock:
             notes = [self._host_fault()] if random.random() < self.host_fault_rate else []
-            did = random.choice(network.dids or [""])
-            fault = None
+            did = self._choose_account()
+            if did is None:
+                return "; ".join([*notes, self._create_account()])
+            fault: FrameFault | None = None
             if random.random() < self.fault_rate:
-                fault = random.choice((*get_args(FrameFault), "forgery"))
-            if fault == "forgery":
-                fault = None
-                if did:
+                if random.random() < _FORGERY_SHARE:
                     how = random.choice(get_args(Damage))
                     notes.append(f"{how} commit of {did}/{network.forge(did, how)}")
+                else:
+                    fault = random.choice(get_args(FrameFault))
             with network.frames(fault) if fault else nullcontext():
                 done = self._act(did, twice=fault == "reordered")
             return "; ".join([*notes, f"{done} ({fault})" if fault else done])
@@ -88,15 +89,23 @@ class Chaos:
         self.network.flush()
         self.network.clear_faults()
 
+    def _choose_account(self) -> str | None:
+        """Any account that can act. Without lifecycle events, an inactive one is left so."""
+        dids = self.network.dids
+        while dids:
+            truth = self.network.truth(dids.pop(self._random.randrange(len(dids))))
+            if truth.active or (self.lifecycle_rate and not truth.tombstoned):
+                return truth.did
+        return None
+
     def _act(self, did: str, *, twice: bool) -> str:
         random, network = self._random, self.network
-        if not did or did in self._ended:
-            return self._replace()
         if not network.truth(did).active:
             network.activate(did)
             return f"activate {did}"
-        if random.random() < self.lifecycle_rate:
+        if self.lifecycle_rate:
             self._backups.setdefault(did, network.back_up(did))
+        if random.random() < self.lifecycle_rate:
             action = random.choice(_LIFECYCLE)
             if action == "create_account":
                 return self._create_account()
@@ -106,12 +115,6 @@ class Chaos:
         for _ in range(2 if twice else 1):
             network.random_write(did, operations=random.choice((1, 1, 1, 1, 2, 5)))
         return f"write {did}"
-
-    def _replace(self) -> str:
-        """Act in place of an account that is gone, without letting the network grow for it."""
-        if living := [other for other in self.network.dids if other not in self._ended]:
-            return self._act(self._random.choice(living), twice=False)
-        return self._create_account()
 
     def _create_account(self) -> str:
         did = self.network.create_account(
@@ -133,9 +136,6 @@ class Chaos:
                 network.restore(did, self._backups.pop(did))
             case "empty_commit":
                 network.write(did, {})
-            case "tombstone":
-                network.tombstone(did)
-                self._ended.add(did)
             case _:
                 getattr(network, action)(did)
 

@@ -74,7 +74,7 @@ class Control:
             posted = request.method == "POST"
             arguments = orjson.loads(await request.read()) if posted else dict(request.query)
             return _json(await asyncio.to_thread(route, **arguments))
-        except (TypeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             return _json({"message": str(error)}, 400)
 
     def _status(self) -> dict[str, Any]:
@@ -123,7 +123,7 @@ class Control:
         return self._status()
 
     def _release(self, count: int | None = None, rate: float | None = None) -> dict[str, Any]:
-        self._traffic.release(count, rate)
+        self._traffic.release(count, rate and float(rate))
         return self._status()
 
     def _warm(self) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def sync(repo: Repository) -> Message:
 def commit(repo: Repository, step: Commit, *, legacy: bool) -> Message:
     """A `#commit`. Before sync 1.1 it had only the new nodes, and nothing to invert it with."""
     nodes = list(step.new_nodes)
-    fields = {
+    fields: dict[str, Any] = {
         "repo": repo.did,
         "rev": step.head.rev,
         "since": step.before and step.before.rev,
@@ -122,10 +122,11 @@ def _damaged(message: Message, head: Head, damage: Damage, now: float) -> Messag
 
 
 def with_invented_record(message: Message, path: str, block: bytes) -> Message:
-    """A `#commit` that also claims to create a record which its signed tree lacks."""
+    """A `#commit` that also claims to create a record which its signed tree provably lacks."""
     cid = cid_of(block)
     operations = [*message.fields["ops"], {"action": "create", "path": path, "cid": Link(cid)}]
-    blocks = (message.blocks or {}) | {cid: block}
+    proof = tree.proof(message.head.root if message.head else None, path.encode())
+    blocks = (message.blocks or {}) | {node.cid: node.block for node in proof} | {cid: block}
     return replace(message, fields=message.fields | {"ops": operations}, blocks=blocks)
 
 

@@ -227,7 +227,7 @@ class Network(Lifecycle):
 
     @atomic
     def fault(
-        self, host: Host | str, kind: FaultKind, *, to: Host | str = "", **options: Any
+        self, /, host: Host | str, kind: FaultKind, *, to: Host | str = "", **options: Any
     ) -> Fault:
         """Spoil a host's answers. `options` are the fields of `Fault`."""
         require_one_of(kind, get_args(FaultKind))
