@@ -320,7 +320,9 @@ class Page:
     collections: list[str]  # on the last page: every collection of the repo, wanted or not
 
     def encode(self) -> bytes:
-        return cbor2.dumps({"v": 1} | {each.name: getattr(self, each.name) for each in fields(self)})
+        return cbor2.dumps(
+            {"v": 1} | {each.name: getattr(self, each.name) for each in fields(self)}
+        )
 
     @classmethod
     def decode(cls, value: bytes) -> Self:

@@ -33,6 +33,18 @@ class Metric:
     def observe(self, value: float, *labels: str) -> None:
         self._child(labels).observe(value)
 
+    def total(self, *labels: str) -> float:
+        """What this process has counted, over the series whose first labels are `labels`."""
+        return float(
+            sum(
+                sample.value
+                for family in self._collector.collect()
+                for sample in family.samples
+                if sample.name == self.name
+                and tuple(sample.labels.values())[: len(labels)] == labels
+            )
+        )
+
     def remove(self, *labels: str) -> None:
         """Stop exposing one series of a gauge; one with no labels goes back to zero."""
         if labels:
@@ -89,7 +101,9 @@ PARTITIONS = _gauge(
 )
 PARTITION_COUNT = _highest("role_partitions", "Partitions that the role has in all.", "role")
 RESTORE_REMAINING = _gauge(
-    "restore_remaining_records", "Changelog records that owned partitions have yet to apply.", "role"
+    "restore_remaining_records",
+    "Changelog records that owned partitions have yet to apply.",
+    "role",
 )
 RESTORED = _counter("restored_records", "Changelog records applied from Kafka.", "role")
 TIMER_DELAY = _highest("timer_delay_seconds", "How long the earliest timer is overdue.", "role")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -79,6 +80,11 @@ class Filter(BaseModel):
         return [pattern for pattern in self.patterns or ("*",) if not new.wants(pattern)]
 
 
+@lru_cache(maxsize=64)
+def _filter(patterns: tuple[str, ...], nothing: bool) -> Filter:
+    return Filter(patterns=patterns, nothing=nothing)
+
+
 class Scope(BaseModel):
     """The part of the configuration that repo rows depend on. It has a version of its own."""
 
@@ -92,7 +98,7 @@ class Scope(BaseModel):
 
     @property
     def filter(self) -> Filter:
-        return Filter.model_construct(patterns=self.collections, nothing=self.mode is Mode.INDEX)
+        return _filter(self.collections, self.mode is Mode.INDEX)
 
     @property
     def everyone(self) -> bool:

@@ -33,7 +33,7 @@ def address(text: str) -> Address:
     host, colon, port = text.strip().rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and int(port) < 65536 and "/" not in host):
         raise ValueError(f"{text[:80]!r} is not HOST:PORT, such as 127.0.0.1:2480")
-    return Address(host.strip("[]") or "0.0.0.0", int(port))  # noqa: S104
+    return Address(host.strip("[]") or "0.0.0.0", int(port))
 
 
 def _checked_address(text: str) -> str:
@@ -154,7 +154,8 @@ class ProcessSettings(Group):
         {}, "How many workers of a role `run` starts, as ROLE=N."
     )
     worker_bind: HostPort = _about(
-        "127.0.0.1:0", "Where a worker serves probes, metrics and its peers; port 0 is any free one."
+        "127.0.0.1:0",
+        "Where a worker serves probes, metrics and its peers; port 0 is any free one.",
     )
     advertise_host: str | None = _about(None, "The name by which other workers reach this one.")
     cluster_secret: SecretStr | None = _about(None, "The secret that workers show each other.")
@@ -184,13 +185,17 @@ class KafkaSettings(Group):
     partitions: Annotated[dict[StatefulRole, PositiveInt], _Pairs] = _about(
         {}, "A role's partition count, as ROLE=N. It cannot change later."
     )
-    replication: PositiveInt | None = _about(None, "Replicas of each topic, or the broker's default.")
+    replication: PositiveInt | None = _about(
+        None, "Replicas of each topic, or the broker's default."
+    )
     min_isr: PositiveInt | None = _about(None, "Replicas that must have each write.")
     topic_config: Annotated[dict[str, str], _Pairs] = _about(
         {}, "A Kafka setting for one topic, as TOPIC:NAME=VALUE (frames:retention.ms=3600000)."
     )
     compression: Literal["none", "lz4", "zstd"] = _about("lz4", "How batches are compressed.")
-    pace: NonNegativeFloat = _about(0.05, "Least seconds between a partition's steps, unless behind.")
+    pace: NonNegativeFloat = _about(
+        0.05, "Least seconds between a partition's steps, unless behind."
+    )
     session_timeout: Seconds = _about(6, "Seconds of silence after which a worker is replaced.")
     standbys: NonNegativeInt = _about(1, "Spare copies of each table that other workers keep warm.")
     table_cache_bytes: ByteSize = _about("64MiB", "A worker's cache of table blocks.", gt=0)
@@ -299,7 +304,9 @@ class RepoSettings(Group):
     failed_retry_delay: Seconds = _about(86400, "Seconds between attempts at a failed repo.")
     request_deadline: Seconds = _about(600, "Seconds before a request to another role is re-sent.")
     grace: Seconds = _about(3, "Seconds that a gap or a differing head has to mend by itself.")
-    flood_max_delay: Seconds = _about(3600, "The longest wait for a repo that keeps needing repair.")
+    flood_max_delay: Seconds = _about(
+        3600, "The longest wait for a repo that keeps needing repair."
+    )
     max_held_frames: PositiveInt = _about(1000, "Frames held for one repo.")
     max_held_bytes: ByteSize = _about("16MiB", "Bytes of frames held for one repo.", gt=0)
 

@@ -1,0 +1,137 @@
+"""Read-only answers about a partition's repos, and its gauges."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from streams import metrics
+from streams.messages import INVALID_HANDLE, Cause, JobKind
+from streams.repos import ledger
+from streams.repos.directory import repos_with
+from streams.repos.repo import REPOS, Repo, Status
+from streams.repos.requests import next_job, wants_lookup
+from streams.runtime.configured import stored_config
+from streams.runtime.role import Query, Reading
+from streams.runtime.rows import SEP, unstamp
+from streams.runtime.step import Table
+from streams.views.pages import Listing
+from streams.views.repos import CollectionRequest, ListRequest, RepoView, State, Totals
+
+_QUEUES = ("resync", "retry", "held")
+
+
+def one_repo(table: Table, params: Mapping[str, Any]) -> RepoView | None:
+    repo = REPOS.get(table, str(params.get("did")))
+    return None if repo is None else _view(table, repo)
+
+
+def by_handle(table: Table, params: Mapping[str, Any]) -> RepoView | None:
+    handle = str(params.get("handle")).lower()
+    names = ledger.LISTS.names(table, f"handle{SEP}{handle}{SEP}", limit=1)
+    if not names or handle == INVALID_HANDLE:
+        return None
+    return one_repo(table, {"did": names[0].rpartition(SEP)[2]})
+
+
+def list_repos(table: Table, params: Mapping[str, Any]) -> Listing[RepoView]:
+    request = ListRequest.model_validate(params)
+    under = request.list + SEP
+    names = ledger.LISTS.names(table, under, under + request.after, limit=request.limit + 1)
+    page = names[: request.limit]
+    repos = (REPOS.get(table, name.rpartition(SEP)[2]) for name in page)
+    return Listing(
+        items=[_view(table, repo) for repo in repos if repo is not None],
+        cursor=page[-1][len(under) :] if len(names) > len(page) else None,
+    )
+
+
+def by_collection(table: Table, params: Mapping[str, Any]) -> Listing[str]:
+    request = CollectionRequest.model_validate(params)
+    dids = repos_with(table, request.collections, request.after, request.limit + 1)
+    page = dids[: request.limit]
+    return Listing(items=page, cursor=page[-1] if len(dids) > len(page) else None)
+
+
+def totals(table: Table, _params: Mapping[str, Any]) -> Totals:
+    counts = ledger.TOTALS.all(table)
+    return Totals(
+        states={state: counts.get(f"list {state}", 0) for state in State},
+        tracked=counts.get("list tracked", 0),
+        records=counts.get("records", 0),
+        held=counts.get("held", 0),
+        queues={name: counts.get(f"list {name}", 0) for name in _QUEUES},
+        events=counts.get("events", 0),
+        config_version=stored_config(table).version,
+    )
+
+
+QUERIES: dict[str, Query] = {
+    "repo": one_repo,
+    "handle": by_handle,
+    "list": list_repos,
+    "collection": by_collection,
+    "totals": totals,
+}
+
+
+def gauges(table: Table, now: float) -> Iterator[Reading]:
+    counts = totals(table, {})
+    yield Reading(metrics.RECORDS, counts.records)
+    yield Reading(metrics.HELD, counts.held)
+    for state, count in counts.states.items():
+        yield Reading(metrics.REPOS, count, (state,))
+    for queue, depth in counts.queues.items():
+        oldest = ledger.LISTS.names(table, queue + SEP, limit=1) if depth else []
+        age = now - unstamp(oldest[0].split(SEP)[1]) if oldest else 0
+        yield Reading(metrics.QUEUE_DEPTH, depth, (queue,))
+        yield Reading(metrics.QUEUE_AGE, age, (queue,))
+
+
+def _view(table: Table, repo: Repo) -> RepoView:
+    history = ledger.HISTORIES.get(table, repo.did) or ledger.History()
+    retry = repo.retry
+    return RepoView(
+        did=repo.did,
+        state=repo.shown_state,
+        tracked=repo.tracked,
+        by_hand=repo.by_hand,
+        active=not repo.inactive,
+        status=repo.status or Status.ACTIVE,
+        handle=repo.handle,
+        pds=repo.host,
+        rev=repo.rev,
+        commit=repo.commit,
+        records=repo.records,
+        held=repo.held,
+        resync_reason=(repo.resync and repo.resync.reason) or "",
+        attempts=retry.attempts if retry else 0,
+        error=retry.error if retry else "",
+        waiting_for="; ".join(_waits(repo)),
+        next_attempt=repo.wake,
+        transitions=history.transitions,
+    )
+
+
+def _waits(repo: Repo) -> Iterator[str]:
+    if repo.erasing:
+        yield "its records to be deleted from the topic"
+    if repo.lookup:
+        yield "its DID to be resolved"
+    elif wants_lookup(repo):
+        yield "another attempt to resolve its DID"
+    if repo.job:
+        yield f"{_job_name(repo, repo.job.kind)} from {repo.job.host}"
+    elif wanted := next_job(repo):
+        name, retry = _job_name(repo, wanted[0]), repo.job_retry
+        if retry is None:
+            yield f"its turn for {name}"
+        elif retry.host:
+            trouble = "refusal" if retry.cause is Cause.REFUSED else "ban"
+            yield f"the {trouble} of {retry.host} to end"
+        else:
+            yield f"another attempt at {name}"
+
+
+def _job_name(repo: Repo, kind: JobKind) -> str:
+    if kind is JobKind.DESCRIBE:
+        return "a list of its collections" if repo.tracked else "a signal check"
+    return "an export" if kind is JobKind.EXPORT else "a head check"

@@ -1,0 +1,21 @@
+"""The `repos` role. It talks only to Kafka, so it has handlers and no tasks."""
+
+from streams.repos.handlers import Handlers
+from streams.repos.progress import reporting
+from streams.repos.queries import QUERIES, gauges
+from streams.runtime.role import Role
+from streams.settings import Settings
+
+
+def build(settings: Settings) -> Role:
+    handlers = Handlers(settings)
+    return Role(
+        name="repos",
+        handlers=handlers.by_topic(),
+        timers=handlers.by_timer(),
+        on_failure=handlers.on_failure,
+        on_open=handlers.on_open,
+        lifespan=lambda: reporting(settings.progress_interval),
+        queries=QUERIES,
+        gauges=gauges,
+    )

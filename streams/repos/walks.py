@@ -1,0 +1,156 @@
+"""Work that touches many repos, done a slice at a time from a cursor row."""
+
+import logging
+from collections.abc import Callable
+from enum import StrEnum
+from itertools import islice
+from typing import NamedTuple
+
+from streams.messages import Priority
+from streams.repos import ledger, life
+from streams.repos.repo import REPOS, Reason, Repo, Status
+from streams.repos.retries import start_afresh
+from streams.repos.visit import Visit
+from streams.runtime.notices import dead_letter
+from streams.runtime.rows import SEP, Family, Row, Rows, unstamp
+from streams.runtime.step import Step
+from streams.runtime.timers import Timer
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+SLICE = 1000
+# A repo whose listing has not named it for this many sweep intervals is checked by itself.
+STALE_INTERVALS = 24
+WALK = Timer("walk")
+
+
+class Kind(StrEnum):
+    RESCOPE = "rescope"  # the scope changed
+    UNLIST = "unlist"  # a source was removed, so its listings vouch for nothing
+    RESYNC = "resync"  # of every repo, or those of the host
+    SWEEP = "sweep"  # head checks for the repos that no listing covers
+    STALE = "stale"  # and for those whose listing has long been silent
+    MISSED = "missed"  # and for those that the host's last pass left out
+    HOST_BACK = "host-back"
+
+
+class Walk(Row):
+    """A walk that is under way. `again` is the time of a further one, asked for meanwhile."""
+
+    at: float
+    after: str = ""
+    again: float | None = None
+
+
+_WALKS = Rows("walk", Walk)
+
+
+class _Plan(NamedTuple):
+    """Which rows a walk reads (each name ends in a DID), and what it does with their repos."""
+
+    rows: Family
+    under: str
+    act: Callable[[Visit], object]
+    picks_row: Callable[[bytes], bool] = lambda _value: True
+    picks_repo: Callable[[Repo], bool] = lambda _repo: True
+
+
+def start_walk(step: Step, kind: Kind, host: str = "", *, at: float | None = None) -> None:
+    """Begin a walk. If one is under way it ends first, so that repeats cannot starve its tail."""
+    name, at = kind + SEP + host, step.now if at is None else at
+    walk = _WALKS.get(step, name)
+    if walk is None or not walk.after:
+        walk = Walk(at=at if walk is None else max(at, walk.at))
+    else:
+        walk.again = max(at, walk.again or at)
+    _WALKS.put(step, name, walk)
+    WALK.set(step, name, step.now)
+
+
+def on_walk(settings: Settings, step: Step, name: str) -> None:
+    walk = _WALKS.get(step, name)
+    if walk is None:
+        return
+    kind, _, host = name.partition(SEP)
+    plan = _plan(settings, Kind(kind), host, walk.at)
+    rows = list(islice(plan.rows.items(step, plan.under, walk.after), SLICE))
+    for walk.after, value in rows:
+        if plan.picks_row(value):
+            _visit(settings, step, plan, walk.after.rpartition(SEP)[2])
+        if step.full:
+            break
+    else:
+        if len(rows) < SLICE:
+            _WALKS.delete(step, name)
+            if walk.again is not None:
+                start_walk(step, Kind(kind), host, at=walk.again)
+            return
+    _WALKS.put(step, name, walk)
+    WALK.set(step, name, step.now)
+
+
+def _visit(settings: Settings, step: Step, plan: _Plan, did: str) -> None:
+    mark = step.mark()
+    try:
+        repo = REPOS.get(step, did)
+        if repo is not None and plan.picks_repo(repo):
+            with life.visiting(step, settings, did, repo) as visit:
+                plan.act(visit)
+    except Exception as error:  # one bad row must not stop the walk
+        log.exception("Skipping %s in a walk over the repos", did)
+        step.rollback(mark)
+        dead_letter(step, did, "handler-error", repr(error))
+
+
+def _plan(settings: Settings, kind: Kind, host: str, at: float) -> _Plan:
+    def marked_before(time: float) -> Callable[[bytes], bool]:
+        return lambda value: unstamp(value[1:].decode()) < time - 0.001
+
+    def unchecked(repo: Repo) -> bool:
+        gone = repo.status is Status.DELETED and not repo.by_hand  # a listing shows its return
+        return not gone and max(repo.checked_at, repo.job.sent if repo.job else 0) <= at
+
+    tracked = "tracked" + SEP
+    stale = at - STALE_INTERVALS * settings.sweep_interval
+    return {
+        Kind.RESCOPE: _Plan(REPOS, "", lambda _visit: None, picks_repo=_cannot_wait),
+        Kind.UNLIST: _Plan(ledger.LISTS, tracked, _unlist),
+        Kind.RESYNC: _Plan(
+            ledger.LISTS, tracked, _resync, picks_repo=lambda r: host in ("", r.pds)
+        ),
+        Kind.SWEEP: _Plan(ledger.MARKS, ledger.UNLISTED + SEP, _check, picks_repo=unchecked),
+        Kind.STALE: _Plan(ledger.MARKS, "http", _check_unlisted, marked_before(stale)),
+        Kind.MISSED: _Plan(ledger.MARKS, host + SEP, _check_unlisted, marked_before(at)),
+        Kind.HOST_BACK: _Plan(ledger.LISTS, f"waiting{SEP}{host}{SEP}", _end_wait),
+    }[kind]
+
+
+def _cannot_wait(repo: Repo) -> bool:
+    """Visiting a repo applies the new scope. The rest meet it when a listing names them again."""
+    return repo.tracked or repo.candidate or bool(repo.announced or repo.records) or not repo.lister
+
+
+def _unlist(visit: Visit) -> None:
+    visit.repo.lister = ""
+
+
+def _check(visit: Visit) -> None:
+    visit.check(Priority.BULK)
+
+
+def _check_unlisted(visit: Visit) -> None:
+    _unlist(visit)
+    if visit.repo.status is not Status.DELETED:
+        _check(visit)
+
+
+def _resync(visit: Visit) -> None:
+    if visit.repo.tracked:
+        start_afresh(visit)
+        visit.resync(Reason.HAND, priority=Priority.BULK)
+
+
+def _end_wait(visit: Visit) -> None:
+    if retry := visit.repo.job_retry:
+        retry.due = min(retry.due, visit.step.now)
