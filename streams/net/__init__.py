@@ -1,0 +1,1 @@
+"""Talking to hosts that cannot be trusted: the guarded client and the rules of politeness."""

@@ -1,0 +1,118 @@
+"""From a handle to the DID that it claims, telling "there is none" from "cannot tell now"."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import dns.asyncresolver
+import dns.exception
+import dns.name
+import dns.resolver
+
+from streams.atproto.syntax import is_did
+from streams.net.client import Client
+from streams.net.outcomes import Failure, Outcome, Reply, Trouble
+from streams.net.urls import is_public_name, xrpc
+from streams.settings import Settings
+
+MAX_CLAIM_BYTES = 4096
+_PASSING = frozenset({Trouble.TIMEOUT, Trouble.CONNECT, Trouble.TLS, Trouble.CUT})
+
+
+class Claim(NamedTuple):
+    """The DID that a handle names. With none, `detail` says why and `outage` if it may pass."""
+
+    did: str = ""
+    outage: bool = False
+    detail: str = ""
+    slow_down: Reply | None = None  # a 429 from `--handle-resolver`, which all handles share
+
+
+def is_outage(outcome: Outcome) -> bool:
+    """Whether an outcome says nothing about the name that was asked for."""
+    if isinstance(outcome, Failure):
+        return outcome.kind in _PASSING
+    return outcome.status >= 500 or outcome.status in (408, 429)
+
+
+def resolve_handle_url(service: str, handle: str) -> str:
+    return xrpc(service, "com.atproto.identity.resolveHandle", handle=handle)
+
+
+def claim_from_service(outcome: Outcome) -> Claim:
+    """Read an answer to `resolveHandle`. Only 400 and 404 mean that there is no such handle."""
+    if isinstance(outcome, Failure):
+        return Claim(outage=True, detail=f"the handle resolver failed: {outcome.detail}")
+    did = (outcome.json() or {}).get("did") if outcome.ok else None
+    if isinstance(did, str) and is_did(did):
+        return Claim(did)
+    unknown = outcome.status in (400, 404) and not outcome.refused
+    detail = f"the handle resolver gave no DID: {outcome.detail}"
+    return Claim("", not unknown, detail, outcome if outcome.status == 429 else None)
+
+
+def claim_from_site(outcome: Outcome) -> Claim:
+    """Read an answer from `/.well-known/atproto-did`."""
+    if isinstance(outcome, Failure) or not outcome.ok:
+        return Claim(outage=is_outage(outcome), detail=f"HTTPS gave no DID: {outcome.detail}")
+    did = outcome.body.decode("utf-8-sig", errors="replace").strip()
+    return Claim(did) if is_did(did) else Claim(detail="HTTPS gave something that is not a DID")
+
+
+class HandleResolver:
+    """Asks DNS and then HTTPS, or only `--handle-resolver` when that is set."""
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client = client
+        self._service = settings.handle_resolver
+        self._timeout = 2 * settings.request_timeout
+
+    @cached_property
+    def nameservers(self) -> dns.asyncresolver.Resolver:
+        """The system's, unless others are assigned."""
+        return dns.asyncresolver.Resolver()
+
+    async def resolve(self, handle: str) -> Claim:
+        handle = handle.lower()
+        if not is_public_name(handle):
+            return Claim(detail="it is not a name that a handle may have")
+        if self._service:
+            return claim_from_service(await self._get(resolve_handle_url(self._service, handle)))
+        try:
+            dids, dns_failed = await self._dids_in_dns(handle), False
+        except (dns.exception.DNSException, OSError):
+            dids, dns_failed = set(), True
+        if len(dids) > 1:
+            return Claim(detail="its TXT records name more than one DID")
+        if dids:
+            return Claim(dids.pop())
+        outcome = await self._get(f"https://{handle}/.well-known/atproto-did")
+        claim = claim_from_site(outcome)
+        if claim.did:
+            return claim
+        if dns_failed:
+            return Claim(outage=True, detail=f"DNS did not answer, and {claim.detail}")
+        # A site that is down may come back; a name that has no address has no site.
+        gone = isinstance(outcome, Failure) and await self._has_no_address(handle)
+        return Claim("", claim.outage and not gone, f"it has no TXT record, and {claim.detail}")
+
+    async def _get(self, url: str) -> Outcome:
+        return await self._client.follow(url, timeout=self._timeout, limit=MAX_CLAIM_BYTES)
+
+    async def _dids_in_dns(self, handle: str) -> set[str]:
+        answer = await self._records(f"_atproto.{handle}", "TXT")
+        texts = (b"".join(record.strings).decode(errors="replace") for record in answer or ())
+        named = (text.removeprefix("did=").strip() for text in texts if text.startswith("did="))
+        return set(filter(is_did, named))
+
+    async def _has_no_address(self, name: str) -> bool:
+        try:
+            return not (await self._records(name, "A") or await self._records(name, "AAAA"))
+        except (dns.exception.DNSException, OSError):
+            return False
+
+    async def _records(self, name: str, kind: str) -> dns.resolver.Answer | None:
+        try:
+            # The final dot keeps the machine's search domains out of it.
+            return await self.nameservers.resolve(f"{name}.", kind, lifetime=self._timeout)
+        except (dns.resolver.NXDOMAIN, dns.resolver.NoAnswer, dns.name.NameTooLong):
+            return None
