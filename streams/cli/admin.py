@@ -20,6 +20,10 @@ class Unanswered(Failure):
     """The gateway is not there, or needs something that is not."""
 
 
+class NotFound(Failure):
+    """The instance has never heard of it."""
+
+
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     """The gateway never redirects, and following one would take the password along."""
 
@@ -87,7 +91,7 @@ class Admin:
             message = str(json.load(error)["message"])
         except (ValueError, LookupError, TypeError, OSError, HTTPException):
             return self._stranger(f"HTTP {error.code}")
-        kind = Unanswered if error.code >= 500 else Failure
+        kind = Unanswered if error.code >= 500 else NotFound if error.code == 404 else Failure
         return kind(message.replace("allow_narrowing", "--allow-narrowing"))
 
     def _stranger(self, what: str) -> Failure:

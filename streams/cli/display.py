@@ -61,6 +61,3 @@ def show(*parts: RenderableType) -> None:
 def show_json(value: Any) -> None:
     """Print one line of JSON."""
     click.echo(printable_json(json.dumps(value, ensure_ascii=False)))
-
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

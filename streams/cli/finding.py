@@ -19,13 +19,14 @@ class Target(NamedTuple):
     note: Note | None  # none if the user gave an address where no local instance is
 
 
-def find(choices: Choices, *, needs_broker: bool = False) -> Target:
+def find(choices: Choices, *, needs_broker: bool = False, url: str | None = None) -> Target:
     """The running instance that fits every one of the choices that can tell instances apart."""
     layer = choices.layer()
     asked = sources.validated(layer, TailSettings)
-    addressed = ("broker" if needs_broker else "bind") in layer
+    url = url or (url_of(asked.bind) if "bind" in layer else None)
+    addressed = "broker" in layer if needs_broker else url is not None
     deadline = time.monotonic() + (PATIENCE if needs_broker and not addressed else 0)
-    while not (found := _fitting(asked, set(layer))) and time.monotonic() < deadline:
+    while not (found := _fitting(asked, set(layer), url)) and time.monotonic() < deadline:
         time.sleep(0.1)
     if len(found) > 1:
         found = [note for note in found if note.data_dir == asked.data_dir.resolve()] or found
@@ -53,7 +54,7 @@ def find(choices: Choices, *, needs_broker: bool = False) -> Target:
     return Target(asked, None)
 
 
-def _fitting(asked: TailSettings, given: set[str]) -> list[Note]:
+def _fitting(asked: TailSettings, given: set[str], url: str | None) -> list[Note]:
     here = notes.read(asked.data_dir)
     candidates = {} if "data_dir" in given else {note.data_dir: note for note in notes.running()}
     if here:
@@ -61,7 +62,7 @@ def _fitting(asked: TailSettings, given: set[str]) -> list[Note]:
     return [
         note
         for note in candidates.values()
-        if ("bind" not in given or url_of(asked.bind) == note.url)
+        if url in (None, note.url)
         and all(
             getattr(asked, name) == note.settings.get(name)
             for name in given & {"broker", "topic_prefix"}

@@ -22,6 +22,7 @@ SECTIONS = {
     "Look": {
         "status": ("status", "Show lag, progress and repos by state."),
         "why": ("why", "Explain one repo: its state, and what it waits for."),
+        "repos": ("repos", "List repos by state, or those in a queue."),
         "hosts": ("hosts", "List hosts with their queues, bans and refusals."),
         "verify": ("verify", "Compare the topic with repos fetched afresh."),
         "dead-letters": ("dead_letters", "List, show or redrive refused inputs."),

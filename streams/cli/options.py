@@ -63,7 +63,7 @@ _METAVARS = {
     "topic_config": "TOPIC:NAME=VALUE",
 }
 _KINDS = ((ByteSize, "SIZE"), (Path, "FILE"), (int, "N"), (float, "N"))
-_COMMON = ("config", "help_all", "help")
+_COMMON = ("url", "config_file", "help_all", "help")
 _FEW = 8  # settings, below which the help needs no sections
 _COLUMN = 26
 _PRECEDENCE = (
@@ -175,7 +175,7 @@ class Command(click.Command):
                 for each in self._ignored
             ),
             click.Option(
-                ["--config"],
+                ["--config", "config_file"],
                 type=click.Path(path_type=Path, readable=False),
                 metavar="FILE",
                 envvar="STANDPIPE_CONFIG",
@@ -213,7 +213,7 @@ class Command(click.Command):
         if self._ignored:
             unused = {each.name: ctx.params.pop(each.name) for each in self._ignored}
             warnings += tap.ignored(unused, os.environ)
-        ctx.params["choices"] = Choices(flags, ctx.params.pop("config"), warnings)
+        ctx.params["choices"] = Choices(flags, ctx.params.pop("config_file"), warnings)
         return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -257,3 +257,15 @@ wait = click.option(
     envvar="STANDPIPE_WAIT",
     help="Keep trying for this long while Kafka is not ready, rather than exit at once.",
 )
+
+
+class Span(click.ParamType):
+    """Seconds, or a span with units."""
+
+    name = "span"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        seconds = sources.seconds(str(value)) or sources.seconds(f"{value}s")
+        return seconds or self.fail(f"{value!r} is not a span, such as 90s, 30m or 2d.", param, ctx)

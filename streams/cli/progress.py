@@ -33,7 +33,7 @@ class Progress:
     """Use it as a context manager, which leaves the terminal as it was."""
 
     def __init__(self, settings: Settings) -> None:
-        self.was_healthy = False
+        self.healthy = asyncio.Event()  # set once, when /health first answers 200
         self._began = time.monotonic()
         self._tenths = -1
         self._panel: Panel | None = None
@@ -68,7 +68,7 @@ class Progress:
         """Wait for health, then report for ever."""
         admin = Admin(url_of(settings.bind), settings, timeout=5)
         await self._await_health(admin)
-        self.was_healthy = True
+        self.healthy.set()
         log.info(
             "Healthy after %.1f s: topic %sevents on %s, status page at %s",
             time.monotonic() - self._began,

@@ -118,7 +118,7 @@ class Supervisor:
             code = await child.exited()
             deaths += code > 0
             why = child.last_words or _ending(code)
-            if not self._progress.was_healthy:
+            if not self._progress.healthy.is_set():
                 if code == Refusal.exit_code and child.last_words:
                     raise Refusal(why)
                 if deaths == FAILED_STARTS:
