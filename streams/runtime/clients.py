@@ -13,6 +13,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.codec import lz4_encode
 from aiokafka.conn import create_conn
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
@@ -49,6 +50,8 @@ def _is_abort_marker(_records: PartitionRecords, batch: Any) -> bool:
 
 
 PartitionRecords._contains_abort_marker = _is_abort_marker
+# aiokafka has no setting for the level, and its 9 is lz4's slow, high-compression mode.
+lz4_encode.__defaults__ = (0,)
 
 
 def connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -200,9 +203,9 @@ async def partition_count(client: AIOKafkaConsumer | AIOKafkaProducer, topic: st
     return len(partitions)
 
 
-async def read_all(settings: KafkaSettings, topic: str) -> list[ConsumerRecord]:
+async def read_all(settings: KafkaSettings, topic: str, **options: Any) -> list[ConsumerRecord]:
     """Every message of a small topic that is committed now."""
-    async with consumer(settings, fetch_max_wait_ms=50) as client:
+    async with consumer(settings, fetch_max_wait_ms=50, **options) as client:
         partitions = [TopicPartition(topic, n) for n in range(await partition_count(client, topic))]
         client.assign(partitions)
         records: list[ConsumerRecord] = []

@@ -98,6 +98,8 @@ def overrides(settings: KafkaSettings) -> dict[str, dict[str, str]]:
             )
         if name == "cleanup.policy":
             raise TopicsUnfit(f"--topic-config cannot change {item}: that would lose data.")
+        if name.endswith((".ms", ".bytes")) and not value.removeprefix("-").isdecimal():
+            raise TopicsUnfit(f"--topic-config {item} must be a whole number, not {value[:80]!r}.")
         chosen[topic][name] = value
     return chosen
 
@@ -129,3 +131,9 @@ def _changed_count(settings: KafkaSettings, name: str, found: int, wanted: int) 
         "and a count cannot change because each key would be parted from its state and its "
         f"history: {keep}sync afresh under a new --topic-prefix and move consumers to it."
     )
+
+
+def tombstone_life(settings: KafkaSettings, name: str) -> float:
+    """Seconds for which a compacted topic keeps a deletion."""
+    config = declared().topics[name].config() | overrides(settings)[name]
+    return int(config["delete.retention.ms"]) / 1000

@@ -1,0 +1,166 @@
+"""One worker process of a role, from its first check to its exit code."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+import uvloop
+
+from streams import metrics
+from streams.runtime import clients, owners, provision
+from streams.runtime.app import RoleApp
+from streams.runtime.checkpoint import Context
+from streams.runtime.errors import Unusable
+from streams.runtime.fetch import Puller
+from streams.runtime.holdings import Holdings
+from streams.runtime.lag import Lags
+from streams.runtime.membership import Assignor
+from streams.runtime.role import Role
+from streams.runtime.rows import encode_row
+from streams.runtime.server import Server, listen
+from streams.runtime.store import Shelf
+from streams.runtime.topics import changelog_of
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# The longest that any one part of stopping may take when the broker is away.
+_FAREWELL = 2.0
+
+
+def run_worker(role: Role, settings: Settings) -> int:
+    """Work until SIGTERM or SIGINT and return 0, or log a crash and return 1.
+
+    Raises `Unusable` for whatever the user must put right. A broker that goes away after the
+    start is waited for.
+    """
+    clients.quiet_logs()
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    try:
+        loop.run_until_complete(_Worker(role, settings).run())
+    except Unusable:
+        raise
+    except Exception:
+        log.exception("The %s worker crashed", role.name)
+        return 1
+    return 0
+
+
+class _Worker:
+    def __init__(self, role: Role, settings: Settings) -> None:
+        self._role = role
+        self._settings = settings
+        self._ended = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._ended.set)
+        async with AsyncExitStack() as stack:
+            starting = self._watch(self._start(stack))
+            await self._ended.wait()
+            starting.cancel()
+            await asyncio.wait([starting])
+        if self._failure:
+            raise self._failure
+
+    def _crash(self, error: BaseException) -> None:
+        if not self._ended.is_set():
+            self._failure = error
+        self._ended.set()
+
+    def _watch(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._crash(error)
+
+        task = asyncio.create_task(job)
+        task.add_done_callback(ended)
+        return task
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        """Set everything going. `stack` undoes it, in the reverse order."""
+        role, settings = self._role, self._settings
+        prefix = settings.topic_prefix
+        shelf = Shelf(settings.data_dir, role.name, settings.table_cache_bytes)
+        stack.callback(shelf.release)
+        server = Server(role)
+        listener, url = listen(settings)
+        await stack.enter_async_context(server.serving(listener))
+
+        counts = await provision.check(settings)
+        announcement = owners.Announcement(
+            role=role.name,
+            worker=settings.member_id or shelf.name,
+            url=url,
+            partitions=counts[changelog_of(role.name)],
+        )
+        secret = await _announce(settings, announcement)
+        stack.push_async_callback(_briefly, owners.publish, settings, announcement.key, None)
+        await stack.enter_async_context(role.lifespan())
+
+        consumer = await stack.enter_async_context(clients.consumer(settings))
+        lags = Lags(consumer, prefix, counts)
+        context = Context(role, settings, counts, lags.lag, stir=lambda: puller.stir())
+        holdings = Holdings(context, shelf, announcement, self._crash)
+        assignor = Assignor(context, holdings.claim)
+        app = RoleApp(context, shelf, assignor, holdings.accept, holdings.reassign)
+        puller = Puller(consumer, prefix, settings.pace, holdings.wants, app.deliver)
+        holdings.membership = app.membership
+        server.attach(holdings, announcement.token(secret))
+        _show_counters(role)
+
+        stack.push_async_callback(_briefly, app.stop)
+        stack.push_async_callback(_briefly, app.membership.leave)
+        stack.push_async_callback(holdings.stop)
+        await app.start()
+        topics = [*role.handlers, context.changelog]
+        for job in (puller.run(topics), holdings.tend(), holdings.keep_house(), _outlive(app)):
+            stack.callback(self._watch(job).cancel)
+        # Steps make many short-lived objects, and each collection would walk all that is loaded.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+
+
+async def _announce(settings: Settings, announcement: owners.Announcement) -> str:
+    """Tell peers where this worker is, and return the secret that they share."""
+    try:
+        async with asyncio.timeout(4 * clients.REQUEST_TIMEOUT):
+            secret = await owners.shared_secret(settings)
+            await owners.publish(settings, announcement.key, encode_row(announcement))
+    except Unusable:
+        raise
+    except clients.KAFKA_ERRORS as error:
+        raise Unusable(
+            f"Cannot use the topic {settings.topic_prefix}{owners.TOPIC} ({error!r}): check the "
+            "broker, and that this login has what `standpipe topics acls` lists."
+        ) from error
+    return secret
+
+
+async def _outlive(app: RoleApp) -> None:
+    await app.wait()
+    raise app.crash_reason or RuntimeError("Faust stopped by itself")
+
+
+async def _briefly(call: Callable[..., Awaitable[object]], *args: object) -> None:
+    """Do a courtesy that needs the broker, without waiting for one that is away."""
+    task = asyncio.ensure_future(call(*args))
+    await asyncio.wait([task], timeout=_FAREWELL)
+    if not task.cancel() and not task.cancelled():
+        with suppress(*clients.KAFKA_ERRORS):
+            task.result()
+
+
+def _show_counters(role: Role) -> None:
+    """A counter that first appears at 1 has no increase for an alert to see."""
+    metrics.CHECKPOINT_FAILURES.add(role.name, amount=0)
+    metrics.RESTORED.add(role.name, amount=0)
+    for topic in role.handlers:
+        metrics.MESSAGES.add(topic, amount=0)
+        metrics.OVERTAKEN.add(topic, amount=0)
