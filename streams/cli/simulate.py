@@ -1,5 +1,6 @@
 """`standpipe simulate`: a made-up network to develop against offline."""
 
+import gc
 import json
 import shlex
 import signal
@@ -83,6 +84,7 @@ def simulate(
             raise click.ClickException(
                 f"Cannot listen on {ports} of {bind} ({error.strerror}): change --port or --bind."
             ) from None
+        gc.freeze()  # or each full collection would pause the streams to walk every tree
         for host in simulator.network.hosts:
             host.request_limit = _LOGGED_REQUESTS
         chaos = simulator.traffic.chaos
