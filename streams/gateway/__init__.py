@@ -1,0 +1,1 @@
+"""The role that serves users: HTTP, WebSocket and webhook. It keeps no table."""

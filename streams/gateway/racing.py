@@ -1,0 +1,18 @@
+"""Running several things for as long as all of them run."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+
+async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
+    """Then cancel the others and wait for them. If the first raised, so does this."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in done:
+        task.result()

@@ -1,0 +1,107 @@
+"""The gateway's process: its routes, its background tasks, and how it starts and stops."""
+
+import asyncio
+import logging
+import os
+import signal
+from functools import partial
+
+from aiohttp import web
+
+from streams.gateway import (
+    configuration,
+    dead_letters,
+    directory,
+    hosts,
+    openapi,
+    replay,
+    repos,
+    status,
+    tap,
+)
+from streams.gateway.access import CannotServe, check_exposure, guard, password_of
+from streams.gateway.channel import Channel
+from streams.gateway.cluster import Cluster
+from streams.gateway.context import Gateway
+from streams.gateway.delivery import Delivery
+from streams.gateway.errors import MAX_BODY, as_json
+from streams.gateway.page import status_page
+from streams.gateway.probes import Probes
+from streams.gateway.racing import until_one_ends
+from streams.gateway.watch import Watch
+from streams.gateway.webhook import Webhook
+from streams.runtime.control import Control
+from streams.runtime.peers import Peers
+from streams.settings import Settings, address
+
+log = logging.getLogger(__name__)
+
+ROUTES = [
+    route
+    for part in (status, configuration, repos, hosts, dead_letters, replay, directory, tap)
+    for route in part.routes
+]
+
+
+async def serve(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT. Raises `CannotServe`, but never for an absent broker."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await serve_until(settings, stop)
+
+
+async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
+    check_exposure(settings)
+    async with Peers(settings) as peers, Control(settings) as control:
+        cluster, delivery = Cluster(peers), Delivery(settings)
+        watch = Watch(settings, cluster, delivery.group)
+        channel = Channel(delivery)
+        app = _application(Gateway(settings, cluster, control, delivery, watch), channel)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await _listen(runner, settings.bind)
+            work = [stop.wait(), delivery.run(), watch.follow_totals(), watch.follow_backlog()]
+            if settings.webhook_url:
+                work.append(Webhook(delivery, settings, settings.webhook_url).run())
+            await until_one_ends(*work)
+        finally:
+            await runner.cleanup()
+
+
+def _application(gateway: Gateway, channel: Channel) -> web.Application:
+    middlewares = as_json, guard(password_of(gateway.settings))
+    app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY)
+    for route in ROUTES:
+        # A subject may be an AT URI, slashes and all.
+        path = route.path.replace("{subject}", "{subject:.+}")
+        app.router.add_route(route.method, path, partial(route.respond, gateway))
+    probes = Probes(gateway)
+    app.router.add_get("/live", probes.live)
+    app.router.add_get("/ready", probes.ready)
+    app.router.add_get("/health", probes.health)
+    app.router.add_get("/metrics", probes.metrics)
+    app.router.add_get("/channel", channel.serve)
+    app.router.add_get("/openapi.json", _openapi)
+    app.router.add_get("/", status_page)
+    app.on_shutdown.append(channel.drop_all)
+    app.on_response_prepare.append(_forbid_sniffing)
+    return app
+
+
+async def _listen(runner: web.AppRunner, bind: str) -> None:
+    try:
+        await web.TCPSite(runner, *address(bind)).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise CannotServe(f"Cannot listen on {bind} ({cause}): give another --bind.") from None
+    log.info("Serving on http://%s", bind)
+
+
+async def _openapi(_request: web.Request) -> web.Response:
+    return web.json_response(openapi.describe(ROUTES))
+
+
+async def _forbid_sniffing(_request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Content-Type-Options"] = "nosniff"
