@@ -43,3 +43,12 @@ jobs:
       - run: make test
         env:
           STANDPIPE_TEST_BROKER: redpanda
+
+  image:
+    name: The image builds and starts
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+      - run: docker build --tag standpipe .
+      - run: docker run --rm --read-only standpipe --version

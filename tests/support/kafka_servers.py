@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from streams.broker.server import Broker
 
-REDPANDA_IMAGE = "redpandadata/redpanda:v25.2.10"
+REDPANDA_IMAGE = "redpandadata/redpanda:v25.3.11"
 
 # Read at import, before the environment is cleared for the tests.
 CHOICE = os.environ.get("STANDPIPE_TEST_BROKER", "")

@@ -1,0 +1,22 @@
+# The full image has the C compiler that faust-streaming needs on ARM.
+FROM python:3.13-trixie AS build
+WORKDIR /src
+COPY requirements.lock ./
+RUN python -m venv --without-pip /opt/standpipe
+RUN python -m pip --python /opt/standpipe install --no-cache-dir --no-deps -r requirements.lock
+COPY pyproject.toml README.md LICENSE topics.yaml ./
+COPY streams streams
+RUN python -m pip --python /opt/standpipe install --no-cache-dir --no-deps .
+
+# There is no Java here, so `standpipe run` needs --broker.
+FROM python:3.13-slim-trixie
+RUN useradd --uid 10001 --user-group --no-create-home standpipe \
+    && install -d -o standpipe -g standpipe /data
+COPY --from=build /opt/standpipe /opt/standpipe
+ENV PATH=/opt/standpipe/bin:$PATH \
+    PYTHONUNBUFFERED=1 \
+    STANDPIPE_DATA_DIR=/data
+USER 10001:10001
+EXPOSE 2480 2481
+ENTRYPOINT ["standpipe"]
+CMD ["--help"]

@@ -1,0 +1,80 @@
+# Every record of every repo, with a standby for each table, on a secured three-broker cluster.
+image:
+  repository: registry.example.com/standpipe
+
+scope:
+  full_network: true
+
+settings:
+  contact: ops@example.com
+  max_pending: 20000
+  resume_pending: 10000
+
+kafka:
+  brokers: [kafka-bootstrap.kafka:9093]
+  partitions: {hosts: 16, identity: 4, repos: 32}
+  replication: 3
+  minIsr: 2
+  tls:
+    enabled: true
+    caSecret: kafka-ca
+  sasl:
+    mechanism: SCRAM-SHA-512
+    existingSecret: standpipe-kafka
+
+auth:
+  existingSecret: standpipe-auth
+
+roles:
+  firehose:
+    replicas: 2
+    resources:
+      requests: {cpu: 500m}
+  hosts:
+    replicas: 4
+    resources:
+      requests: {cpu: 2, memory: 2Gi}
+      limits: {memory: 4Gi}
+    storage: 20Gi
+  identity:
+    replicas: 2
+    resources:
+      requests: {cpu: 500m, memory: 1Gi}
+      limits: {memory: 2Gi}
+    storage: 40Gi
+    settings:
+      table_cache_bytes: 512MiB
+  repos:
+    replicas: 8
+    resources:
+      requests: {cpu: 1, memory: 2Gi}
+      limits: {memory: 4Gi}
+    storage: 300Gi
+    settings:
+      table_cache_bytes: 1GiB
+    autoscaling: {enabled: true, maxReplicas: 16}
+
+gateway:
+  replicas: 2
+
+networkPolicy:
+  gatewayFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: ingress}
+  kafkaTo:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: kafka}
+
+ingress:
+  enabled: true
+  host: standpipe.example.com
+  tlsSecret: standpipe-tls
+
+serviceMonitor:
+  enabled: true
+prometheusRule:
+  enabled: true
+dashboard:
+  enabled: true
+keda:
+  prometheusUrl: http://prometheus-operated.monitoring:9090

@@ -1,0 +1,33 @@
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.shared import ROOT
+
+INSTALLED_AT = "/opt/standpipe"
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    """The virtual environment that the Dockerfile's first stage builds, made by its own steps."""
+    folder = tmp_path_factory.mktemp("image")
+    source, environment = folder / "src", folder / "standpipe"
+    source.mkdir()
+    sent_to_docker = (ROOT / ".dockerignore").read_text().split()
+    build_stage = (ROOT / "Dockerfile").read_text().split("\nFROM ")[1]
+    for line in build_stage.splitlines():
+        instruction, _, rest = line.partition(" ")
+        words = shlex.split(rest.replace(INSTALLED_AT, str(environment)), comments=True)
+        if instruction == "COPY":
+            for name in words[:-1]:
+                assert f"!{name}" in sent_to_docker
+                copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
+                copy(ROOT / name, source / words[-1])
+        elif instruction == "RUN":
+            assert words[0] == "python"
+            subprocess.run([sys.executable, *words[1:]], cwd=source, check=True)
+    shutil.rmtree(source)
+    return environment
