@@ -10,7 +10,7 @@ A pause (429) and the budgets (RateLimit headers) run beside that, and only dela
 import math
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from pydantic import BaseModel
 
@@ -52,7 +52,7 @@ class Throttle(Row):
     exports: Budget | None = None
 
 
-class Verdict(Enum):
+class Verdict(StrEnum):
     ANSWERED = auto()  # the outcome is the request's own, good or bad
     RECOVERED = auto()  # the same, and it ended a ban
     AGAIN = auto()  # the host's fault, but no new ban

@@ -1,0 +1,1 @@
+"""The role that follows relays and PDSes, and writes their frames to Kafka."""

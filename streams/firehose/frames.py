@@ -1,0 +1,118 @@
+"""Routes a batch of frames by DID, and moves the cursor in the same checkpoint.
+
+A frame is only peeked at here. Repeats and frames out of order are passed on: `repos` knows each
+repo's revision, while a `seq` is only the source's word.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from zlib import crc32
+
+from streams import metrics
+from streams.atproto.errors import Invalid, quoted
+from streams.atproto.frames import Envelope, frame_seconds, peek
+from streams.firehose.connections import End, Ending, end
+from streams.firehose.sources import SOURCES, Dial, Source, source_of
+from streams.messages import FRAME_FORMAT, FRAME_FROM_PDS, FRAME_SOURCE
+from streams.runtime.notices import dead_letter, start_sweep
+from streams.runtime.step import Incoming, Output, Step, murmur2
+from streams.settings import Settings
+from streams.views.firehose import SourceState
+
+_TYPES = frozenset({"#commit", "#sync", "#identity", "#account", "#info", "error"})
+# A stream may be refused by an error frame, after the upgrade.
+_REFUSALS = frozenset(
+    {"AuthMissing", "AuthenticationRequired", "ExpiredToken", "InvalidToken", "Forbidden"}
+    | {"ScopeMissingError"}
+)
+# A frame's time is its PDS's, and some clocks are wrong: lag goes by the newest of this many.
+_LAG_SAMPLE = 8
+_MAX_REFUSED_SUMS = 32
+
+
+def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes]) -> bool:
+    """Handle WebSocket messages in order. Returns whether the connection is still wanted."""
+    source = source_of(step, dial)
+    if source is None or source.state is not SourceState.CONNECTED:
+        return False
+    headers = [FRAME_FORMAT, (FRAME_SOURCE, dial.host.encode())]
+    if source.kind == "pds":
+        headers.append(FRAME_FROM_PDS)
+    partitions = step.partitions["frames"]
+    outputs: list[Output] = []
+    seen: list[Envelope] = []
+    cursor, latest, ending = None, b"", None
+    for raw in frames:
+        try:
+            envelope = peek(raw)
+        except Invalid as error:
+            _refuse(step, dial.host, source, error, Incoming("frames", None, raw, headers))
+            continue
+        seen.append(envelope)
+        if envelope.seq is None:
+            if ending := _on_notice(step, source, envelope):
+                break
+            continue
+        if source.resuming and _resume(step, source, envelope.seq, raw):
+            continue
+        if source.refused_sums:
+            source.refused_sums = ()
+        cursor, latest = envelope.seq, raw
+        if envelope.did is not None:
+            key = envelope.did.encode()
+            outputs.append(("frames", murmur2(key) % partitions, key, raw, headers))
+    step.extend(outputs)
+    for kind, count in Counter([envelope.type for envelope in seen]).items():
+        step.count(metrics.FRAMES, dial.host, kind if kind in _TYPES else "unknown", amount=count)
+    if cursor is not None:
+        _advance(source, cursor, latest, seen[-_LAG_SAMPLE:], step.now)
+    if ending is None:
+        SOURCES.put(step, dial.host, source)
+        return True
+    if source.lost:
+        source.cursor = None
+    end(step, settings, dial, source, ending)
+    return False
+
+
+def _advance(source: Source, seq: int, raw: bytes, newest: list[Envelope], now: float) -> None:
+    times = [at for envelope in newest if envelope.time and (at := frame_seconds(envelope.time))]
+    source.cursor, source.cursor_sum, source.replayable = seq, crc32(raw), True
+    source.heard_at, source.lag = now, max(0, now - max(times, default=now))
+    source.failures, source.error = 0, ""
+
+
+def _resume(step: Step, source: Source, seq: int, raw: bytes) -> bool:
+    """Hold a connection's first frame against the cursor. Returns whether it is the cursor's own.
+
+    A relay announces neither a cursor that is ahead of it nor one that it no longer holds.
+    """
+    cursor = source.cursor or 0
+    repeated = seq == cursor and crc32(raw) == source.cursor_sum
+    if seq <= cursor and not repeated:
+        start_sweep(step, "sequence-reset")
+    elif source.long_away and seq > cursor + 1:
+        start_sweep(step, "replay-gap")  # after a short absence a jump means nothing
+    source.resuming = source.long_away = False
+    return repeated
+
+
+def _on_notice(step: Step, source: Source, notice: Envelope) -> Ending | None:
+    if notice.type == "#info" and notice.name == "OutdatedCursor" and source.resuming:
+        start_sweep(step, "outdated-cursor")
+        source.resuming = source.long_away = False
+    if notice.type != "error":
+        return None
+    if notice.name == "FutureCursor":
+        source.lost = "future-cursor"
+    reason = End.REFUSED if notice.name in _REFUSALS else End.ERROR
+    return Ending(reason, f"it sent the error {quoted(notice.name or '')}")
+
+
+def _refuse(step: Step, host: str, source: Source, error: Invalid, frame: Incoming) -> None:
+    """Dead-letter a frame, once: having no `seq`, it comes again until another follows it."""
+    checksum = crc32(frame.value)
+    if source.resuming and checksum in source.refused_sums:
+        return
+    source.refused_sums = (*source.refused_sums, checksum)[-_MAX_REFUSED_SUMS:]
+    dead_letter(step, host, error.fault, str(error), frame)

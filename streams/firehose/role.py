@@ -1,0 +1,66 @@
+"""The `firehose` role, put together."""
+
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from streams import metrics
+from streams.firehose import sources
+from streams.firehose.connections import replay_window
+from streams.firehose.tasks import follow_sources
+from streams.messages import Configure, decode
+from streams.net.client import Client
+from streams.runtime.configured import stored_config
+from streams.runtime.role import Reading, Role
+from streams.runtime.step import Incoming, Step, Table
+from streams.scope import Activity
+from streams.settings import Settings
+from streams.views.firehose import Sources, SourceState, SourceView
+
+
+def build(settings: Settings) -> Role:
+    client = Client(settings)
+    return Role(
+        name="firehose",
+        handlers={"firehose-commands": _on_command},
+        on_open=sources.on_open,
+        tasks=[partial(follow_sources, settings, client)],
+        lifespan=lambda: client,
+        queries={"sources": _sources},
+        gauges=partial(_gauges, settings),
+    )
+
+
+def _on_command(step: Step, message: Incoming) -> None:
+    sources.on_config(step, decode(message.value, Configure).config)
+
+
+def _sources(table: Table, _: Mapping[str, Any]) -> Sources:
+    now = time.time()
+    waiting = (SourceState.WAITING, SourceState.REFUSED)
+    views = [
+        SourceView(
+            source=host,
+            kind=source.kind,
+            state=source.state,
+            dialled=source.state is not SourceState.NEW,
+            cursor=source.cursor,
+            lag_seconds=source.behind(now),
+            last_error=source.error,
+            next_attempt=source.retry_at if source.state in waiting else None,
+        )
+        for host, source in sources.all_sources(table)
+    ]
+    return Sources(items=views, config_version=stored_config(table).version)
+
+
+def _gauges(settings: Settings, table: Table, now: float) -> Iterator[Reading]:
+    paused = Activity.FIREHOSE in stored_config(table).paused
+    yield Reading(metrics.PAUSED, paused, (Activity.FIREHOSE,))
+    for host, source in sources.all_sources(table):
+        yield Reading(metrics.SOURCE_CONNECTED, source.state is SourceState.CONNECTED, (host,))
+        if (behind := source.behind(now)) is not None:
+            left = max(0, replay_window(source, settings) - behind)
+            yield Reading(metrics.SOURCE_LAG, behind, (host,))
+            yield Reading(metrics.SOURCE_WINDOW, left, (host,))

@@ -1,0 +1,1 @@
+"""The role that resolves DIDs and verifies handles."""

@@ -1,0 +1,105 @@
+"""Runs the requests that a queue in the table calls for, one at a time for each DID."""
+
+import asyncio
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from streams.runtime.role import Owner
+from streams.runtime.step import Step
+
+# Requests read from the table at once. It also bounds the results that await a checkpoint.
+_AHEAD = 200
+
+
+class Request(Protocol):
+    @property
+    def did(self) -> str: ...
+
+
+W = TypeVar("W", bound=Request)
+
+
+class Result(NamedTuple):
+    handle: Callable[[Step], None]
+    # It may ban or pause the host, so nothing more is started until it is committed.
+    alarming: bool = False
+
+
+class Dispatcher(ABC, Generic[W]):
+    """A request gives up its connection when it is answered, and its DID when that is committed."""
+
+    def __init__(self, owner: Owner) -> None:
+        self.owner = owner
+        self.on_wire = 0
+        self.uncommitted: set[str] = set()
+        self.last_start = 0.0
+        self._alarms = 0
+        self._ready: deque[W] = deque()
+        self._stale = True
+        self._wake = asyncio.Event()
+
+    @abstractmethod
+    def due(self, now: float, limit: int) -> list[W]:
+        """The requests to make, most urgent first."""
+
+    @abstractmethod
+    def start_at(self, request: W, now: float) -> float:
+        """When `request` may begin; infinity if that depends on another's ending."""
+
+    @abstractmethod
+    async def perform(self, request: W, started: float) -> Result: ...
+
+    def blocked_until(self) -> float:
+        """Until when `due` holds requests back."""
+        return 0
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._notice_commits())
+            while True:
+                self._wake.clear()
+                wait = self._start_some(group) - time.time()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if wait == math.inf else wait):
+                        await self._wake.wait()
+
+    def _start_some(self, group: asyncio.TaskGroup) -> float:
+        """Start what may be started, and return when to try again if nothing happens first."""
+        now = time.time()
+        if self._stale:
+            if now < (until := self.blocked_until()):
+                return until
+            due = self.due(now, _AHEAD)
+            self._ready = deque(each for each in due if each.did not in self.uncommitted)
+            self._stale = False
+        while self._ready and not self._alarms:
+            if (at := self.start_at(self._ready[0], now)) > now:
+                return at
+            request = self._ready.popleft()
+            self.on_wire += 1
+            self.uncommitted.add(request.did)
+            self.last_start = now
+            group.create_task(self._see_through(request, now))
+        return math.inf
+
+    async def _see_through(self, request: W, started: float) -> None:
+        result = await self.perform(request, started)
+        self.on_wire -= 1
+        self._alarms += result.alarming
+        self._wake.set()
+        await self.owner.submit(result.handle)
+        self._alarms -= result.alarming
+        self.uncommitted.remove(request.did)
+        self._stale = True
+        self._wake.set()
+
+    async def _notice_commits(self) -> None:
+        while True:
+            await self.owner.changed()
+            self._stale = True
+            self._wake.set()

@@ -1,0 +1,78 @@
+"""What `identity` tells the gateway and Prometheus."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import orjson
+from pydantic import BaseModel
+
+from streams import metrics
+from streams.identity.directory import blocked_until, directory_of
+from streams.identity.tables import CHECKS, KNOWN, WANTS, WATCHES, Lane, Stage, want_of
+from streams.net.urls import is_plc
+from streams.runtime.role import Reading
+from streams.runtime.rows import unstamp
+from streams.runtime.step import Table
+from streams.scope import Did
+from streams.settings import Settings
+from streams.views.identity import DocumentView, LookupView
+
+
+class _About(BaseModel):
+    did: Did
+
+
+def document(table: Table, parameters: Mapping[str, Any]) -> DocumentView | None:
+    did = _About.model_validate(parameters).did
+    known = KNOWN.get(table, did)
+    if known is None or not known.document:
+        return None
+    return DocumentView(did=did, document=orjson.loads(known.document), fetched_at=known.fetched_at)
+
+
+def lookup(settings: Settings, table: Table, parameters: Mapping[str, Any]) -> LookupView | None:
+    did = _About.model_validate(parameters).did
+    known, want, watch = KNOWN.get(table, did), want_of(table, did), WATCHES.get(table, did)
+    if not (known or want or watch):
+        return None
+    waiting_for, next_attempt = "", None
+    if want:
+        waiting_for, next_attempt = _document_wait(table, settings, did, time.time())
+    elif watch and watch.stage is Stage.QUEUED:
+        waiting_for = "its handle to be verified"
+    elif watch and watch.error and (entry := CHECKS.get(table, Stage.RESTING, did)):
+        next_attempt = unstamp(entry.rank)
+    return LookupView(
+        did=did,
+        waiting_for=waiting_for,
+        next_attempt=next_attempt,
+        error=next((row.error for row in (want, known, watch) if row and row.error), ""),
+        watched=watch is not None,
+        handle=watch.handle if watch else "",
+    )
+
+
+def _document_wait(
+    table: Table, settings: Settings, did: str, now: float
+) -> tuple[str, float | None]:
+    directory = directory_of(table, settings)
+    throttle = directory.throttle
+    if is_plc(did) and throttle.banned_until:
+        return f"the PLC directory, which is down ({throttle.cause})", throttle.banned_until
+    if is_plc(did) and now < throttle.paused_until:
+        return "the PLC directory, which asked for a pause", blocked_until(directory, settings)
+    return "its DID document", None
+
+
+def gauges(settings: Settings, table: Table, now: float) -> Iterator[Reading]:
+    throttle = directory_of(table, settings).throttle
+    blocked = bool(throttle.banned_until) or now < throttle.paused_until
+    yield Reading(metrics.DIRECTORY_BLOCKED, blocked)
+    yield Reading(metrics.QUEUE_DEPTH, sum(WANTS.depths(table).values()), ("lookups",))
+    yield Reading(metrics.QUEUE_DEPTH, CHECKS.depth(table, Stage.QUEUED), ("handles",))
+    wants = [entry.rank for lane in Lane for entry in WANTS.first(table, lane, 1)]
+    handles = [entry.rank for entry in CHECKS.first(table, Stage.QUEUED, 1)]
+    for queue, ranks in (("lookups", wants), ("handles", handles)):
+        since = min((unstamp(rank[1:]) for rank in ranks), default=now)
+        yield Reading(metrics.QUEUE_AGE, max(0, now - since), (queue,))

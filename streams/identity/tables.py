@@ -1,0 +1,118 @@
+"""The rows of `identity`, and the queue of documents to fetch."""
+
+from enum import StrEnum
+
+from streams.messages import Priority, Resolution
+from streams.net.urls import is_plc
+from streams.runtime.queues import Entry, Queue
+from streams.runtime.rows import Row, Rows, Tallies, stamp
+from streams.runtime.step import Step, Table
+
+# The priority of whatever the handle pass asks for: after every look-up of a key.
+UPKEEP = max(Priority) + 1
+
+
+class Known(Row):
+    """What the latest answer about a DID said. An outage changes only `error`."""
+
+    resolution: Resolution = Resolution.FAILED
+    key: str = ""
+    pds: str = ""
+    handle: str = ""  # claimed, not verified
+    document: str = ""
+    fetched_at: float = 0
+    error: str = ""
+    outage: bool = False
+
+    def is_current(self, now: float, ttl: float) -> bool:
+        return not self.error and now < self.fetched_at + ttl
+
+
+class Want(Row):
+    """A document to fetch. An answer to a request made under another ticket is too old."""
+
+    ticket: int
+    priority: int
+    since: float
+    lookup: int = 0  # the id to answer, if any
+    strikes: int = 0
+    answers_then: int = 0  # how many answers the directory had given at the first strike
+    error: str = ""
+
+
+class Lane(StrEnum):
+    PLC = "plc"
+    WEB = "web"
+    TRIAL = "trial"  # failed again: a probe will show whether the DID or the directory is at fault
+
+
+class Stage(StrEnum):
+    DOCUMENT = "document"  # waits for its `Want`
+    QUEUED = "queued"
+    RESTING = "resting"  # until a pass finds it due
+
+
+class Watch(Row):
+    """A DID whose handle is kept up to date."""
+
+    handle: str = ""  # as last told to `repos`
+    verified_at: float = 0
+    owed: bool = False  # a look-up awaits the verdict, changed or not
+    stage: Stage = Stage.DOCUMENT
+    ticket: int = 0
+    priority: int = UPKEEP
+    refresh: bool = False  # the stored document will not do for the next check
+    batch: int = 0  # of the pass that took it, if one did
+    failures: int = 0
+    unsure: bool = False  # the last check met an outage, and says nothing against the document
+    outage_since: float = 0
+    error: str = ""
+
+
+KNOWN = Rows("known", Known)
+WANTS = Queue("want", Want)
+WATCHES = Rows("watch", Watch)
+# Watched DIDs by `Stage`: the queued by priority, the resting by due time.
+CHECKS = Queue("check", Row)
+_TICKETS = Tallies("tickets")
+
+
+def new_ticket(step: Step) -> int:
+    return _TICKETS.add(step, "", 1)
+
+
+def rank(priority: int, since: float) -> str:
+    return f"{priority:d}{stamp(since)}"
+
+
+def lane_of(did: str) -> Lane:
+    return Lane.PLC if is_plc(did) else Lane.WEB
+
+
+def want_of(table: Table, did: str) -> Want | None:
+    entry: Entry[Want] | None = WANTS.get(table, lane_of(did), did)
+    entry = entry or WANTS.get(table, Lane.TRIAL, did)
+    return entry.item if entry else None
+
+
+def put_want(step: Step, did: str, want: Want, lane: Lane | None = None) -> None:
+    drop_want(step, did)
+    WANTS.put(step, lane or lane_of(did), did, rank(want.priority, want.since), want)
+
+
+def drop_want(step: Step, did: str) -> None:
+    WANTS.remove(step, lane_of(did), did)
+    WANTS.remove(step, Lane.TRIAL, did)
+
+
+def want_document(
+    step: Step, did: str, priority: int, *, lookup: int = 0, fresh: bool = False
+) -> None:
+    """Queue a fetch, or join the one that is queued. `fresh` disowns a request under way."""
+    want = want_of(step, did)
+    if want is None:
+        want = Want(ticket=new_ticket(step), priority=priority, since=step.now)
+    elif fresh and not (lookup and lookup == want.lookup):  # a repeat changes nothing
+        want.ticket = new_ticket(step)
+    want.priority, want.lookup = min(want.priority, priority), lookup or want.lookup
+    put_want(step, did, want)
