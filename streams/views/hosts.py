@@ -49,7 +49,7 @@ class RefusalView(BaseModel):
 
 class ListingView(BaseModel):
     host: str
-    method: str  # listRepos, listHosts or listReposByCollection
+    method: str  # listRepos, listHosts, listReposByCollection, or describeServer for a relay
     collection: str  # for listReposByCollection
     state: ListingState
     waiting_for: str  # a phrase for people, or empty

@@ -1,0 +1,217 @@
+"""Read-only views of a partition's table, for the gateway and for the gauges."""
+
+from collections import Counter
+from collections.abc import Iterator
+from heapq import merge, nlargest
+from itertools import groupby, islice
+
+from streams import metrics
+from streams.hosts import work
+from streams.hosts.discovery import TOTALS
+from streams.hosts.listers import LISTERS
+from streams.hosts.listings import LISTINGS, NEXT, Listing, listings_of
+from streams.hosts.standing import FOREVER, MARK_COUNTS, MARKS, STANDINGS, Standing, standing_of
+from streams.hosts.work import Kind, Lane
+from streams.runtime.configured import stored_config
+from streams.runtime.role import Reading
+from streams.runtime.rows import SEP, Family
+from streams.runtime.step import Table
+from streams.scope import Activity
+from streams.views import pages
+from streams.views.hosts import (
+    HostsRequest,
+    HostState,
+    HostView,
+    JobView,
+    ListingState,
+    ListingView,
+    RefusalView,
+    Totals,
+)
+
+_JOBS = (Kind.DESCRIBE, Kind.HEAD, Kind.EXPORT)
+_REFUSALS_SHOWN = 10
+_WORST_HOSTS = 5
+_WAITS = {
+    ListingState.RUNNING: "",
+    ListingState.RESTING: "the next pass",
+    ListingState.NOT_SERVED: "the next pass, as the host does not serve this",
+    ListingState.RETRYING: "another attempt at a page that failed",
+    ListingState.BACKLOG: "fewer of the host's repos to be pending",
+    ListingState.PAUSED: "an operator to resume the crawl",
+    ListingState.BANNED: "the host's ban to end",
+    ListingState.RATE_LIMITED: "the host's rate limit",
+    ListingState.REFUSED: "a new grant, or the refusal to lapse",
+}
+
+
+def host(table: Table, name: str, now: float) -> HostView | None:
+    known = (STANDINGS, LISTERS, MARK_COUNTS, work.BY_HOST)
+    if all(table.get(family.key(name)) is None for family in known):
+        return None
+    return _host_view(table, name, stored_config(table).sources, now)
+
+
+def hosts(table: Table, request: HostsRequest, now: float) -> pages.Listing[HostView]:
+    names: Iterator[str]
+    if request.troubled:
+        names = (name for name, _ in _troubled(table, request.after, now))
+    else:
+        names = _names(table, request.after, STANDINGS, MARK_COUNTS, LISTERS, work.BY_HOST)
+    found = list(islice(names, request.limit + 1))
+    sources = stored_config(table).sources
+    items = [_host_view(table, name, sources, now) for name in found[: request.limit]]
+    return pages.Listing(items=items, cursor=items[-1].host if len(found) > len(items) else None)
+
+
+def jobs(table: Table, name: str, did: str, now: float) -> pages.Listing[JobView]:
+    items = []
+    for kind in _JOBS:
+        if job := work.find(table, name, kind, did):
+            waiting_for, until = _job_wait(table, name, kind, now)
+            view = JobView(
+                host=name,
+                did=did,
+                kind=kind,
+                id=job.id,
+                priority=job.priority.name.lower(),
+                queued_at=job.queued_at,
+                waiting_for=waiting_for,
+                next_attempt=until,
+            )
+            items.append(view)
+    return pages.Listing(items=items)
+
+
+def listings(table: Table, request: pages.PageRequest, now: float) -> pages.Listing[ListingView]:
+    found = LISTINGS.page(table, after=request.after, limit=request.limit + 1)
+    shown = found[: request.limit]
+    items = [_listing_view(table, listing, now) for _, listing in shown]
+    return pages.Listing(items=items, cursor=shown[-1][0] if len(found) > len(shown) else None)
+
+
+def totals(table: Table, now: float) -> Totals:
+    return Totals(
+        jobs={kind: work.BY_KIND.get(table, kind) for kind in _JOBS},
+        troubled=Counter(state for _, state in _troubled(table, "", now)),
+        listings=listing_states(table, now),
+        listed=TOTALS.get(table, "listed"),
+        passes=TOTALS.get(table, "passes"),
+    )
+
+
+def listing_states(table: Table, now: float) -> Counter[ListingState]:
+    rows = (Listing.model_validate_json(value) for _, value in LISTINGS.items(table))
+    return Counter(_listing_state(table, listing, now) for listing in rows)
+
+
+def gauges(table: Table, now: float) -> Iterator[Reading]:
+    counted = totals(table, now)
+    for kind, depth in counted.jobs.items():
+        yield Reading(metrics.QUEUE_DEPTH, depth, (kind,))
+    for state in ListingState:
+        yield Reading(metrics.LISTINGS, counted.listings.get(state, 0), (state,))
+    for trouble in (HostState.BANNED, HostState.PAUSED, HostState.REFUSING):
+        yield Reading(metrics.TROUBLED_HOSTS, counted.troubled.get(trouble, 0), (trouble,))
+    paused = stored_config(table).paused
+    for activity in (Activity.CRAWL, Activity.BACKFILL):
+        yield Reading(metrics.PAUSED, activity in paused, (activity,))
+    depths = work.BY_HOST.all(table)
+    for name in nlargest(_WORST_HOSTS, depths, key=depths.__getitem__):
+        yield Reading(metrics.HOST_BACKLOG, depths[name], (name,))
+    # Each lane's next job stands for it: that is the oldest of the lane's highest priority.
+    oldest = dict.fromkeys(_JOBS, now)
+    for name in depths:
+        for job in work.first(table, name, Lane.CALLS, 1) + work.first(
+            table, name, Lane.EXPORTS, 1
+        ):
+            if job.kind in oldest:
+                oldest[job.kind] = min(oldest[job.kind], job.queued_at)
+    for kind, since in oldest.items():
+        yield Reading(metrics.QUEUE_AGE, now - since, (kind,))
+
+
+def _names(table: Table, after: str, *families: Family) -> Iterator[str]:
+    every = merge(*((name for name, _ in family.items(table, after=after)) for family in families))
+    return (name for name, _ in groupby(every))
+
+
+def _troubled(table: Table, after: str, now: float) -> Iterator[tuple[str, HostState]]:
+    for name in _names(table, after, STANDINGS, MARK_COUNTS):
+        state, _, _ = _trouble(standing_of(table, name), MARK_COUNTS.get(table, name), now)
+        if state is not HostState.HEALTHY:
+            yield name, state
+
+
+def _trouble(standing: Standing, refused: int, now: float) -> tuple[HostState, str, float | None]:
+    if standing.banned:
+        until = max(standing.banned_until, standing.by_hand_until)
+        return HostState.BANNED, standing.ban_reason, until if until < FOREVER else None
+    spent = [b.reset for b in (standing.calls, standing.exports) if b and b.remaining <= 0]
+    if (until := max([standing.paused_until, *spent])) > now:
+        return HostState.PAUSED, "its rate limit is spent", until
+    if refused:
+        return (
+            HostState.REFUSING,
+            f"it wants permission for {refused:,} of its repos or listings",
+            None,
+        )
+    return HostState.HEALTHY, "", None
+
+
+def _host_view(table: Table, name: str, sources: tuple[str, ...], now: float) -> HostView:
+    standing, refused = standing_of(table, name), MARK_COUNTS.get(table, name)
+    state, reason, until = _trouble(standing, refused, now)
+    return HostView(
+        host=name,
+        state=state,
+        reason=reason,
+        until=until,
+        banned_by_hand=bool(standing.by_hand_until),
+        bans=standing.bans,
+        source=name in sources,
+        jobs=work.BY_HOST.get(table, name),
+        refused=refused,
+        refusals=[
+            RefusalView(resource=key.partition(SEP)[2], detail=mark.detail, until=mark.until)
+            for key, mark in MARKS.page(table, name + SEP, limit=_REFUSALS_SHOWN)
+        ],
+        listings=[_listing_view(table, listing, now) for listing in listings_of(table, name)],
+    )
+
+
+def _job_wait(table: Table, name: str, kind: Kind, now: float) -> tuple[str, float | None]:
+    state, reason, until = _trouble(standing_of(table, name), 0, now)
+    if state is not HostState.HEALTHY:
+        return f"{name}: {reason}", until
+    if kind is Kind.EXPORT and Activity.BACKFILL in stored_config(table).paused:
+        return "an operator to resume the backfill", None
+    return f"its turn or its answer, among {work.BY_HOST.get(table, name):,} jobs at {name}", None
+
+
+def _listing_state(table: Table, listing: Listing, now: float) -> ListingState:
+    if listing.state is ListingState.RUNNING:
+        state, _, _ = _trouble(standing_of(table, listing.host), 0, now)
+        if state is HostState.PAUSED:
+            return ListingState.RATE_LIMITED
+    return listing.state
+
+
+def _listing_view(table: Table, listing: Listing, now: float) -> ListingView:
+    state = _listing_state(table, listing, now)
+    next_attempt = NEXT.due(table, listing.key)
+    if listing.state is ListingState.RUNNING:  # its timer is only a deadline
+        _, _, next_attempt = _trouble(standing_of(table, listing.host), 0, now)
+    return ListingView(
+        host=listing.host,
+        method=listing.method,
+        collection=listing.collection,
+        state=state,
+        waiting_for=_WAITS[state],
+        next_attempt=next_attempt,
+        cursor=listing.cursor,
+        listed=listing.listed,
+        passes=listing.passes,
+        started=listing.started,
+        error=listing.error,
+    )

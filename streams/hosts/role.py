@@ -1,0 +1,123 @@
+"""The `hosts` role: which handler takes which message, timer and query."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from streams.hosts import bans, discovery, jobs, listers, listings, queries, refusals
+from streams.hosts.context import Context
+from streams.hosts.driver import Driver
+from streams.hosts.messages import Fetched, Named, Redirected
+from streams.hosts.scheduler import Scheduler
+from streams.hosts.standing import REVIEW
+from streams.messages import (
+    Ban,
+    Cancel,
+    Configure,
+    Dialled,
+    Hurry,
+    Job,
+    Sweep,
+    Tallied,
+    Unban,
+    decode,
+)
+from streams.runtime.role import Role
+from streams.runtime.step import Incoming, Step, Table
+from streams.scope import Origin
+from streams.settings import Settings
+from streams.views.hosts import HostsRequest
+from streams.views.pages import PageRequest
+
+_JOB_HANDLERS: dict[type[Any], Callable[[Step, Context, Any], None]] = {
+    Job: jobs.on_job,
+    Hurry: jobs.on_hurry,
+    Cancel: jobs.on_cancel,
+    Redirected: jobs.on_redirected,
+    Tallied: listings.on_tallied,
+    Named: listers.on_named,
+    Fetched: discovery.on_fetched,
+}
+
+
+class _HostRequest(BaseModel):
+    host: Origin
+    did: str = ""
+
+
+class Hosts:
+    """The role, with the parts that a test needs to drive it without sockets."""
+
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self.scheduler = Scheduler(settings)
+        self.context = Context(settings, self.scheduler)
+        self._clock = clock
+        driver = Driver(self.context, self.scheduler)
+        self.role = Role(
+            name="hosts",
+            handlers={"hosts-commands": self._on_command, "jobs": self._on_job},
+            timers={
+                listings.NEXT: self._timer(listings.on_timer),
+                listers.WALK: self._timer(listers.on_walk),
+                REVIEW: self._timer(bans.review),
+                bans.RELEASE: self._timer(bans.release),
+                bans.SUSPECT: lambda _step, _name: None,
+                refusals.EXPIRE: self._timer(refusals.expire),
+                refusals.CLEAR: self._timer(refusals.clear),
+                jobs.FORGET_FORWARD: jobs.FORWARDS.delete,
+            },
+            tasks=[driver.serve],
+            lifespan=driver.lifespan,
+            queries={
+                "host": self._host,
+                "jobs": self._jobs,
+                "list": lambda table, given: queries.hosts(table, HostsRequest(**given), clock()),
+                "listings": lambda table, given: queries.listings(
+                    table, PageRequest(**given), clock()
+                ),
+                "totals": lambda table, _given: queries.totals(table, clock()),
+            },
+            gauges=queries.gauges,
+        )
+
+    def _on_job(self, step: Step, incoming: Incoming) -> None:
+        message = decode(incoming.value, *_JOB_HANDLERS)
+        if step.owns("jobs", message.host):
+            _JOB_HANDLERS[type(message)](step, self.context, message)
+        else:  # written by a client that partitions otherwise: a host must have one owner
+            step.send("jobs", message.host, incoming.value)
+
+    def _on_command(self, step: Step, incoming: Incoming) -> None:
+        context = self.context
+        match decode(incoming.value, Configure, Sweep, Dialled, Ban, Unban):
+            case Configure(config=config):
+                listers.on_configure(step, context, config)
+            case Sweep(at=at):
+                listers.on_sweep(step, at)
+            case Dialled(host=host) | Ban(host=host) | Unban(host=host) if not step.owns(
+                "jobs", host
+            ):
+                step.send("hosts-commands", host, incoming.value)
+            case Dialled(host=host):
+                listers.on_dialled(step, context, host)
+            case Ban(host=host, seconds=seconds):
+                bans.on_ban(step, context, host, seconds)
+            case Unban(host=host):
+                bans.on_unban(step, context, host)
+                refusals.clear(step, context, host)
+
+    def _timer(self, handler: Callable[[Step, Context, str], None]) -> Callable[[Step, str], None]:
+        return lambda step, subject: handler(step, self.context, subject)
+
+    def _host(self, table: Table, given: Mapping[str, Any]) -> BaseModel | None:
+        return queries.host(table, _HostRequest(**given).host, self._clock())
+
+    def _jobs(self, table: Table, given: Mapping[str, Any]) -> BaseModel:
+        request = _HostRequest(**given)
+        return queries.jobs(table, request.host, request.did, self._clock())
+
+
+def build(settings: Settings) -> Role:
+    return Hosts(settings).role

@@ -1,0 +1,220 @@
+"""The role on the broker-less cluster, with the simulator's pure network for its hosts."""
+
+import gzip
+
+from streams.hosts.exports import order_for, send_pages
+from streams.hosts.paging import verify
+from streams.hosts.results import on_outcome
+from streams.hosts.role import Hosts
+from streams.messages import (
+    Configure,
+    DeadLetter,
+    Described,
+    Dialled,
+    Discovered,
+    Head,
+    HostBack,
+    Job,
+    JobFailed,
+    JobKind,
+    Page,
+    PassEnded,
+    Tallied,
+    Tally,
+    decode,
+)
+from streams.net.outcomes import Failure, Reply, Trouble
+from streams.net.urls import host_of
+from streams.runtime.harness import Cluster
+from streams.runtime.step import partition_for
+from streams.scope import Config, Mode, Scope
+from streams.settings import Settings
+from streams.simulator.network import Network
+
+PARTITIONS = 3
+_TROUBLES = {
+    "hang": Trouble.TIMEOUT,
+    "refused": Trouble.CONNECT,
+    "cut": Trouble.CUT,
+    "stall": Trouble.STALLED,
+}
+
+
+def outcome_of(net, call):
+    """What the HTTP client would make of the simulator's answer."""
+    answer = net.answer(call.url)
+    if answer.delay > call.timeout:
+        return Failure(call.url, Trouble.TIMEOUT, "too slow")
+    if answer.delivery != "whole":
+        return Failure(call.url, _TROUBLES[answer.delivery], answer.delivery)
+    headers = {name.lower(): value for name, value in answer.headers.items()}
+    body = gzip.decompress(answer.body) if "content-encoding" in headers else answer.body
+    return Reply(call.url, answer.status, headers, body, size=len(body))
+
+
+def signing_key(net, did):
+    return net.document(did)["verificationMethod"][0]["publicKeyMultibase"]
+
+
+class Bench:
+    """Stands in for `repos` too: it answers each `Tally` with `pending`, unless that is None."""
+
+    def __init__(self, pdses=2, relays=1, **settings):
+        self.hosts = Hosts(Settings(**settings), clock=lambda: self.now)
+        self.scheduler = self.hosts.scheduler
+        self.cluster = Cluster(self.hosts.role, partitions={"hosts": PARTITIONS, "repos": 2})
+        self.net = Network(1, pdses=pdses, relays=relays, clock=lambda: self.now)
+        self.pending = 0
+        self.calls = []
+        self.replies = {}  # by method: a function of the call, in place of the simulator
+        self.announced = []  # everything on `discovered`; a broadcast only once
+        self._under_way = []
+        self._version = self._job = 0
+        self.restart()
+
+    @property
+    def now(self):
+        return self.cluster.now
+
+    def restart(self):
+        self._under_way = []
+        for partition in range(PARTITIONS):
+            self.cluster.crash("hosts", partition)
+            self.scheduler.open(partition, self.cluster.table("hosts", partition=partition))
+
+    def configure(self, *sources, mode=Mode.FULL, paused=(), dial=True, **scope):
+        self._version += 1
+        config = Config(
+            version=self._version,
+            scope=Scope(version=self._version, mode=mode, **scope),
+            sources=[source.url for source in sources],
+            paused=paused,
+        )
+        self.cluster.feed("hosts-commands", None, Configure(config=config))
+        for source in sources if dial else ():
+            self.tell(Dialled(host=source.url))
+
+    def tell(self, message):
+        topic = "jobs" if hasattr(message, "id") else "hosts-commands"
+        self.cluster.feed(topic, getattr(message, "host", None), message)
+
+    def job(self, did, kind=JobKind.DESCRIBE, host=None, **fields):
+        self._job += 1
+        if kind is JobKind.EXPORT:
+            fields.setdefault("key", signing_key(self.net, did))
+        host = host or self.net.truth(did).pds
+        job = Job(host=host, did=did, kind=kind, id=self._job, **fields)
+        self.tell(job)
+        return job
+
+    def take(self):
+        self.cluster.settle()
+        calls = self.scheduler.take(self.now)
+        self.calls += calls
+        return calls
+
+    def finish(self, call, outcome=None):
+        outcome = outcome or self.outcome(call)
+        context, partition = self.hosts.context, call.partition
+        self.scheduler.answered(call, outcome)
+        if self.submit(partition, lambda step: on_outcome(step, context, call, outcome, self.now)):
+            pages, report = verify(order_for(call.work, self.now), outcome.body)
+            self.submit(partition, lambda step: send_pages(step, context, call, pages, report))
+        self.scheduler.done(call)
+
+    def outcome(self, call):
+        reply = self.replies.get(call.work.method, lambda _call: None)(call)
+        return reply or outcome_of(self.net, call)
+
+    def submit(self, partition, work):
+        return self.cluster.submit("hosts", work, partition=partition)
+
+    def run(self):
+        """Do all that can be done now. A request that times out takes its time."""
+        while True:
+            for call in self.take():
+                outcome = self.outcome(call)
+                hangs = isinstance(outcome, Failure) and outcome.kind is Trouble.TIMEOUT
+                self._under_way.append((self.now + call.timeout * hangs, call, outcome))
+            over = [each for each in self._under_way if each[0] <= self.now or each[1].withdrawn]
+            self._under_way = [each for each in self._under_way if each not in over]
+            for _, call, outcome in over:
+                if call.withdrawn:
+                    self.scheduler.done(call)
+                else:
+                    self.finish(call, outcome)
+            if not (self._answer_tallies() or over):
+                return
+
+    def advance(self, seconds):
+        end = self.now + seconds
+        self.run()
+        while self.now < end:
+            times = [end, self.cluster.next_timer(), self.scheduler.next_due()]
+            times += [ends for ends, _, _ in self._under_way]
+            self.cluster.now = max(min(filter(None, times)), self.now) + 0.001
+            self.run()
+
+    def _answer_tallies(self):
+        asked = False
+        for incoming in self.cluster.take("discovered"):
+            message = decode(incoming.value, Discovered, Configure, Tally, PassEnded)
+            if incoming.key or self.announced[-1:] != [message]:
+                self.announced.append(message)
+            if isinstance(message, Tally) and self.pending is not None:
+                asked = True
+                for partition, pending in enumerate((self.pending - 1, 1)):
+                    answer = Tallied(
+                        host=message.host, id=message.id, partition=partition, pending=pending
+                    )
+                    self.tell(answer)
+        return asked
+
+    def said(self, kind, lister=None):
+        return [
+            message
+            for message in self.announced
+            if isinstance(message, kind) and (lister is None or message.lister == lister.url)
+        ]
+
+    def found(self, lister=None):
+        return [message.did for message in self.said(Discovered, lister)]
+
+    def asked(self, method, host=None):
+        return [
+            call
+            for call in self.calls
+            if call.work.method == method and (host is None or host_of(call.url) == host.url)
+        ]
+
+    def described(self):
+        return self.cluster.decoded("signals", Described)
+
+    def heads(self):
+        return self.cluster.decoded("heads", Head)
+
+    def failures(self):
+        return self.cluster.decoded("retries", JobFailed)
+
+    def letters(self):
+        return self.cluster.decoded("dead-letters", DeadLetter)
+
+    def returns(self):
+        return {message.host for message in self.cluster.decoded("repos-commands", HostBack)}
+
+    def pages(self):
+        return [Page.decode(message.value) for message in self.cluster.take("snapshots")]
+
+    def view(self, host):
+        return self.cluster.query("hosts", "host", {"host": host.url}, key=host.url)
+
+    def listing(self, host, method="listRepos"):
+        return next(each for each in self.view(host).listings if each.method == method)
+
+    def rows(self):
+        """The keys of all of the role's rows."""
+        tables = [self.cluster.table("hosts", partition=each) for each in range(PARTITIONS)]
+        return [key for table in tables for key in table.rows if key[0]]
+
+    def partition_of(self, host):
+        return partition_for(host.url, PARTITIONS)
