@@ -43,10 +43,10 @@ topics:
     compact: {after: 1h, within: 7d, tombstones: 1d}
 
   owners:
-    key: ROLE/PARTITION
-    message: the address of the worker that answers queries for that partition
+    key: ROLE/PARTITION, worker/ROLE/NAME or secret/ID
+    message: a worker's address; or the secret that workers share when none is set
     writers: [firehose, hosts, identity, repos]
-    readers: [gateway]
+    readers: [firehose, hosts, identity, repos, gateway]
     compact: {after: 1h, within: 7d, tombstones: 1d}
 
   frames:
@@ -54,7 +54,7 @@ topics:
     key: DID
     message: one subscribeRepos message as it was received; headers name its source
     writers: [firehose, admin]
-    readers: [repos]
+    readers: [repos, gateway]
     retention: 24h
     max_bytes: 4GB
 
@@ -63,7 +63,7 @@ topics:
     key: DID
     message: a repo that a listing named, or a bare DID from anyone
     writers: [hosts, repos, admin]
-    readers: [repos]
+    readers: [repos, gateway]
     retention: 24h
     max_bytes: 2GB
 

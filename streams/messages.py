@@ -48,6 +48,8 @@ FRAME_FORMAT = ("v", b"1")
 FRAME_SOURCE = "source"  # the origin that sent it
 FRAME_FROM_PDS = ("pds", b"1")  # present when that is a PDS, which speaks only for its own DIDs
 
+REPLAYED = ("replayed", b"1")  # on a copy that a replay appended to `frames` or `discovered`
+
 
 # ROLE-commands
 

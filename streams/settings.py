@@ -61,7 +61,8 @@ def _pairs(value: Any) -> Any:
     for item in items:
         if "=" not in str(item):
             raise ValueError(f"{str(item)[:80]!r} is not NAME=VALUE")
-    return dict(map(str.strip, item.rsplit("=", 1)) for item in items)
+    pairs = (item.rpartition("=") for item in items)
+    return {name.strip(): given.strip() for name, _, given in pairs}
 
 
 _List = BeforeValidator(_items)

@@ -17,7 +17,8 @@ def apply_commit(visit: Visit, proof: Proof, *, inverted: bool) -> None:
     """Emit a commit's wanted changes. Unless it `inverted`, its actions are mere claims."""
     step, repo = visit.step, visit.repo
     wants = visit.scope.filter.wants
-    written, deleted = set(), set()
+    written: set[str] = set()
+    deleted: set[str] = set()
     emitted: list[RecordChange] = []
     for change in proof.changes:
         collection = change.path.partition("/")[0]

@@ -86,7 +86,7 @@ def _on_listed(visit: Visit, entry: Discovered) -> None:
         repo.lister = entry.lister
     if repo.tracked and complete:
         if ledger.group_of(repo) == entry.lister == visit.before.placing.group:
-            ledger.mark(visit.step, repo, max(entry.at, visit.step.now))
+            ledger.mark(visit.step, repo, entry.at)
         _compare(visit, entry)
     elif entry.active and (repo.candidate or repo.state is State.NO_SIGNAL):
         _recheck(visit, entry)

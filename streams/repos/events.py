@@ -53,10 +53,11 @@ def announce(step: Step, repo: Repo) -> None:
     """Write the account's handle and status, if they are known and have changed.
 
     The first event of an account that is served waits for its handle; nothing else does.
+    A deleted account shows no handle, so that compaction leaves none.
     """
     if repo.status is Status.UNKNOWN or not (repo.handle or repo.announced or repo.inactive):
         return
-    handle = repo.handle or INVALID_HANDLE
+    handle = repo.handle if repo.handle and repo.status is not Status.DELETED else INVALID_HANDLE
     if repo.announced == (news := f"{handle} {repo.status}"):
         return
     repo.announced = news

@@ -17,13 +17,14 @@ class Arrival(NamedTuple):
 
     message: Incoming
     serial: int
+    authentic: bool = False  # its signature and source were good when it came
 
 
 def hold(step: Step, repo: Repo, rev: str, arrival: Arrival) -> None:
     message = arrival.message
     name = SEP.join((repo.did, rev, blake2b(message.value, digest_size=8).hexdigest()))
     if step.get(_HELD.key(name)) is None:
-        value = cbor2.dumps([1, arrival.serial, list(message.headers), message.value])
+        value = cbor2.dumps([1, arrival.serial, arrival.authentic, message.headers, message.value])
         step.put(_HELD.key(name), value)
         repo.held += 1
         repo.held_bytes += len(value)
@@ -36,9 +37,9 @@ def names(table: Table, repo: Repo, limit: int | None = None) -> list[str]:
 
 
 def load(table: Table, repo: Repo, name: str) -> Arrival:
-    _, serial, headers, value = cbor2.loads(table.get(_HELD.key(name)) or b"")
+    _, serial, authentic, headers, value = cbor2.loads(table.get(_HELD.key(name)) or b"")
     message = Incoming("frames", repo.did.encode(), value, [tuple(pair) for pair in headers])
-    return Arrival(message, serial)
+    return Arrival(message, serial, authentic)
 
 
 def release(step: Step, repo: Repo, name: str) -> None:

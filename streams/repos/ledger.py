@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from pydantic import Field
+
 from streams.repos.directory import set_listed
 from streams.repos.repo import REPOS, Reason, Repo, Status
 from streams.runtime.rows import SEP, Family, Names, Row, Rows, Tallies, stamp
@@ -22,7 +24,7 @@ HISTORY_LENGTH = 12
 
 
 class History(Row):
-    transitions: list[Transition] = []
+    transitions: list[Transition] = Field(default_factory=list)
 
 
 HISTORIES = Rows("history", History)

@@ -61,10 +61,10 @@ def speaking_pds(message: Incoming) -> str | None:
 def on_signed(visit: Visit, frame: SignedFrame, message: Incoming) -> None:
     repo = visit.repo
     arrival = Arrival(message, repo.serial)
-    outcome = _judge(visit, frame, arrival)
+    outcome = Outcome.DUPLICATE if _is_old(visit, frame) else _judge(visit, frame, arrival)
     _count(visit, frame, outcome)
     if outcome in _HELD:
-        _hold(visit, frame, arrival)
+        _hold(visit, frame, arrival._replace(authentic=outcome in _WAITS_IN_LINE))
     elif repo.held and outcome in _ADVANCES:
         drain(visit)
     if repo.retry and outcome is not Outcome.DUPLICATE:
@@ -90,9 +90,11 @@ def drain(visit: Visit, *, every: bool = False) -> None:
             return
 
 
+def _is_old(visit: Visit, frame: SignedFrame) -> bool:
+    return isinstance(frame, CommitFrame) and frame.rev <= visit.repo.high
+
+
 def _judge(visit: Visit, frame: SignedFrame, arrival: Arrival) -> Outcome:
-    if isinstance(frame, CommitFrame) and frame.rev <= visit.repo.high:
-        return Outcome.DUPLICATE
     try:
         if isinstance(frame, CommitFrame):
             commit, blocks = open_commit(frame)
@@ -105,8 +107,10 @@ def _judge(visit: Visit, frame: SignedFrame, arrival: Arrival) -> Outcome:
         detail = f"the rev {commit.rev} is dated in the future"
         dead_letter(visit.step, frame.did, Fault.FUTURE_REV, detail, arrival.message)
         return Outcome.FUTURE_REV
-    if (doubt := _authenticate(visit, commit, arrival)) is not None:
+    if not arrival.authentic and (doubt := _authenticate(visit, commit, arrival)):
         return doubt
+    if _is_old(visit, frame):
+        return Outcome.DUPLICATE
     if isinstance(frame, SyncFrame):
         make_strict(visit.step, visit.repo.pds)
         return _must_wait(visit, arrival) or _on_sync(visit, frame, commit, arrival)

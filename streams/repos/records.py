@@ -53,7 +53,7 @@ def read(table: Table, did: str, after: str, upto: str) -> Window:
     start = under + after if after else ""
     low, high = "", END
     stored: Entries = {}
-    chunks = []
+    chunks: list[str] = []
     for name, value in islice(_CHUNKS.items(table, under, start), WINDOW_CHUNKS):
         if not chunks:
             low = _low(value)

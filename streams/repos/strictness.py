@@ -1,4 +1,4 @@
-"""Which PDSes speak sync 1.1. A host is lenient until it shows that it does, then strict for good."""
+"""Which PDSes speak sync 1.1. A host is lenient until it shows that, then strict for good."""
 
 from streams.messages import Strict
 from streams.runtime.rows import Names

@@ -54,7 +54,7 @@ class Visit:
             repo.check = repo.check.merged(need) if repo.check else need
 
     def resync(self, reason: Reason, *, target: str = "", priority: Priority | None = None) -> None:
-        """Mark a tracked repo desynchronized and queue its export, unless commits reach `target`."""
+        """Mark a repo desynchronized and queue its export, unless commits reach `target`."""
         repo = self.repo
         if priority is None:
             priority = _PRIORITIES.get(reason, Priority.REPAIR)
