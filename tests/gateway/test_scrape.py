@@ -1,0 +1,28 @@
+from prometheus_client.parser import text_string_to_metric_families
+
+from streams.gateway.scrape import merge
+
+PAGE = """# HELP up_total Things.
+# TYPE up_total counter
+up_total 2.0
+# HELP wait_seconds Waits.
+# TYPE wait_seconds histogram
+wait_seconds_bucket{le="+Inf",role="own"} 1.0
+wait_seconds_count{role="own"} 1.0
+# HELP odd Odd labels.
+# TYPE odd gauge
+odd{host="a} b,role=\\"c\\""} 3.0
+"""
+
+
+def test_each_metric_is_declared_once_and_its_samples_are_told_apart():
+    merged = merge([("repos", "r-0", PAGE), ("hosts", "h-0", PAGE)])
+    families = list(text_string_to_metric_families(merged))
+    assert [family.name for family in families] == ["up", "wait_seconds", "odd"]
+    up, wait, odd = families
+    assert [sample.labels for sample in up.samples] == [
+        {"role": "repos", "worker": "r-0"},
+        {"role": "hosts", "worker": "h-0"},
+    ]
+    assert wait.samples[-1].labels == {"role": "own", "worker": "h-0"}
+    assert odd.samples[0].labels == {"host": 'a} b,role="c"', "role": "repos", "worker": "r-0"}
