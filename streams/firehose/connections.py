@@ -91,7 +91,9 @@ def on_quiet(step: Step, dial: Dial) -> None:
         return
     if source.cursor is None and source.replayable:
         # The window of a source this quiet is cheaper to replay than the network is to sweep.
-        source.cursor = 0
+        source.cursor, source.skip_before = 0, source.heard_at - 1  # frames' times are rounded
+    elif source.cursor:
+        source.skip_before = 0
     source.heard_at, source.lag, source.failures, source.error = step.now, 0, 0, ""
     SOURCES.put(step, dial.host, source)
 

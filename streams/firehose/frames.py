@@ -22,8 +22,14 @@ from streams.views.firehose import SourceState
 _TYPES = frozenset({"#commit", "#sync", "#identity", "#account", "#info", "error"})
 # A stream may be refused by an error frame, after the upgrade.
 _REFUSALS = frozenset(
-    {"AuthMissing", "AuthenticationRequired", "ExpiredToken", "InvalidToken", "Forbidden"}
-    | {"ScopeMissingError"}
+    {
+        "AuthMissing",
+        "AuthenticationRequired",
+        "ExpiredToken",
+        "InvalidToken",
+        "Forbidden",
+        "ScopeMissingError",
+    }
 )
 # A frame's time is its PDS's, and some clocks are wrong: lag goes by the newest of this many.
 _LAG_SAMPLE = 8
@@ -36,8 +42,7 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
     if source is None or source.state is not SourceState.CONNECTED:
         return False
     headers = [FRAME_FORMAT, (FRAME_SOURCE, dial.host.encode())]
-    if source.kind == "pds":
-        headers.append(FRAME_FROM_PDS)
+    headers += [FRAME_FROM_PDS] if source.kind == "pds" else []
     partitions = step.partitions["frames"]
     outputs: list[Output] = []
     seen: list[Envelope] = []
@@ -53,6 +58,9 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
             if ending := _on_notice(step, source, envelope):
                 break
             continue
+        if source.skip_before and _is_history(step, dial, source, envelope):
+            cursor, latest = envelope.seq, raw
+            continue
         if source.resuming and _resume(step, source, envelope.seq, raw):
             continue
         if source.refused_sums:
@@ -62,8 +70,7 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
             key = envelope.did.encode()
             outputs.append(("frames", murmur2(key) % partitions, key, raw, headers))
     step.extend(outputs)
-    for kind, count in Counter([envelope.type for envelope in seen]).items():
-        step.count(metrics.FRAMES, dial.host, kind if kind in _TYPES else "unknown", amount=count)
+    _count(step, dial.host, seen)
     if cursor is not None:
         _advance(source, cursor, latest, seen[-_LAG_SAMPLE:], step.now)
     if ending is None:
@@ -73,6 +80,11 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
         source.cursor = None
     end(step, settings, dial, source, ending)
     return False
+
+
+def _count(step: Step, host: str, seen: list[Envelope]) -> None:
+    for kind, count in Counter([envelope.type for envelope in seen]).items():
+        step.count(metrics.FRAMES, host, kind if kind in _TYPES else "unknown", amount=count)
 
 
 def _advance(source: Source, seq: int, raw: bytes, newest: list[Envelope], now: float) -> None:
@@ -95,6 +107,22 @@ def _resume(step: Step, source: Source, seq: int, raw: bytes) -> bool:
         start_sweep(step, "replay-gap")  # after a short absence a jump means nothing
     source.resuming = source.long_away = False
     return repeated
+
+
+def _is_history(step: Step, dial: Dial, source: Source, envelope: Envelope) -> bool:
+    """Whether a replay from cursor 0 is still at frames from before we first listened.
+
+    Passed on, they would announce old changes of status again. They are told by a clock that may
+    be wrong, so leaving them out takes a sweep, once: after them there is a real cursor.
+    """
+    sent = frame_seconds(envelope.time or "")
+    if dial.cursor != 0 or sent is None or sent >= source.skip_before:
+        source.skip_before = 0
+        return False
+    if source.resuming:
+        start_sweep(step, "old-replay")
+        source.resuming = source.long_away = False
+    return True
 
 
 def _on_notice(step: Step, source: Source, notice: Envelope) -> Ending | None:

@@ -27,6 +27,7 @@ class Source(Row):
     refused_sums: tuple[int, ...] = ()  # and of those after it that are in `dead-letters` already
     lost: str = ""  # why a cursor was given up: the reason for the next connection's sweep
     replayable: bool = True  # false while the window may hold a frame that breaks the socket
+    skip_before: float = 0  # a replay from cursor 0 may begin before we first listened
     resuming: bool = False  # this connection's first frame has yet to be held against the cursor
     long_away: bool = False
 

@@ -126,7 +126,10 @@ class _Stream:
         receive, binary = self._socket.receive, WSMsgType.BINARY
         busy = True  # since the other side's last ping
         while self._ending is None:
-            message = await receive()
+            try:
+                message = await receive()
+            except NETWORK_ERRORS as error:
+                message = aiohttp.WSMessage(WSMsgType.ERROR, error, None)
             if message.type is binary or message.type is WSMsgType.TEXT:
                 self._frames.append(message.data)
                 self._size += len(message.data)

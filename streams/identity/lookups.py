@@ -66,6 +66,7 @@ def on_expiry(step: Step, did: str) -> None:
 
 
 def _keep(step: Step, settings: Settings, did: str, known: Known) -> None:
+    known.settled_at = step.now
     KNOWN.put(step, did, known)
     if WATCHES.get(step, did) is None:
         EXPIRY.set(step, did, step.now + settings.identity_ttl)

@@ -48,6 +48,8 @@ def lookup(settings: Settings, table: Table, parameters: Mapping[str, Any]) -> L
         waiting_for=waiting_for,
         next_attempt=next_attempt,
         error=next((row.error for row in (want, known, watch) if row and row.error), ""),
+        outage=known is not None and known.outage,
+        settled_at=known.settled_at if known else 0,
         watched=watch is not None,
         handle=watch.handle if watch else "",
     )

@@ -13,7 +13,7 @@ UPKEEP = max(Priority) + 1
 
 
 class Known(Row):
-    """What the latest answer about a DID said. An outage changes only `error`."""
+    """What the latest answer about a DID said. An outage leaves the document as it was."""
 
     resolution: Resolution = Resolution.FAILED
     key: str = ""
@@ -21,6 +21,7 @@ class Known(Row):
     handle: str = ""  # claimed, not verified
     document: str = ""
     fetched_at: float = 0
+    settled_at: float = 0  # when a look-up last ended, well or badly
     error: str = ""
     outage: bool = False
 

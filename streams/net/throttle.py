@@ -201,6 +201,8 @@ def _note_budget(
     known = throttle.exports if export else throttle.calls
     # Replies overtake each other, and within one window a budget only falls.
     if known and known.reset > now and budget.reset <= known.reset:
+        if budget.reset < known.reset and budget.reset <= now + 1:
+            return  # a straggler from the window before
         budget.remaining, budget.reset = min(budget.remaining, known.remaining), known.reset
     if export:
         throttle.exports = budget

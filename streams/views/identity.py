@@ -22,5 +22,7 @@ class LookupView(BaseModel):
     waiting_for: str  # a phrase for people, or empty
     next_attempt: float | None
     error: str  # why the document or the handle last failed
+    outage: bool = False  # the document could not be fetched, which says nothing about the DID
+    settled_at: float = 0  # when a look-up of the document last ended, well or badly
     watched: bool
     handle: str

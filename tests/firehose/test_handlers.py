@@ -1,0 +1,279 @@
+import pytest
+
+from streams import metrics
+from streams.atproto.frames import peek
+from streams.firehose.role import build
+from streams.messages import Configure, DeadLetter, Dialled, Sweep
+from streams.net.grants import Grants
+from streams.runtime.harness import Cluster
+from streams.scope import Activity, Config
+from streams.settings import Settings
+from streams.simulator.network import Network
+from tests.firehose.driver import Follower
+
+
+class World:
+    def __init__(self):
+        self.settings = Settings()
+        self.cluster = Cluster(build(self.settings))
+        self.net = Network(1, clock=lambda: self.cluster.now)
+        (self.did,) = self.net.populate(1, 1, pds=self.net.pdses[0])
+        self.relay, self.pds = self.net.relay, self.net.pdses[0]
+        self.follower = Follower(self.cluster, self.settings, self.net)
+        self.version = 0
+
+    def configure(self, *hosts, paused=()):
+        self.version += 1
+        config = Config(version=self.version, sources=[h.url for h in hosts], paused=paused)
+        self.cluster.feed("firehose-commands", None, Configure(config=config))
+        self.wait()
+
+    def follow(self, host, writes=1):
+        """Connect, read some commits, and forget what that sent."""
+        self.configure(host)
+        self.write(writes)
+        self.wait()
+        for topic in ("frames", "hosts-commands", "repos-commands"):
+            self.cluster.take(topic)
+
+    def write(self, count=1):
+        for _ in range(count):
+            self.net.create(self.did)
+
+    def wait(self, seconds=0):
+        self.cluster.advance(seconds)
+        while self.follower.poll():
+            pass
+
+    def crash(self):
+        self.follower.streams.clear()
+        self.cluster.crash("firehose")
+
+    def seqs(self):
+        return [peek(frame.value).seq for frame in self.cluster.take("frames")]
+
+    def orders(self):
+        orders = self.cluster.decoded("hosts-commands", Sweep, Dialled)
+        return [getattr(order, "reason", "dialled") for order in orders]
+
+    @property
+    def view(self):
+        (view,) = self.cluster.query("firehose", "sources").items
+        return view
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def test_frames_are_keyed_by_did_and_say_whether_a_pds_sent_them(world):
+    world.configure(world.relay, world.pds)
+    world.write()
+    world.wait()
+    frames = {dict(f.headers)["source"].decode(): f for f in world.cluster.take("frames")}
+    for host in (world.relay, world.pds):
+        frame = frames[host.url]
+        assert (frame.key.decode(), frame.value) == (world.did, host.log.frames[-1][1])
+        assert ("pds" in dict(frame.headers)) is (host is world.pds)
+
+
+def test_the_first_dial_lets_the_listing_begin_and_sweeps_only_tracked_repos(world):
+    world.configure(world.relay)
+    assert world.orders() == ["dialled"]
+    assert len(world.cluster.decoded("repos-commands", Sweep)) == 1
+
+
+def test_a_source_that_is_down_at_first_is_announced_and_swept_when_it_answers(world):
+    world.net.set_down(world.relay, True)
+    world.configure(world.relay)
+    assert (world.orders(), world.view.dialled) == (["dialled"], True)
+    world.net.set_down(world.relay, False)
+    world.wait(1)
+    assert world.orders() == ["no-cursor"]
+
+
+@pytest.mark.parametrize("fault", ["hang", "status", "bad-json"])
+def test_an_outage_does_not_make_a_pds_a_relay(world, fault):
+    world.net.fault(world.pds, fault, method="describeServer", count=1)
+    world.configure(world.pds)
+    assert (world.view.state, world.view.kind) == ("waiting", "unknown")
+    world.wait(1)
+    assert (world.view.state, world.view.kind) == ("connected", "pds")
+
+
+def test_a_restart_goes_on_from_the_cursor(world):
+    world.follow(world.relay, writes=2)
+    world.crash()
+    world.write(2)
+    world.wait(60)
+    assert (world.seqs(), world.orders()) == ([3, 4], [])
+
+
+def test_a_quiet_source_is_replayed_rather_than_swept(world):
+    world.follow(world.relay, writes=0)
+    world.follower.pong()
+    world.crash()
+    world.write()
+    world.wait()
+    assert (world.seqs(), world.orders()) == ([1], [])
+
+
+def test_that_replay_leaves_out_what_came_before_the_first_dial(world):
+    world.net.deactivate(world.did)
+    world.net.activate(world.did)
+    world.wait(60)
+    world.follow(world.relay, writes=0)
+    world.follower.pong()
+    world.crash()
+    world.cluster.advance(60)
+    world.write()
+    world.wait()
+    assert (world.seqs(), world.orders()) == ([world.relay.log.seq], ["old-replay"])
+
+
+def test_a_reconnect_with_no_cursor_sweeps(world):
+    world.follow(world.relay, writes=0)
+    world.crash()
+    world.wait()
+    assert world.orders() == ["no-cursor"]
+
+
+def test_an_outdated_cursor_sweeps(world):
+    world.follow(world.pds)
+    world.crash()
+    world.write(3)
+    world.net.trim(world.pds, keep=1)
+    world.wait()
+    assert (world.seqs(), world.orders()) == ([4], ["outdated-cursor"])
+
+
+def test_a_future_cursor_is_dropped_and_sweeps(world):
+    world.follow(world.pds, writes=3)
+    world.net.reset_sequence(world.pds)
+    for _ in range(3):
+        world.wait(2)
+    world.write()
+    world.wait()
+    assert (world.seqs(), world.orders()) == ([1], ["future-cursor"])
+
+
+@pytest.mark.parametrize("cursor", [1, 3])
+def test_a_relay_that_silently_begins_again_resets_the_cursor_and_sweeps(world, cursor):
+    world.follow(world.relay, writes=cursor)
+    world.net.reset_sequence(world.relay)
+    world.wait()
+    world.wait(1)
+    world.write()
+    world.wait()
+    assert (world.seqs(), world.orders(), world.view.cursor) == ([1], ["sequence-reset"], 1)
+
+
+def test_the_cursors_own_frame_may_come_again(world):
+    world.follow(world.relay)
+    world.crash()
+    world.wait()
+    world.net.inject(world.relay, world.relay.log.frames[-1][1])
+    world.wait()
+    assert (world.seqs(), world.orders()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("away", "keep", "orders"),
+    [(60, 1, []), (7200, 1, ["replay-gap"]), (7200, 3, []), (73 * 3600, 0, ["window-passed"])],
+)
+def test_a_replay_that_skips_ahead_sweeps_only_after_a_long_absence(world, away, keep, orders):
+    world.follow(world.relay)
+    world.crash()
+    world.write(3)
+    world.net.trim(world.relay, keep=keep)
+    world.wait(away)
+    assert world.orders() == orders
+
+
+def test_a_bad_frame_is_dead_lettered_once_and_the_rest_go_on(world):
+    world.follow(world.relay)
+    world.net.inject(world.relay, b"\xff not CBOR")
+    world.wait()
+    world.crash()
+    world.wait()
+    world.write()
+    world.wait()
+    (letter,) = world.cluster.decoded("dead-letters", DeadLetter)
+    assert (letter.subject, letter.payload) == (world.relay.url, b"\xff not CBOR")
+    assert world.seqs() == [world.relay.log.seq]
+
+
+def test_redials_back_off_to_thirty_seconds(world):
+    world.net.set_down(world.relay, True)
+    world.configure(world.relay)
+    delays = []
+    for _ in range(7):
+        delays.append(world.view.next_attempt - world.cluster.now)
+        world.wait(delays[-1])
+    assert delays == [1, 2, 4, 8, 16, 30, 30]
+
+
+def test_a_429_is_waited_out(world):
+    world.net.fault(
+        world.relay, "status", method="subscribeRepos", status=429, headers={"Retry-After": "90"}
+    )
+    world.configure(world.relay)
+    assert world.view.next_attempt == world.cluster.now + 90
+
+
+def test_a_refused_stream_rests_an_hour_or_until_a_new_grant(world, tmp_path, caplog):
+    file = tmp_path / "grants"
+    file.write_text(f"{world.relay.url}: stale")
+    world.follower.grants = Grants(file, lambda: world.cluster.now)
+    world.relay.authorization = "Bearer renewed"
+    world.configure(world.relay)
+    world.wait(3599)
+    assert (world.view.state, len(world.net.requests("subscribeRepos"))) == ("refused", 1)
+    world.wait(1)
+    assert world.cluster.count(metrics.REFUSALS, "stream") == 2
+    assert caplog.text.count("No stream") == 1
+    file.write_text(f"{world.relay.url}: renewed")
+    world.wait(1)
+    assert world.view.state == "connected"
+
+
+def test_a_pause_stops_frames_and_a_resume_loses_none(world):
+    world.follow(world.relay)
+    world.configure(world.relay, paused=[Activity.FIREHOSE])
+    world.write()
+    world.wait(60)
+    assert (world.seqs(), world.view.state) == ([], "paused")
+    world.configure(world.relay)
+    assert (world.seqs(), world.orders()) == ([2], [])
+
+
+def test_a_source_that_is_added_again_is_announced_again(world):
+    world.follow(world.relay)
+    world.configure()
+    world.write()
+    world.wait()
+    world.configure(world.relay)
+    assert (world.seqs(), world.orders()) == ([], ["dialled"])
+
+
+def test_lag_is_the_latest_frames_age_plus_the_time_away(world):
+    world.follow(world.relay)
+    world.write()
+    world.wait(5)
+    world.net.set_down(world.relay, True)
+    world.wait()
+    world.wait(10)
+    gauges, labels = world.cluster.gauges("firehose"), (world.relay.url,)
+    assert gauges[metrics.SOURCE_LAG, labels] == pytest.approx(15, abs=0.1)
+    assert gauges[metrics.SOURCE_WINDOW, labels] == pytest.approx(72 * 3600 - 15, abs=0.1)
+    assert not gauges[metrics.SOURCE_CONNECTED, labels]
+
+
+def test_each_source_belongs_to_one_partition():
+    cluster = Cluster(build(Settings()), partitions={"firehose": 3})
+    sources = [f"https://relay{number}.test" for number in range(8)]
+    cluster.feed("firehose-commands", None, Configure(config=Config(version=1, sources=sources)))
+    cluster.settle()
+    answers = [cluster.query("firehose", "sources", partition=number) for number in range(3)]
+    assert sorted(view.source for answer in answers for view in answer.items) == sources
