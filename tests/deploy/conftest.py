@@ -1,3 +1,4 @@
+import os
 import shlex
 import shutil
 import subprocess
@@ -28,6 +29,7 @@ def image(tmp_path_factory):
                 copy(ROOT / name, source / words[-1])
         elif instruction == "RUN":
             assert words[0] == "python"
-            subprocess.run([sys.executable, *words[1:]], cwd=source, check=True)
+            quietly = os.environ | {"PIP_QUIET": "1"}
+            subprocess.run([sys.executable, *words[1:]], cwd=source, env=quietly, check=True)
     shutil.rmtree(source)
     return environment

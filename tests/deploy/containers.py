@@ -26,6 +26,7 @@ class Container:
         variables = {name: self._local(value) for name, value in environment.items()}
         variables |= {"PATH": f"{image / 'bin'}:{os.defpath}", "HOME": str(self._root)}
         variables["TMPDIR"] = self._local("/tmp") if "/tmp" in mounts else str(self._root)
+        self._variables = variables
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 tethered(argv),
@@ -39,6 +40,10 @@ class Container:
 
     def log(self):
         return self._log.read_text()
+
+    def execute(self, *argv):
+        """Run another command in the container, and return its output."""
+        return subprocess.check_output(argv, cwd=self._root, env=self._variables, text=True)
 
     def url(self, port):
         """Where the container's `port` is on this machine."""

@@ -237,9 +237,10 @@ class Node:
         """Replace a Service's URL with that of a pod which it selects."""
         for service_name, service in self._objects("services").items():
             [port] = service["spec"]["ports"]
-            for name, template in self._templates.items():
+            for name, pod in self.pods.items():
+                template = self._templates[name]
                 if service["spec"]["selector"].items() <= template["metadata"]["labels"].items():
-                    local = self.pods[name].url(_port(template, port["targetPort"]))
+                    local = pod.url(_port(template, port["targetPort"]))
                     text = text.replace(f"http://{service_name}:{port['port']}", local)
         return text
 

@@ -96,6 +96,8 @@ def test_installed_release_syncs_and_an_upgrade_widens_it(kafka, prefix, node, t
         assert node.helm("test", "standpipe"), node.hook_log
         assert json.loads(node.hook_log.splitlines()[-1]) == {"status": "ok"}
         assert wait_for_truth(events, network, [first]).records.keys() == {first}
+        status = node.pods["standpipe-gateway-0"].execute("standpipe", "status", "--json")
+        assert json.loads(status)["config"]["mode"] == "manual"
 
         pods, secret = dict(node.pods), node.secret("standpipe")
         assert deploy(scope={"full_network": True}, roles={"repos": {"replicas": 2}}), node.hook_log

@@ -1,0 +1,164 @@
+"""`standpipe run --full-network` against the real reference PDS and PLC directory.
+
+Each test has an account of its own, made and written to before Standpipe starts.
+"""
+
+import pytest
+
+from tests.support.instance import Instance
+from tests.support.reference_pds import reference_pds
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+NAMES = ["writer", "rotated", "removed", "deleted", "restored", "renamed"]
+NOTE = "com.example.note"
+EVERY_KIND = {
+    "text": 'naïve 🚰 \u0000 \u2028 "quoted" \\',
+    "bytes": {"$bytes": "AAEC/w"},
+    "link": {"$link": "bafyreig74neac3biovwdeihqzcp7alzi5ave4ki424xnhdathistv23oze"},
+    "numbers": [0, -1, 2**53 - 1, 1 - 2**53],
+    "nested": {"empty": {}, "list": [[], [None, True, False]]},
+}
+
+
+def notes(*keys, text="first"):
+    return {f"{NOTE}/{key}": {"text": f"{text} {key}"} for key in keys}
+
+
+@pytest.fixture(scope="module")
+def pds(tmp_path_factory):
+    with reference_pds(tmp_path_factory.mktemp("pds")) as pds:
+        yield pds
+
+
+@pytest.fixture(scope="module")
+def dids(pds):
+    dids = {name: pds.create_account(name) for name in NAMES}
+    for did in dids.values():
+        pds.write(did, notes("a", "b", "c"))
+    writer = dids["writer"]
+    attachment = {"blob": pds.upload_blob(writer, b"history")}
+    pds.write(writer, {"com.example.sample/old": EVERY_KIND | attachment})
+    for start in range(0, 600, 200):
+        pds.write(writer, notes(*range(start, start + 200)))
+    return dids
+
+
+@pytest.fixture(scope="module")
+def running(pds, dids, tmp_path_factory, kafka, module_prefix):
+    services = {"relay": pds.url, "plc": pds.plc_url, "handle_resolver": pds.url}
+    folder = tmp_path_factory.mktemp("standpipe")
+    # The default grace: with a short one, a write that is merely late could come as history.
+    with Instance(folder, kafka, module_prefix, full_network=True, grace=None, **services) as app:
+        wait_until(lambda: app.fold().synced.keys() >= set(dids.values()), 120, "the backfills")
+        yield app
+
+
+@pytest.fixture
+def app(running):
+    yield running
+    print(running.log())
+    assert running.fold().violations == []
+    assert running.dead_letters() == []
+
+
+def assert_copied(app, pds, did):
+    """`events` folds to what `listRecords` gives: paths, CIDs and values."""
+    listed = pds.records(did)
+    try:
+        wait_until(lambda: app.fold().records[did] == listed)
+    finally:
+        assert app.fold().records[did] == listed
+
+
+def wait_for_identity(app, did, **fields):
+    wait_until(lambda: fields.items() <= app.fold().identities.get(did, {}).items(), what=fields)
+
+
+def changes(app, did):
+    """(action, record key, live) of each of the account's record events, in order."""
+    records = [event["record"] for event in app.events() if event["type"] == "record"]
+    return [(each["action"], each["rkey"], each["live"]) for each in records if each["did"] == did]
+
+
+def test_history_and_then_live_writes_equal_list_records(app, pds, dids):
+    did = dids["writer"]
+    assert_copied(app, pds, did)
+
+    attachment = {"blob": pds.upload_blob(did, b"live")}
+    pds.write(did, {"com.example.sample/new": EVERY_KIND | attachment})
+    pds.write(
+        did,
+        create=notes(*range(600, 700)),
+        update=notes(*range(50), text="second"),
+        delete=notes(*range(50, 100)),
+    )
+    for key in range(100, 120):
+        pds.write(did, delete=notes(key))
+
+    assert_copied(app, pds, did)
+    assert [live for *_, live in changes(app, did)] == [False] * 604 + [True] * 221
+
+
+def test_account_made_during_the_run_is_found(app, pds):
+    did = pds.create_account("latecomer")
+    for key in range(10):
+        pds.write(did, notes(key))
+    assert_copied(app, pds, did)
+    wait_for_identity(app, did, handle="latecomer.test", is_active=True)
+
+
+def test_new_handle_is_announced(app, pds, dids):
+    wait_for_identity(app, dids["renamed"], handle="renamed.test")
+    pds.change_handle(dids["renamed"], "otherwise.test")
+    wait_for_identity(app, dids["renamed"], handle="otherwise.test")
+
+
+def test_commit_under_a_rotated_key_arrives_live(app, pds, dids):
+    did = dids["rotated"]
+    old_key = pds.signing_key(did)
+    pds.rotate_key(did)
+    assert pds.signing_key(did) != old_key
+    pds.write(did, notes("d"))
+    assert_copied(app, pds, did)
+    assert changes(app, did)[3:] == [("create", "d", True)]
+
+
+def test_takedown_is_announced_and_its_reversal_resumes_the_account(app, pds, dids):
+    did = dids["removed"]
+    pds.take_down(did)
+    wait_for_identity(app, did, status="takendown", is_active=False)
+    pds.take_down(did, applied=False)
+    pds.write(did, notes("d"))
+    wait_for_identity(app, did, status="active", is_active=True)
+    assert_copied(app, pds, did)
+    assert [key for _, key, _ in changes(app, did)] == ["a", "b", "c", "d"]
+
+
+def test_deleted_account_is_erased_with_tombstones(app, pds, dids):
+    did = dids["deleted"]
+    uris = {f"at://{did}/{path}".encode() for path in pds.records(did)}
+    assert len(uris) == 3
+    pds.delete_account(did)
+    pds.tombstone(did)
+    wait_for_identity(app, did, status="deleted", is_active=False)
+    wait_until(lambda: uris <= {each.key for each in app.read("events") if each.value is None})
+    assert app.fold().records[did] == {}
+
+
+def test_imported_backup_undoes_later_writes(app, pds, dids):
+    did = dids["restored"]
+    backup, backed_up = pds.export(did), pds.records(did)
+    pds.write(did, create=notes("lost"), update=notes("a", text="lost"), delete=notes("b"))
+    assert_copied(app, pds, did)
+
+    pds.deactivate(did)
+    pds.import_repo(did, backup)
+    pds.activate(did)
+    assert pds.records(did) == backed_up
+    assert_copied(app, pds, did)
+
+    pds.write(did, notes("after"))
+    assert_copied(app, pds, did)
+    wait_for_identity(app, did, status="active", is_active=True)
