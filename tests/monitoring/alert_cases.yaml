@@ -447,11 +447,11 @@ tests:
   - name: back-pressure is fine while bytes still come
     interval: 1m
     input_series:
-      - series: standpipe_exports_paused{deployment="a", reason="spool"}
+      - series: standpipe_exports_paused{deployment="a", reason="spool-full"}
         values: 1x20
       - series: standpipe_export_bytes_total{deployment="a"}
         values: 500x20
-      - series: standpipe_exports_paused{deployment="b", reason="spool"}
+      - series: standpipe_exports_paused{deployment="b", reason="spool-full"}
         values: 1x20
       - series: standpipe_export_bytes_total{deployment="b"}
         values: 0+500x20
@@ -460,9 +460,9 @@ tests:
       - eval_time: 20m
         alertname: StandpipeExportsBlocked
         exp_alerts:
-          - exp_labels: {deployment: a, reason: spool, severity: warning}
+          - exp_labels: {deployment: a, reason: spool-full, severity: warning}
             exp_annotations:
-              summary: "No export is being downloaded: spool."
+              summary: "No export is being downloaded: spool-full."
               runbook: docs/runbook.md#standpipeexportsblocked
 
   - name: a repair has waited for hours
