@@ -1,0 +1,156 @@
+"""What is done to the deployment itself: to its workers, its broker and its configuration."""
+
+import signal
+import time
+from collections import Counter
+
+import httpx
+
+from streams.simulator.records import BLOCK, FOLLOW, LIKE, POST
+
+GAP = (2, 6)  # seconds between faults
+ABSENCE = (1, 12)  # seconds that a worker stays away: on both sides of the session timeout
+
+_FILTERS = ([], [], [POST], [LIKE, FOLLOW], ["app.bsky.feed.*"], ["app.bsky.graph.*", POST])
+_MODES = ("full", "full", "full", "full", "signal", "manual", "index")
+
+
+class Faults:
+    """Deals faults from a shuffled deck, so that even a short soak has every kind. They overlap."""
+
+    def __init__(self, app, broker, random, journal):
+        self.counts = Counter()
+        self._app = app
+        self._broker = broker
+        self._random = random
+        self._journal = journal
+        self._away = {}  # by worker: when it comes back, and how
+        self._last_filter = random.choice(_FILTERS)
+
+    def inflict(self, seconds, until):
+        """Go on for `seconds` and through at least one deck, unless `until()` comes true."""
+        deadline = time.monotonic() + seconds
+        deck = [self._kill, self._freeze, self._change_scope] * 2
+        deck += [self._stop, self._wipe, self._wipe_role, self._restart_broker]
+        dealt = 0
+        while (dealt < len(deck) or time.monotonic() < deadline) and not until():
+            if dealt % len(deck) == 0:
+                self._random.shuffle(deck)
+            deck[dealt % len(deck)]()
+            dealt += 1
+            self._rest(self._random.uniform(*GAP))
+
+    def end(self):
+        for worker in list(self._away):
+            self._bring_back(worker)
+
+    def settle_scope(self):
+        """Track every repo under the last filter. Returns that, or None if it is not yet in force.
+
+        Call it again and again: a change that timed out earlier may still take effect.
+        """
+        wanted = {"mode": "full", "signals": [], "excludes": [], "collections": self._last_filter}
+        return self._last_filter if self._configure(wanted) else None
+
+    def _rest(self, seconds):
+        deadline = time.monotonic() + seconds
+
+        def rested():
+            now = time.monotonic()
+            for worker in [worker for worker, (due, _) in self._away.items() if due <= now]:
+                self._bring_back(worker)
+            return now >= deadline
+
+        self._app.wait_for(rested, seconds + 60)  # fails if a worker ends by itself
+
+    def _bring_back(self, worker):
+        self._journal.note(f"{worker.name} is back")
+        self._away.pop(worker)[1]()
+
+    def _did(self, kind, detail):
+        self.counts[f"faults: {kind}"] += 1
+        self._journal.say(f"{kind}: {detail}")
+
+    def _pick(self):
+        """Any worker, made present. `repos` holds the most state, so it gets twice its share."""
+        workers = self._app.workers()
+        worker = self._random.choice(workers + [each for each in workers if each.role == "repos"])
+        if worker in self._away:
+            self._bring_back(worker)
+        return worker
+
+    def _keep_away(self, kind, worker, bring_back):
+        seconds = self._random.uniform(*ABSENCE)
+        self._away[worker] = time.monotonic() + seconds, bring_back
+        self._did(kind, f"{worker.name}, for {seconds:.0f} s")
+
+    def _kill(self):
+        worker = self._pick()
+        worker.kill()
+        self._keep_away("worker killed", worker, worker.start)
+
+    def _freeze(self):
+        worker = self._pick()
+        worker.freeze()
+        self._keep_away("worker frozen", worker, worker.thaw)
+
+    def _stop(self):
+        worker = self._pick()
+        code = worker.stop()
+        # One that is still importing has no handler for the signal yet.
+        assert code in (0, -signal.SIGTERM), f"{worker.name} exited with {code} when stopped"
+        self._keep_away("worker stopped", worker, worker.start)
+
+    def _wipe(self):
+        self._wipe_one(self._random.choice(self._with_disks()))
+
+    def _wipe_role(self):
+        """No standby is left, so all that the role knows must come from the compacted changelog."""
+        role = self._random.choice(self._with_disks()).role
+        for worker in self._with_disks():
+            if worker.role == role:
+                self._wipe_one(worker)
+
+    def _with_disks(self):
+        return [worker for worker in self._app.workers() if worker.role != "gateway"]
+
+    def _wipe_one(self, worker):
+        worker.kill()
+        worker.wipe()
+        self._keep_away("worker killed and its disk wiped", worker, worker.start)
+
+    def _restart_broker(self):
+        if self._random.random() < 0.5:
+            self._did("broker killed", "starting it again")
+            self._broker.kill()
+        else:
+            self._did("broker stopped", "starting it again")
+            self._broker.stop()
+        self._broker.start()
+
+    def _change_scope(self):
+        random = self._random
+        mode = random.choice(_MODES)
+        scope = {
+            "mode": mode,
+            "signals": [random.choice((POST, BLOCK))] if mode == "signal" else [],
+            "collections": random.choice(_FILTERS),
+            "excludes": random.sample(self._app.simulator.network.dids, random.choice((0, 0, 3))),
+        }
+        self._journal.note(f"asking for {scope}")
+        kind = "scope changed" if self._configure(scope) else "scope change not confirmed"
+        collections = ", ".join(scope["collections"]) or "every collection"
+        self._did(kind, f"{mode} mode, {collections}, {len(scope['excludes'])} excluded")
+
+    def _configure(self, scope):
+        for worker in self._app.workers():
+            if worker.role == "gateway" and worker not in self._away:
+                url, change = f"{worker.url}/admin/config", scope | {"allow_narrowing": True}
+                try:
+                    answer = self._app.http.patch(url, json=change, timeout=15)
+                except httpx.TransportError:
+                    continue
+                if answer.status_code != 503:
+                    assert answer.is_success, f"{change}: {answer.status_code} {answer.text}"
+                    return True
+        return False

@@ -1,0 +1,120 @@
+"""Watches `events` with an independent client, and says whether the promises were kept."""
+
+import threading
+import time
+from collections import Counter
+
+import httpx
+
+from streams.simulator.fold import Fold
+from tests.support.kafka import TopicReader, read_topic
+
+_WATCHED = ("events", "repos-state-changelog")
+_AT_REST = ("active", "no-signal", "excluded", "untracked")
+_WAITING = ("standpipe_queue_depth", "standpipe_held_frames", "standpipe_stage_backlog_messages")
+_SHOWN = 20
+
+
+class Witness:
+    """Reads events as they are written, since compaction soon hides any that came twice."""
+
+    def __init__(self, app):
+        self.counts = Counter()
+        self._app = app
+        self._network = app.simulator.network
+        self._fold = Fold()
+        self._folded = 0
+        self._lock = threading.Lock()
+        quick = {"reconnect.backoff.max.ms": 500, "log_level": 0}
+        self._readers = {
+            name: TopicReader(app.broker, app.topic(name), **quick) for name in _WATCHED
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for reader in self._readers.values():
+            reader.close()
+
+    def follow(self):
+        records = self._readers["events"].read()
+        with self._lock:
+            for record in records[self._folded :]:
+                self._fold.add(record.key, record.value)
+            self._folded = len(records)
+        self._readers["repos-state-changelog"].read()
+
+    def damning(self):
+        """What no later event can put right: one that came twice, out of order or unverified."""
+        with self._lock:
+            untrue = self._fold.differences(self._network, dids=())
+            return _some("Twice or out of order", self._fold.violations) + _some("Untrue", untrue)
+
+    def judge(self, settle_scope, patience):
+        """Wait for all to be right at one moment. Returns a line for each thing that is not."""
+        deadline = time.monotonic() + patience
+
+        def decided():
+            self._unsettled = self._objections(settle_scope())
+            return not self._unsettled or self.damning() or time.monotonic() > deadline
+
+        self._app.wait_for(lambda: decided() or time.sleep(1), 2 * patience, "a verdict")
+        letters = self._app.dead_letters()
+        self.counts.update(f"dead letters: {letter['reason']}" for letter in letters)
+        self.counts["result: events"] = self._fold.events
+        self.counts["result: accounts"] = len(self._network.dids)
+        self.counts["result: records"] = sum(map(len, self._fold.records.values()))
+        bugs = [
+            f"{letter['role']}, {letter['subject']}: {letter['detail']}"
+            for letter in letters
+            if letter["reason"] in ("handler-error", "bad-message", "unknown-timer")
+        ]
+        return self.damning() + self._unsettled + _some("A handler failed", bugs)
+
+    def _objections(self, collections):
+        if collections is None:
+            return ["The gateway takes no change of scope"]
+        collections = collections or None
+        with self._lock:
+            differences = self._fold.differences(self._network, collections=collections)
+        found = _some("Differs", differences) + _some("Left waiting", self._waiting())
+        return found or self._compacted_objections(collections)
+
+    def _waiting(self):
+        try:
+            health = self._app.http.get("/health")
+            samples = self._app.metrics()
+        except httpx.TransportError as error:
+            return [f"a process does not answer: {error!r}"]
+        return ([] if health.is_success else [health.text]) + [
+            f"{sample.value:g} in {sample.name} {sample.labels}"
+            for sample in samples
+            if sample.value and _is_waiting(sample)
+        ]
+
+    def _compacted_objections(self, collections):
+        """A new consumer, which reads only what compaction has left, must end right too."""
+        found, fold = [], Fold(strict=False)
+        for name, reader in self._readers.items():
+            seen = {(record.partition, record.offset) for record in list(reader.records)}
+            left = read_topic(self._app.broker, reader.topic)
+            gone = seen - {(record.partition, record.offset) for record in left}
+            self.counts[f"result: records compacted out of {name}"] = len(gone)
+            if not gone:
+                found.append(f"Not compacted: {name}")
+            for record in left if name == "events" else ():
+                fold.add(record.key, record.value)
+        differences = fold.differences(self._network, collections=collections)
+        return found + _some("Differs after compaction", differences)
+
+
+def _is_waiting(sample):
+    if sample.name == "standpipe_repos":
+        return sample.labels["state"] not in _AT_REST
+    return sample.name in _WAITING
+
+
+def _some(kind, lines):
+    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
+    return [f"{kind}: {line}" for line in [*lines[:_SHOWN], *more]]
