@@ -30,7 +30,7 @@ from streams.settings import Settings
 _READ_AHEAD = 16
 # Results that may await a checkpoint, for each of a host's connections.
 _UNCOMMITTED = 10
-# A host that has not lately answered gets another connection only this often.
+# Until a host has answered, and shown its budget if it has one, it gets a request only this often.
 _UNPROVEN_INTERVAL = 1.0
 _IDLE_SECONDS = 60.0
 
@@ -60,6 +60,8 @@ class _Host:
     alarms: set[Call] = field(default_factory=set)  # bad news that the table does not yet have
     fetched: set[str] = field(default_factory=set)
     proven: bool = False
+    metered: bool = False  # its last reply had RateLimit headers
+    one_budget: bool = False  # `getRepo` has none of its own there
     last_start: float = 0
 
 
@@ -152,7 +154,9 @@ class Scheduler:
         if lane := self._lane_of(call):
             host = lane.host
             host.in_flight.discard(call)
-            status = outcome.status if isinstance(outcome, Reply) else 0
+            status = 0
+            if isinstance(outcome, Reply):
+                status, host.metered = outcome.status, "ratelimit-remaining" in outcome.headers
             if throttle.host_fault(outcome) or status == 429:
                 host.alarms.add(call)
                 host.proven = False
@@ -282,11 +286,16 @@ class Scheduler:
             or (export and self.room.waits_for_verifiers(host.name, head.priority))
         ):
             return math.inf
+        budget, spenders = _budget_of(lane, standing)
         allowed = throttle.start_at(
-            standing, now, in_flight=len(lane.unobserved), last_start=lane.last_start, export=export
+            standing if budget is standing.calls else standing.model_copy(update={"calls": budget}),
+            now,
+            in_flight=sum(len(each.unobserved) for each in spenders),
+            last_start=max(each.last_start for each in spenders),
         )
         interval = self._interval(host)
-        if not host.proven and any(each.unobserved for each in host.lanes.values()):
+        blind = host.metered and (budget is None or budget.reset <= now)
+        if (blind or not host.proven) and any(each.unobserved for each in host.lanes.values()):
             interval = max(interval, _UNPROVEN_INTERVAL)
         return max(allowed, host.last_start + interval)
 
@@ -301,3 +310,15 @@ class Scheduler:
             settings.request_timeout, min(head.timeouts, settings.timeouts_to_ban - 1), math.inf
         )
         return max(own, throttle.timeout(standing, settings))
+
+
+def _budget_of(lane: _Lane, standing: Standing) -> tuple[throttle.Budget | None, list[_Lane]]:
+    """The budget that a lane's requests count against, and all lanes that spend it."""
+    host, calls, exports = lane.host, standing.calls, standing.exports
+    if calls and exports:
+        host.one_budget = calls.limit == exports.limit
+    if host.one_budget:
+        known = filter(None, (calls, exports))
+        latest = min(known, key=lambda budget: (-budget.reset, budget.remaining), default=None)
+        return latest, list(host.lanes.values())
+    return exports if lane.name is Lane.EXPORTS else calls, [lane]

@@ -2,6 +2,9 @@
 
 import gzip
 
+import orjson
+
+from streams.atproto.documents import parse_document
 from streams.hosts.exports import order_for, send_pages
 from streams.hosts.paging import verify
 from streams.hosts.results import on_outcome
@@ -53,7 +56,7 @@ def outcome_of(net, call):
 
 
 def signing_key(net, did):
-    return net.document(did)["verificationMethod"][0]["publicKeyMultibase"]
+    return parse_document(did, orjson.dumps(net.document(did))).key
 
 
 class Bench:
@@ -100,8 +103,8 @@ class Bench:
 
     def job(self, did, kind=JobKind.DESCRIBE, host=None, **fields):
         self._job += 1
-        if kind is JobKind.EXPORT:
-            fields.setdefault("key", signing_key(self.net, did))
+        if kind is JobKind.EXPORT and "key" not in fields:
+            fields["key"] = signing_key(self.net, did)
         host = host or self.net.truth(did).pds
         job = Job(host=host, did=did, kind=kind, id=self._job, **fields)
         self.tell(job)
@@ -143,7 +146,7 @@ class Bench:
                     self.scheduler.done(call)
                 else:
                     self.finish(call, outcome)
-            if not (self._answer_tallies() or over):
+            if not (self.answer_tallies() or over):
                 return
 
     def advance(self, seconds):
@@ -155,7 +158,7 @@ class Bench:
             self.cluster.now = max(min(filter(None, times)), self.now) + 0.001
             self.run()
 
-    def _answer_tallies(self):
+    def answer_tallies(self):
         asked = False
         for incoming in self.cluster.take("discovered"):
             message = decode(incoming.value, Discovered, Configure, Tally, PassEnded)

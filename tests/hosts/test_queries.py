@@ -1,0 +1,98 @@
+import pytest
+
+from streams import metrics
+from streams.hosts.progress import Progress
+from streams.messages import Ban, JobKind, Priority
+from tests.hosts.bench import PARTITIONS, Bench
+
+
+@pytest.fixture(scope="module")
+def bench():
+    """A crawl of nine PDSes: one is down, one paused with two jobs, one refuses, one is banned."""
+    bench = Bench(pdses=9)
+    net = bench.net
+    bench.dids = net.populate(9)
+    bench.progress = Progress(bench.scheduler)
+    for partition in range(PARTITIONS):
+        bench.progress.open(bench.cluster.owner("hosts", partition))
+    net.set_down(net.pdses[0], True)
+    net.fault(net.pdses[1], "status", status=429)
+    net.pdses[2].authorization = "Bearer secret"
+    bench.tell(Ban(host=net.pdses[3].url))
+    bench.configure(net.relay)
+    bench.run()
+    bench.job(bench.dids[1], JobKind.EXPORT, priority=Priority.HAND)
+    bench.job(bench.dids[1], JobKind.HEAD)
+    bench.advance(10)
+    return bench
+
+
+def everything(bench, query, **params):
+    items = []
+    for partition in range(PARTITIONS):
+        after = ""
+        while after is not None:
+            given = {"after": after, "limit": 2, **params}
+            page = bench.cluster.query("hosts", query, given, partition=partition)
+            assert len(page.items) <= 2
+            items += page.items
+            after = page.cursor
+    return items
+
+
+def test_pages_hold_each_host_once(bench):
+    hosts = sorted(view.host for view in everything(bench, "list"))
+    assert hosts == sorted(host.url for host in (bench.net.relay, *bench.net.pdses))
+
+
+def test_troubled_hosts_say_why(bench):
+    views = sorted(everything(bench, "list", troubled=True), key=lambda view: view.host)
+    assert [(view.state, view.listings[0].state) for view in views] == [
+        ("banned", "banned"),
+        ("paused", "rate-limited"),
+        ("refusing", "refused"),
+        ("banned", "banned"),
+    ]
+    assert [views[0].reason, views[3].reason] == [
+        "banned after a failure (connect)",
+        "banned by hand",
+    ]
+
+
+def test_every_listing_that_waits_has_a_reason_and_a_next_attempt(bench):
+    listings = everything(bench, "listings")
+    assert len(listings) == 12
+    assert all(each.waiting_for and each.next_attempt > bench.now for each in listings)
+
+
+def test_a_dids_jobs_say_what_they_wait_for(bench):
+    host = bench.net.pdses[1].url
+    given = {"host": host.upper().replace("HTTPS", "wss"), "did": bench.dids[1]}
+    jobs = bench.cluster.query("hosts", "jobs", given, key=host).items
+    assert [(job.kind, job.priority) for job in jobs] == [("head", "bulk"), ("export", "hand")]
+    assert "rate limit" in jobs[0].waiting_for
+    assert jobs[0].next_attempt == pytest.approx(bench.now + 50, abs=0.1)
+
+
+@pytest.mark.parametrize(("query", "given"), [("host", {"host": "a b"}), ("list", {"limit": 0})])
+def test_a_bad_parameter_is_a_value_error(bench, query, given):
+    with pytest.raises(ValueError, match=next(iter(given))):
+        bench.cluster.query("hosts", query, given)
+
+
+def test_gauges_count_queues_listings_and_troubles(bench):
+    gauges = bench.cluster.gauges("hosts")
+    assert gauges[metrics.QUEUE_DEPTH, ("export",)] == 1
+    assert gauges[metrics.QUEUE_AGE, ("export",)] == pytest.approx(10, abs=0.1)
+    assert gauges[metrics.TROUBLED_HOSTS, ("banned",)] == 2
+    assert gauges[metrics.LISTINGS, ("resting",)] == 7
+    assert gauges[metrics.HOST_BACKLOG, (bench.net.pdses[1].url,)] == 3
+
+
+def test_the_progress_line_says_what_was_listed_and_why_the_crawl_waits(bench):
+    line = bench.progress.line(bench.now)
+    assert "listed 14 (" in line
+    assert "jobs queued 2" in line
+    assert "held up by a banned host: 2" in line
+    assert "held up by a rate limit: 1" in line
+    assert "listed 0 (" in bench.progress.line(bench.now + 60)
