@@ -100,6 +100,13 @@ class Broker:
         """Download Kafka if need be, run it, and return once it serves. Raises `BrokerError`."""
         self.kill()
         self._stopped = False
+
+        def report(done: int, total: int) -> None:
+            if self._stopped:
+                raise self._failure()
+            if progress:
+                progress(done, total)
+
         try:
             self._claim()
             java = [
@@ -107,7 +114,7 @@ class Broker:
                 *tuning.jvm_options(self._heap_mb),
                 "-Djava.io.tmpdir=tmp",
                 "-cp",
-                os.pathsep.join(map(str, kafka_classpath(progress))),
+                os.pathsep.join(map(str, kafka_classpath(report))),
             ]
             self._prepare_folder()
             if not (self.folder / "data" / "meta.properties").exists():

@@ -86,6 +86,15 @@ def test_failed_download_names_the_jar_and_the_way_out(maven, tmp_path):
         fetch(JARS, tmp_path, None, maven.url)
 
 
+def test_progress_callback_can_abandon_the_download(maven, tmp_path):
+    def abandon(*_):
+        raise BrokerError("stopped")
+
+    with pytest.raises(BrokerError, match=r"^stopped$"):
+        fetch(JARS, tmp_path, abandon, maven.url)
+    assert not list(tmp_path.rglob("*.jar"))
+
+
 def test_unwritable_cache_is_named(maven, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(BrokerError, match="XDG_CACHE_HOME"):
