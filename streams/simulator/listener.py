@@ -140,7 +140,7 @@ class Listener:
                 news.clear()
                 if messages := subscription.read(_FRAMES_PER_WRITE):
                     # One write for many messages: a write each would cost more than all the rest.
-                    via.write(b"".join(map(_binary_message, messages)))
+                    via.write(b"".join(map(binary_message, messages)))
                     await writer.drain()
                     await asyncio.sleep(0)
                     continue
@@ -164,7 +164,7 @@ async def _listen(subscription: Subscription, stream: web.WebSocketResponse) -> 
         await asyncio.Event().wait()  # a dead peer does not answer a close frame either
 
 
-def _binary_message(data: bytes) -> bytes:
+def binary_message(data: bytes) -> bytes:
     """A whole, unmasked WebSocket frame (RFC 6455, section 5.2)."""
     if len(data) < 126:
         return bytes((0x82, len(data))) + data

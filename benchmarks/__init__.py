@@ -1,0 +1,1 @@
+"""Measurements of speed, CPU and memory. docs/performance.md has the results."""
