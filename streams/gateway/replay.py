@@ -8,13 +8,12 @@ from streams.gateway.counting import EXACT_UP_TO, count_events
 from streams.gateway.errors import Refusal
 from streams.gateway.resending import Resender
 from streams.gateway.routes import Routes
+from streams.messages import REPLAYED
 from streams.runtime import groups
 from streams.runtime.events import Record
 from streams.runtime.reading import Offsets, Reader, open_reader
 
 routes = Routes("Replay")
-
-REPLAYED = ("replayed", b"1")
 
 
 @routes("POST", "/admin/replay")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, RootModel
@@ -88,18 +88,16 @@ async def tap_remove(gateway: Gateway, body: TapDids) -> None:
 @routes("GET", "/resolve/{did}")
 async def tap_resolve(gateway: Gateway, params: TapDid) -> DidDocument:
     """Any DID's document, tracked or not."""
-    known = await _document(gateway, params.did)
-    if known and time.time() - known.fetched_at < gateway.settings.identity_ttl:
-        return DidDocument(known.document)
-    # The gateway asks no directory itself: all look-ups share the identity role's budget.
-    request = Lookup(did=params.did, id=0, priority=Priority.HAND)
-    await gateway.control.produce("lookups", [(params.did.encode(), request.encode(), ())])
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_RESOLVE_SECONDS):
-            return await _await_document(gateway, params.did, known)
-    if known:
-        return DidDocument(known.document)
-    raise Refusal(503, f"{params.did} cannot be resolved now: its directory has not answered.")
+    document = await _document(gateway, params.did)
+    if document and time.time() - document.fetched_at < gateway.settings.identity_ttl:
+        return DidDocument(document.document)
+    lookup = await _look_up(gateway, params.did)
+    if document := await _document(gateway, params.did):
+        return DidDocument(document.document)
+    if lookup and not lookup.outage:
+        raise Refusal(404, f"{params.did} cannot be resolved: {lookup.error}")
+    cause = lookup.error if lookup else f"there was no answer in {_RESOLVE_SECONDS} seconds"
+    raise Refusal(503, f"{params.did} cannot be resolved now: {cause}")
 
 
 @routes("GET", "/info/{did}")
@@ -166,12 +164,15 @@ async def _document(gateway: Gateway, did: str) -> DocumentView | None:
     return await gateway.cluster.one(DocumentView, "identity", "document", did=did)
 
 
-async def _await_document(gateway: Gateway, did: str, known: DocumentView | None) -> DidDocument:
-    while True:
+async def _look_up(gateway: Gateway, did: str) -> LookupView | None:
+    """Have the identity role fetch a document, so that all look-ups share its budget."""
+    ask = partial(gateway.cluster.one, LookupView, "identity", "lookup", did=did)
+    before = await ask()
+    request = Lookup(did=did, id=0, fresh=True, priority=Priority.HAND)
+    await gateway.control.produce("lookups", [(did.encode(), request.encode(), ())])
+    deadline = time.monotonic() + _RESOLVE_SECONDS
+    while time.monotonic() < deadline:
         await asyncio.sleep(0.1)
-        lookup = await gateway.cluster.one(LookupView, "identity", "lookup", did=did)
-        found = await _document(gateway, did)
-        if found and found != known:
-            return DidDocument(found.document)
-        if not found and lookup and lookup.error and not lookup.waiting_for:
-            raise Refusal(404, f"{did} cannot be resolved: {lookup.error}")
+        if (after := await ask()) and after.settled_at > (before.settled_at if before else 0):
+            return after
+    return None
