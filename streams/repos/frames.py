@@ -85,7 +85,7 @@ def _route(visit: Visit, frame: Frame, message: Incoming) -> None:
     if isinstance(frame, AccountFrame):
         on_account(visit, frame, speaking_pds(message))
     elif isinstance(frame, IdentityFrame):
-        repo.refresh = repo.refresh or not visit.new
+        repo.refresh = True
         sign_of_life(visit, news=True)
         visit.step.count(metrics.OUTCOMES, "identity", "refresh")
     else:

@@ -32,7 +32,7 @@ from streams.repos.erasure import erase_some
 from streams.repos.frames import on_frame
 from streams.repos.identities import on_handle, on_identity
 from streams.repos.repo import REPOS, Reason
-from streams.repos.retries import on_job_failed
+from streams.repos.retries import note_host_back, on_job_failed
 from streams.repos.strictness import on_strict
 from streams.repos.visit import Visit
 from streams.repos.walks import WALK, Kind, on_walk, start_walk
@@ -141,6 +141,7 @@ class Handlers:
             case Sweep(at=at):
                 start_walk(step, Kind.SWEEP, at=at)
             case HostBack(host=host):
+                note_host_back(step, host)
                 start_walk(step, Kind.HOST_BACK, host)
             case Strict() as news:
                 on_strict(step, news)

@@ -13,7 +13,7 @@ from streams.messages import FRAME_FROM_PDS, FRAME_SOURCE
 from streams.repos import held
 from streams.repos.changes import apply_commit
 from streams.repos.held import Arrival
-from streams.repos.repo import Reason
+from streams.repos.repo import Reason, Repo
 from streams.repos.retries import sign_of_life
 from streams.repos.states import Event
 from streams.repos.strictness import is_strict, make_strict
@@ -184,16 +184,18 @@ def _on_commit(
     lenient = frame.prev_data is None
     if frame.too_big or (lenient and is_strict(visit.step, repo.pds)):
         return _unproven(visit, commit, arrival)
-    if frame.prev_data is None:
-        follows = frame.since == repo.rev
-    else:
-        follows = cid_text(frame.prev_data) == repo.root
-    if not follows:
+    if not _follows(repo, frame):
         visit.resync(Reason.GAP, target=commit.rev)
         return Outcome.HELD_GAP
     _reach(visit, commit)
     apply_commit(visit, proof, inverted=not lenient)
     return Outcome.APPLIED_LENIENT if lenient else Outcome.APPLIED
+
+
+def _follows(repo: Repo, frame: CommitFrame) -> bool:
+    if frame.prev_data is None:
+        return frame.since == repo.rev
+    return cid_text(frame.prev_data) == repo.root
 
 
 def _on_sync(visit: Visit, frame: SyncFrame, commit: SignedCommit, arrival: Arrival) -> Outcome:

@@ -4,11 +4,25 @@ import zlib
 
 from streams import metrics
 from streams.messages import Cause, JobFailed, Priority
-from streams.repos.repo import Retry
+from streams.repos.repo import Retry, SentJob
 from streams.repos.requests import asked_priority
 from streams.repos.visit import Visit
+from streams.runtime.rows import Row, Rows
+from streams.runtime.step import Step
 
 MAX_ERROR = 300
+
+
+class _Return(Row):
+    at: float
+
+
+_RETURNS = Rows("host-back", _Return)
+
+
+def note_host_back(step: Step, host: str) -> None:
+    """The news may overtake the failures of jobs that were sent before it, so it is kept."""
+    _RETURNS.put(step, host, _Return(at=step.now))
 
 
 def on_job_failed(visit: Visit, failure: JobFailed) -> None:
@@ -16,7 +30,7 @@ def on_job_failed(visit: Visit, failure: JobFailed) -> None:
     if repo.job is None or repo.job.id != failure.job:
         return
     if failure.cause in (Cause.HOST, Cause.REFUSED):
-        repo.job_retry = _wait_for_host(visit, failure, repo.job.host)
+        repo.job_retry = _wait_for_host(visit, failure, repo.job)
     else:
         repo.job_retry = charge(visit, repo.job_retry, failure.cause, failure.detail)
     visit.requeue_job(repo.job_retry.error)
@@ -67,17 +81,19 @@ def start_afresh(visit: Visit) -> None:
     visit.repo.lookup_retry = visit.repo.job_retry = None
 
 
-def _wait_for_host(visit: Visit, failure: JobFailed, host: str) -> Retry:
+def _wait_for_host(visit: Visit, failure: JobFailed, job: SentJob) -> Retry:
     last, now = visit.repo.job_retry, visit.step.now
+    back = _RETURNS.get(visit.step, job.host)
+    retry_at = now if back and back.at > job.sent else failure.retry_at
     visit.step.count(metrics.RETRIES, failure.cause)
     return Retry(
         since=last.since if last else now,
         at=now,
-        due=max(failure.retry_at, now + visit.settings.grace),
+        due=max(retry_at, now + visit.settings.grace),
         attempts=last.attempts if last else 0,
         cause=failure.cause,
         error=failure.detail[:MAX_ERROR],
-        host=host,
+        host=job.host,
         spent=last is not None and last.spent,
     )
 

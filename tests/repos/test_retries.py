@@ -105,6 +105,14 @@ def test_a_hosts_trouble_is_never_charged_and_its_end_wakes_the_repo(stage, caus
     stage.assert_true_copy()
 
 
+def test_a_hosts_return_that_overtakes_the_failure_is_not_missed(stage):
+    did = awaiting_export(stage)
+    stage.send("repos-commands", m.HostBack(host=stage.net.truth(did).pds))
+    stage.fail_job(did, "refused", retry_at=stage.cluster.now + 3600)
+    stage.run()
+    stage.assert_true_copy()
+
+
 def test_an_unanswered_look_up_is_sent_again_under_its_id(stage):
     did = stage.net.create_account()
     stage.list(did)

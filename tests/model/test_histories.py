@@ -1,0 +1,73 @@
+"""The real handlers of all roles, through random histories. To see one again: `check(SEED)`."""
+
+import pytest
+
+from streams.hosts.entries import read_page
+from streams.identity import watches
+from streams.net.handles import Claim
+from streams.repos import events
+from tests.model.history import check
+
+BATCH = 50
+QUICK, ALL = 200, 2000
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        pytest.param(first, marks=[pytest.mark.slow] if first >= QUICK else [])
+        for first in range(0, ALL, BATCH)
+    ],
+)
+def test_every_history_ends_at_the_truth(first):
+    reports = [report for seed in range(first, first + BATCH) if (report := check(seed))]
+    assert not reports, "\n\n".join(reports)
+
+
+def nothing(*_, **__):
+    return None
+
+
+def without_deletes(step, repo, changes, *, live):
+    events.emit_records(step, repo, [each for each in changes if each[0] != "delete"], live=live)
+
+
+def last_page(body, name):
+    return read_page(body, name)[0], ""
+
+
+def believe_any_handle(step, settings, check, handle, _claim, started):
+    if watch := watches.WATCHES.get(step, check.did):
+        watches.conclude(step, settings, check.did, watch, handle, Claim(did=check.did), started)
+
+
+BUGS = {
+    "signatures are not checked": ("streams.repos.live._authenticate", nothing, "never was real"),
+    "the chain is not checked": ("streams.repos.live._follows", lambda *_: True, "missing"),
+    "a resync emits no deletes": (
+        "streams.repos.backfill.emit_records",
+        without_deletes,
+        "should not be there",
+    ),
+    "live changes are not indexed": ("streams.repos.records.change", nothing, "of a present"),
+    "a wider filter gets no history": ("streams.repos.tracking._refilter", nothing, "missing"),
+    "held frames are forgotten": ("streams.repos.backfill.drain", nothing, "in the held queue"),
+    "a listing ends after a page": ("streams.hosts.discovery.read_page", last_page, "not tracked"),
+    "handles are believed one way": (
+        "streams.identity.checks.on_checked",
+        believe_any_handle,
+        "not handle.invalid",
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_deliberate_bug_is_caught_with_its_seed(bug, monkeypatch):
+    target, replacement, symptom = BUGS[bug]
+    monkeypatch.setattr(target, replacement)
+    for seed in range(QUICK):
+        report = check(seed) or ""
+        if symptom in report.partition("\nafter:")[0]:
+            assert report.startswith(f"Seed {seed}:")
+            return
+    pytest.fail(f"no history showed that {bug}")
