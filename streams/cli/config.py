@@ -12,7 +12,12 @@ _MOST_EXCLUDES = 10
 
 
 @remote.command(more=remote.RESOLVING)
-@click.argument("verb", type=click.Choice(["show", "set", "add", "remove"]), default="show")
+@click.argument(
+    "verb",
+    type=click.Choice(["show", "set", "add", "remove"]),
+    default="show",
+    metavar="[show|set|add|remove]",
+)
 @click.argument("name", type=click.Choice(_NAMES), required=False, metavar="[NAME]")
 @click.argument("values", nargs=-1, metavar="[VALUE]...")
 @click.option(

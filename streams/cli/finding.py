@@ -41,7 +41,7 @@ def find(choices: Choices, *, needs_broker: bool = False, url: str | None = None
             for name, value in found[0].settings.items()
             if name in sources.NAMES
         }
-        if not needs_broker or not asked.sasl_password:
+        if not needs_broker:
             noted.pop("sasl_mechanism", None)  # the note has no password to go with it
         layer.pop("broker_port", None)
         return Target(sources.validated(noted | layer, TailSettings), found[0])

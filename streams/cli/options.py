@@ -129,13 +129,12 @@ class _Setting(click.Option):
             super().__init__(
                 [flag(name), *aliases, name], multiple=_repeats(name), metavar=_metavar(name)
             )
-        self.help = _FIELDS[name].description
+        default = default_text(name)
+        self.help = f"{_FIELDS[name].description}" + (f"  [{default}]" if default else "")
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
         usage = flag(self.setting) if self.is_flag else f"{flag(self.setting)} {self.metavar}"
-        default = default_text(self.setting)
-        note = f"  [{default}]" if default else ""
-        return usage + ("..." if self.multiple else ""), f"{self.help}{note}"
+        return usage + ("..." if self.multiple else ""), self.help or ""
 
 
 def _show_all(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -224,7 +223,7 @@ class Command(click.Command):
             if isinstance(param, click.Option) and not isinstance(param, _Setting)
         ]
         own: list[click.Option] = [each for each in others if each.name not in _COMMON]
-        common = [each for each in others if each.name in _COMMON]
+        common = [each for name in _COMMON for each in others if each.name == name]
         if len(shown) < _FEW:
             sections = {"Options": [*own, *(self._settings[name] for name in shown), *common]}
         else:

@@ -97,7 +97,12 @@ file_option = click.option(
     help="Also those in this file, one a line.",
 )
 limit_option = click.option(
-    "--limit", type=click.IntRange(min=1), default=100, metavar="N", help="List at most N.  [100]"
+    "--limit",
+    type=click.IntRange(min=1),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="List at most N.",
 )
 
 

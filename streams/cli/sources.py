@@ -87,6 +87,11 @@ class _TextLoader(yaml.SafeLoader):
         first: [each for each in resolvers if each[0].endswith(":null")]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+    yaml_constructors = {  # noqa: RUF012
+        tag: construct
+        for tag, construct in yaml.SafeLoader.yaml_constructors.items()
+        if tag is None or tag.endswith((":null", ":str", ":seq", ":map"))
+    }
 
 
 def from_file(path: Path) -> Layer:

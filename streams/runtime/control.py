@@ -7,7 +7,7 @@ and reads only after taking that id, so Kafka fences the earlier of two changers
 import asyncio
 import random
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self, get_args
 
@@ -26,7 +26,7 @@ TRANSACTIONAL_ID = "admin-config"
 
 _ATTEMPTS = 12
 _PATIENCE = 20  # seconds for a read, or for one batch of a write
-_TRANSACTION_SECONDS = 120
+_TRANSACTION_SECONDS = 60
 _BATCH = 5000
 
 Headers = Sequence[tuple[str, bytes]]
@@ -173,13 +173,27 @@ class Control:
             config = revised(current, change.config)
             messages = _messages(change, None if config is current else config)
             if messages:
-                async with self._in_time(_TRANSACTION_SECONDS), writer.transaction():
-                    await self._send(writer, messages)
+                await self._commit(writer, messages)
         # A commit is answered before it is visible, and the caller may read it back at once.
         async with self._in_time(_PATIENCE):
             while (await self.config()).version < config.version:  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
         return config
+
+    async def _commit(self, writer: AIOKafkaProducer, messages: Sequence[_Outgoing]) -> None:
+        try:
+            await writer.begin_transaction()
+            await self._send(writer, messages)
+            async with self._in_time(_PATIENCE):
+                await writer.commit_transaction()
+        except BaseException as error:
+            # An open transaction holds up every reader of the commands until it times out.
+            with suppress(Exception):
+                await asyncio.wait_for(writer.abort_transaction(), 2)
+            # These are how aiokafka reports a call made just after it learnt that it is fenced.
+            if isinstance(error, errors.IllegalOperation | AssertionError):
+                raise errors.ProducerFenced from error
+            raise
 
     async def _write(self, messages: Iterable[_Outgoing]) -> None:
         async with AsyncExitStack() as stack:

@@ -138,6 +138,10 @@ class Deployment:
     def __exit__(self, failure=None, *_):
         if failure:
             print("The end of the log:", *self.log().splitlines()[-80:], sep="\n")
+        self.close()
+
+    def close(self):
+        """End its processes at once, and its clients."""
         for reader in self._readers.values():
             reader.close()
         self._readers = {}

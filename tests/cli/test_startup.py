@@ -1,0 +1,149 @@
+"""What a start changes, given what the previous start and the admin API left behind."""
+
+import pytest
+
+from streams.cli import startup
+from streams.cli.failure import Refusal
+from streams.messages import Track, Untrack
+from streams.runtime.control import CONFIG_KEY, config_in, revised
+from streams.scope import Activity, Mode
+from streams.settings import Settings
+
+POST, LIKE = "app.bsky.feed.post", "app.bsky.feed.like"
+A, B, C = "did:plc:a", "did:plc:b", "did:plc:c"
+
+
+class Deployment:
+    """The `config` topic's documents."""
+
+    def __init__(self):
+        self.documents = {}
+
+    @property
+    def config(self):
+        return config_in(self.documents)
+
+    def start(self, accounts=(), **settings):
+        accounts = accounts if isinstance(accounts, dict) else {did: did for did in accounts}
+        change = startup.plan(self.documents, Settings(**settings), accounts)
+        merged = self.documents | change.documents
+        self.documents = {key: value for key, value in merged.items() if value is not None}
+        self._store(change.config)
+        return change
+
+    def change_while_running(self, **fields):
+        scope = {name: fields.pop(name) for name in set(fields) - {"sources", "paused"}}
+        scope = self.config.scope.model_copy(update=scope)
+        self._store(self.config.model_copy(update={"scope": scope, **fields}))
+
+    def _store(self, config):
+        self.documents[CONFIG_KEY] = revised(self.config, config).model_dump_json().encode()
+
+
+@pytest.fixture
+def site():
+    return Deployment()
+
+
+def commands(change):
+    return [command for _, command in change.for_repos]
+
+
+def test_the_first_start_applies_everything(site):
+    change = site.start([A], signal=POST, collection=POST, exclude=B, relay="wss://r.test")
+    scope = site.config.scope
+    assert (scope.mode, scope.signals, scope.collections) == (Mode.SIGNAL, (POST,), (POST,))
+    assert (scope.excludes, site.config.sources) == ({B}, ("https://r.test",))
+    assert commands(change) == [Track(did=A)]
+
+
+def test_the_same_settings_in_another_order_change_nothing(site):
+    site.start([A, B], collection=[POST, LIKE])
+    before = site.config
+    change = site.start([B, A], collection=[LIKE, POST])
+    assert (site.config, change.documents, commands(change)) == (before, {}, [])
+
+
+def test_a_restart_keeps_what_was_changed_while_running(site):
+    site.start(collection=POST)
+    site.change_while_running(
+        mode=Mode.FULL, collections=(), sources=(), paused=frozenset({Activity.CRAWL})
+    )
+    before = site.config
+    site.start(collection=POST)
+    assert site.config == before
+
+
+def test_only_the_setting_that_differs_is_applied(site):
+    site.start(collection=POST)
+    site.change_while_running(collections=(POST, LIKE))
+    scope = site.config.scope
+    site.start(collection=POST, relay="other.test")
+    assert (site.config.scope, site.config.sources) == (scope, ("https://other.test",))
+
+
+def test_new_signals_bring_their_mode_back(site):
+    site.start(signal=POST)
+    site.change_while_running(mode=Mode.FULL)
+    site.start(signal=LIKE)
+    assert (site.config.scope.mode, site.config.scope.signals) == (Mode.SIGNAL, (LIKE,))
+
+
+def test_an_exclusion_made_while_running_outlasts_a_change_of_the_others(site):
+    site.start(exclude=A)
+    site.change_while_running(excludes=frozenset({A, B}))
+    site.start(exclude=C)
+    assert site.config.scope.excludes == {B, C}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ({"collection": [POST, LIKE]}, {"collection": POST}, f"of {LIKE} from"),
+        ({}, {"collection": POST}, f"of every collection except {POST} from"),
+        ({"collection": "app.bsky.*"}, {"collection": POST}, f"of app.bsky.* except {POST} from"),
+        ({"collection": POST}, {"index_only": True}, f"of {POST} from"),
+    ],
+)
+def test_a_start_that_would_drop_collections_names_them_and_needs_leave(site, before, after, named):
+    site.start(**before)
+    with pytest.raises(Refusal, match="--allow-narrowing") as caught:
+        site.start(**after)
+    assert named in caught.value.message
+    site.start(**after, allow_narrowing=True)
+    assert not site.config.scope.filter.wants(LIKE)
+    site.start(**after)
+
+
+def test_narrowing_is_judged_against_what_is_synced_now(site):
+    site.start(collection=POST)
+    site.change_while_running(collections=(POST, LIKE))
+    with pytest.raises(Refusal, match=LIKE):
+        site.start(collection=[POST, "app.bsky.graph.follow"])
+
+
+def test_widening_needs_no_leave(site):
+    site.start(collection=POST)
+    site.start(collection="app.bsky.*")
+    site.start()
+    assert site.config.scope.collections == ()
+
+
+def test_accounts_that_come_and_go_are_tracked_and_released(site):
+    site.start([A, B])
+    assert commands(site.start([B, C])) == [Track(did=C), Untrack(did=A, keep_out=False)]
+    assert len(commands(site.start())) == 2
+    assert startup.previous_accounts(site.documents) == {}
+
+
+def test_naming_an_account_by_its_handle_instead_changes_nothing(site):
+    site.start([A])
+    assert commands(site.start({"a.test": A})) == []
+    assert startup.previous_accounts(site.documents) == {"a.test": A}
+
+
+def test_a_long_list_fits_small_documents_of_which_an_edit_rewrites_one(site):
+    dids = [f"did:plc:{number:024}" for number in range(20_000)]
+    assert max(map(len, site.start(dids).documents.values())) < 10_000
+    change = site.start([*dids, A])
+    assert (len(change.documents), commands(change)) == (1, [Track(did=A)])
