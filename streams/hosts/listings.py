@@ -14,7 +14,7 @@ from streams.messages import Cause, Priority, Tallied, Tally
 from streams.net.throttle import doubled
 from streams.net.urls import xrpc
 from streams.runtime.configured import config_of
-from streams.runtime.rows import SEP, Row, Rows
+from streams.runtime.rows import SEP, Row, Rows, Tallies
 from streams.runtime.step import Step, Table
 from streams.runtime.timers import Timer
 from streams.scope import Activity
@@ -77,6 +77,7 @@ class _Counter(Row):
 
 
 LISTINGS = Rows("listing", Listing)
+STATE_COUNTS = Tallies("listings-in-state")
 ORDERS = Rows("orders", Orders)
 NEXT = Timer("listing")
 _REQUESTS = Rows("listing-requests", _Counter)
@@ -183,6 +184,7 @@ def resume(step: Step, context: Context, host: str, *states: ListingState) -> No
 def stop(step: Step, context: Context, listing: Listing) -> None:
     _drop_request(step, context, listing)
     LISTINGS.delete(step, listing.key)
+    STATE_COUNTS.add(step, listing.state, -1)
     NEXT.clear(step, listing.key)
 
 
@@ -193,6 +195,9 @@ def wait_behind(step: Step, listing: Listing, blocked: Barrier) -> None:
 
 
 def wait(step: Step, listing: Listing, state: ListingState, until: float | None) -> None:
+    if stored := LISTINGS.get(step, listing.key):
+        STATE_COUNTS.add(step, stored.state, -1)
+    STATE_COUNTS.add(step, state, 1)
     listing.state = state
     LISTINGS.put(step, listing.key, listing)
     if until is None:

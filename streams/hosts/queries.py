@@ -9,8 +9,17 @@ from streams import metrics
 from streams.hosts import work
 from streams.hosts.discovery import TOTALS
 from streams.hosts.listers import LISTERS
-from streams.hosts.listings import LISTINGS, NEXT, Listing, listings_of
-from streams.hosts.standing import FOREVER, MARK_COUNTS, MARKS, STANDINGS, Standing, standing_of
+from streams.hosts.listings import LISTINGS, NEXT, STATE_COUNTS, Listing, listings_of
+from streams.hosts.standing import (
+    BANNED_COUNT,
+    FOREVER,
+    LIMITED,
+    MARK_COUNTS,
+    MARKS,
+    STANDINGS,
+    Standing,
+    standing_of,
+)
 from streams.hosts.work import Kind, Lane
 from streams.runtime.configured import stored_config
 from streams.runtime.role import Reading
@@ -55,7 +64,7 @@ def host(table: Table, name: str, now: float) -> HostView | None:
 def hosts(table: Table, request: HostsRequest, now: float) -> pages.Listing[HostView]:
     names: Iterator[str]
     if request.troubled:
-        names = (name for name, _ in _troubled(table, request.after, now))
+        names = (name for name, _ in _troubled(table, request.after, now, STANDINGS))
     else:
         names = _names(table, request.after, STANDINGS, MARK_COUNTS, LISTERS, work.BY_HOST)
     found = list(islice(names, request.limit + 1))
@@ -91,9 +100,11 @@ def listings(table: Table, request: pages.PageRequest, now: float) -> pages.List
 
 
 def totals(table: Table, now: float) -> Totals:
+    others = Counter(state for _, state in _troubled(table, "", now, LIMITED))
+    troubled = {**others, HostState.BANNED: BANNED_COUNT.get(table)}
     return Totals(
         jobs={kind: work.BY_KIND.get(table, kind) for kind in _JOBS},
-        troubled=Counter(state for _, state in _troubled(table, "", now)),
+        troubled={state: count for state, count in troubled.items() if count},
         listings=listing_states(table, now),
         listed=TOTALS.get(table, "listed"),
         passes=TOTALS.get(table, "passes"),
@@ -101,8 +112,12 @@ def totals(table: Table, now: float) -> Totals:
 
 
 def listing_states(table: Table, now: float) -> Counter[ListingState]:
-    rows = (Listing.model_validate_json(value) for _, value in LISTINGS.items(table))
-    return Counter(_listing_state(table, listing, now) for listing in rows)
+    states = Counter({ListingState(name): n for name, n in STATE_COUNTS.all(table).items()})
+    for name, _ in LIMITED.items(table):
+        for listing in listings_of(table, name):
+            states[listing.state] -= 1
+            states[_listing_state(table, listing, now)] += 1
+    return +states
 
 
 def gauges(table: Table, now: float) -> Iterator[Reading]:
@@ -136,8 +151,11 @@ def _names(table: Table, after: str, *families: Family) -> Iterator[str]:
     return (name for name, _ in groupby(every))
 
 
-def _troubled(table: Table, after: str, now: float) -> Iterator[tuple[str, HostState]]:
-    for name in _names(table, after, STANDINGS, MARK_COUNTS):
+def _troubled(
+    table: Table, after: str, now: float, among: Family
+) -> Iterator[tuple[str, HostState]]:
+    """The hosts in trouble, of those `among` a family and those with refusals."""
+    for name in _names(table, after, among, MARK_COUNTS):
         state, _, _ = _trouble(standing_of(table, name), MARK_COUNTS.get(table, name), now)
         if state is not HostState.HEALTHY:
             yield name, state
@@ -147,9 +165,8 @@ def _trouble(standing: Standing, refused: int, now: float) -> tuple[HostState, s
     if standing.banned:
         until = max(standing.banned_until, standing.by_hand_until)
         return HostState.BANNED, standing.ban_reason, until if until < FOREVER else None
-    spent = [b.reset for b in (standing.calls, standing.exports) if b and b.remaining <= 0]
-    if (until := max([standing.paused_until, *spent])) > now:
-        return HostState.PAUSED, "its rate limit is spent", until
+    if standing.limited_until > now:
+        return HostState.PAUSED, "its rate limit is spent", standing.limited_until
     if refused:
         return (
             HostState.REFUSING,

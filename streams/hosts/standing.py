@@ -5,7 +5,7 @@ from typing import NamedTuple
 from streams.hosts.context import Context
 from streams.messages import Cause
 from streams.net.throttle import Throttle, forget_at
-from streams.runtime.rows import SEP, Row, Rows, Tallies, encode_row
+from streams.runtime.rows import SEP, Names, Row, Rows, Tallies, encode_row
 from streams.runtime.step import Step, Table
 from streams.runtime.timers import Timer
 
@@ -19,6 +19,12 @@ class Standing(Throttle):
     @property
     def banned(self) -> bool:
         return bool(self.banned_until or self.by_hand_until)
+
+    @property
+    def limited_until(self) -> float:
+        """The end of a pause, or of the window of a budget that is spent."""
+        spent = [each.reset for each in (self.calls, self.exports) if each and each.remaining <= 0]
+        return max([self.paused_until, *spent])
 
     @property
     def ban_reason(self) -> str:
@@ -41,6 +47,9 @@ class Barrier(NamedTuple):
 STANDINGS = Rows("standing", Standing)
 MARKS = Rows("refusal", Mark)  # by host and resource
 MARK_COUNTS = Tallies("refusals-of-host")
+# Kept so that counting the troubled does not read thousands of dead or busy hosts.
+BANNED_COUNT = Tallies("banned-hosts")
+LIMITED = Names("limited-host")  # those whose `limited_until` lay ahead when it was saved
 REVIEW = Timer("review-host")
 
 
@@ -52,6 +61,10 @@ def save(step: Step, context: Context, host: str, standing: Standing) -> None:
     """Store a standing and time its next review, or drop it if it no longer says anything."""
     key = STANDINGS.key(host)
     stored = step.get(key)
+    was_banned = stored is not None and Standing.model_validate_json(stored).banned
+    BANNED_COUNT.add(step, "", standing.banned - was_banned)
+    if (limited := standing.limited_until > step.now) != LIMITED.has(step, host):
+        (LIMITED.add if limited else LIMITED.delete)(step, host)
     review = standing.by_hand_until or standing.banned_until or forget_at(standing) or 0
     if not standing.banned and review <= step.now:
         if stored is not None:

@@ -1,8 +1,12 @@
+import random
+from collections import Counter
+from functools import partial
+
 import pytest
 
 from streams import metrics
 from streams.hosts.progress import Progress
-from streams.messages import Ban, JobKind, Priority
+from streams.messages import Ban, JobKind, Priority, Sweep, Unban
 from tests.hosts.bench import PARTITIONS, Bench
 
 
@@ -96,3 +100,47 @@ def test_the_progress_line_says_what_was_listed_and_why_the_crawl_waits(bench):
     assert "held up by a banned host: 2" in line
     assert "held up by a rate limit: 1" in line
     assert "listed 0 (" in bench.progress.line(bench.now + 60)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_totals_agree_with_the_rows_through_faults_and_changes(seed):
+    bench, chance = Bench(pdses=4, sweep_interval=50, refusal_delay=100), random.Random(seed)
+    net = bench.net
+    dids = net.populate(8)
+    bench.configure(net.relay)
+    for _ in range(60):
+        pds, status = chance.choice(net.pdses), chance.choice([401, 429, 500, 503])
+        did, kind = chance.choice(dids), chance.choice(list(JobKind))
+        net.fault(pds, "status", status=status, count=chance.randrange(3))
+        bench.job(did, kind)
+        chance.choice(
+            [
+                partial(bench.tell, Ban(host=pds.url, seconds=30)),
+                partial(bench.tell, Unban(host=pds.url)),
+                partial(bench.tell, Sweep(reason="test", at=bench.now)),
+                partial(bench.configure, chance.choice([net.relay, pds])),
+                bench.restart,
+            ]
+        )()
+        bench.advance(chance.choice([0, 10, 70]))
+        totals = [bench.cluster.query("hosts", "totals", partition=p) for p in range(PARTITIONS)]
+        for field, rows in [
+            ("listings", everything(bench, "listings")),
+            ("troubled", everything(bench, "list", troubled=True)),
+        ]:
+            counted = sum((Counter(getattr(each, field)) for each in totals), Counter())
+            assert counted == Counter(row.state for row in rows)
+    net.clear_faults()
+    bench.configure()
+    bench.advance(3 * 86400)
+    answered = bench.described() + bench.heads() + bench.pages() + bench.failures()
+    assert len({answer.job for answer in answered}) == len(answered) > 50
+    kept = {key.partition(b"/")[0].decode() for key in bench.rows()}
+    assert kept <= {
+        "config",
+        "announced-config",
+        "orders",
+        "dialled",
+        "crawled",
+        "listing-requests",
+    }
