@@ -52,7 +52,8 @@ class _Consumer(driver.Consumer):
         while True:
             batch, taken = await self.app.batches.get()
             source = TP(self.app.context.settings.topic_prefix + batch.topic, batch.partition)
-            if not self.flow_active or source not in self.app.topics._tp_to_callback:
+            conductor: Any = self.app.topics
+            if not self.flow_active or source not in conductor._tp_to_callback:
                 continue
             self._read_offset.pop(source, None)  # or a batch that is fetched again is dropped
             headers: Any = [("batch", (batch, taken))]
@@ -124,7 +125,7 @@ class _Store(SerializedStore[bytes, bytes]):
     def _size(self) -> int:
         return sum(1 for _ in self._iteritems())
 
-    def _refuse(self, *_: object) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a table is written only through a step")
 
     _set = _del = _clear = reset_state = backup_partition = restore_backup = _refuse

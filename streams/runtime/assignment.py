@@ -69,7 +69,7 @@ def assign(claims: Mapping[str, Claim], partitions: int, standbys: int) -> dict[
     copies: dict[str, set[int]] = {member: set() for member in members}
     for partition, owner in sorted(owners.items()):
         others = [m for m in members if m not in (owner, heirs.get(partition))]
-        others.sort(key=lambda m: (distance(m, partition), len(copies[m])))  # noqa: B023
+        others.sort(key=lambda m: (distance(m, partition), len(copies[m])))
         for member in others[:standbys]:
             copies[member].add(partition)
 

@@ -95,8 +95,8 @@ class Puller:
         try:
             while True:
                 self._stirred.clear()
-                for node in [node for node, task in pulling.items() if task.done()]:
-                    pulling.pop(node).result()
+                for ended in [node for node, task in pulling.items() if task.done()]:
+                    pulling.pop(ended).result()
                 for node in {self._leader(source) for source in self._wants().offsets}:
                     if node is None:
                         self._client.force_metadata_update()

@@ -161,7 +161,7 @@ class Cluster:
 
     def backlog(self, role: str, topic: str) -> int:
         parts = self._parts.get(role, ())
-        return sum(len(self._logs[topic, p.partition]) - p.offsets[topic] for p in parts)
+        return sum(len(self._logs[topic, p.partition]) - p.offsets.get(topic, 0) for p in parts)
 
     def table(self, role: str, *, key: str | None = None, partition: int = 0) -> MemoryTable:
         return self._part(role, key, partition).table
@@ -263,7 +263,7 @@ class Cluster:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Run the roles' background tasks and steps by the wall clock, for the length of a block."""
+        """Run the roles' background tasks and steps by the wall clock, during a block."""
         self._stirred = stirred = asyncio.Event()
         async with AsyncExitStack() as stack:
             for role in self._roles.values():

@@ -50,10 +50,9 @@ class Inbox:
 
     def read_up_to(self) -> float:
         """The time before which every message has been taken."""
+        known = self._complete_at
         if self.messages:
             known = min(self.messages[0].time, self.fetched_at)  # a producer's clock may be fast
-        else:
-            known = self._complete_at
         self._read_up_to = max(self._read_up_to, known)
         return self._read_up_to
 

@@ -16,7 +16,7 @@ _TIMEOUT = 5
 
 
 class Lags:
-    """Asks Kafka at most twice a second for each topic; while it is away, the last answer stands."""
+    """Asks at most twice a second for a topic. While Kafka is away, the last answer stands."""
 
     def __init__(self, consumer: AIOKafkaConsumer, prefix: str, counts: dict[str, int]) -> None:
         self._consumer = consumer

@@ -21,10 +21,11 @@ log = logging.getLogger(__name__)
 State = Literal["active", "restoring", "standby"]
 
 FIRST_RETRY_DELAY = 0.25
-MAX_RETRY_DELAY = 4.0
+MAX_RETRY_DELAY = 2.0
 # Seconds without an answer to a fetch after which a partition is not working, whatever its state.
 MAX_SILENCE = 5.0
 _TASK_GRACE = 5.0
+_RUN_OF_FAILURES = 45.0
 
 
 class Partition:
@@ -39,6 +40,7 @@ class Partition:
         self.checkpoint: Checkpoint | None = None
         self._context = context
         self._followed = asyncio.Event()
+        self._failed_at = -_RUN_OF_FAILURES
 
     def wanted(self) -> dict[str, int]:
         """The offset from which each topic should be fetched now."""
@@ -76,32 +78,33 @@ class Partition:
         `confirm` returns once the group has said again that this worker is a member, so that one
         which was away does not fence its successor.
         """
-        role, delay = self._context.role.name, 0.0
+        delay = FIRST_RETRY_DELAY
+        self.state = "restoring"
         try:
             while True:
-                self.state = "restoring"
-                began = time.monotonic()
                 try:
-                    async with writer(self._context.settings, role, self.number) as opened:
-                        await self._restore(opened, announcement)
-                        await self._work(
-                            Checkpoint(self._context, self.number, self.replica, opened)
-                        )
-                        return
+                    await self._take(announcement)
+                    return
                 except Interrupted as error:
-                    metrics.CHECKPOINT_FAILURES.add(role)
-                    news = self.state == "active" or not delay
-                    level = logging.WARNING if news else logging.DEBUG
-                    log.log(level, "%s starts over from its changelog: %s", self.name, error)
-                self.state = "restoring"
-                lasted = time.monotonic() - began > MAX_RETRY_DELAY
-                delay = (
-                    FIRST_RETRY_DELAY if lasted or not delay else min(delay * 2, MAX_RETRY_DELAY)
-                )
+                    metrics.CHECKPOINT_FAILURES.add(self._context.role.name)
+                    delay = self._start_over(error, delay)
                 await asyncio.sleep(delay)
                 await confirm()
         finally:
             self.state = "standby"
+
+    async def _take(self, announcement: Output) -> None:
+        async with writer(self._context.settings, self._context.role.name, self.number) as opened:
+            await self._restore(opened, announcement)
+            await self._work(Checkpoint(self._context, self.number, self.replica, opened))
+
+    def _start_over(self, error: Interrupted, delay: float) -> float:
+        """Say why, once for a run of failures, and return how long to wait."""
+        again = time.monotonic() - self._failed_at < _RUN_OF_FAILURES
+        self._failed_at = time.monotonic()
+        level = logging.DEBUG if again else logging.WARNING
+        log.log(level, "%s starts over from its changelog: %s", self.name, error)
+        return min(delay * 2, MAX_RETRY_DELAY) if again else FIRST_RETRY_DELAY
 
     async def _restore(self, opened: Writer, announcement: Output) -> None:
         """Apply all that earlier owners committed. They are fenced, so there will be no more."""
@@ -135,7 +138,7 @@ class Partition:
                         task.result()
         finally:
             checkpoint.stop()
-            self.checkpoint = None
+            self.checkpoint, self.state = None, "restoring"
             for task in tasks:
                 task.cancel()
             if tasks:
@@ -143,7 +146,8 @@ class Partition:
 
     def readings(self, now: float) -> Iterator[Reading]:
         role = self._context.role
-        yield Reading(metrics.PARTITIONS, 1, (role.name, self.state))
+        cut_off = self.state == "active" and not self.working(now)
+        yield Reading(metrics.PARTITIONS, 1, (role.name, "restoring" if cut_off else self.state))
         if self.state == "restoring":
             yield Reading(metrics.RESTORE_REMAINING, self.replica.remaining, (role.name,))
         if self.state == "active" and (checkpoint := self.checkpoint):

@@ -95,7 +95,8 @@ async def _existing(
     for topic in response.to_object()["topics"]:
         if topic["error_code"] == errors.TopicAuthorizationFailedError.errno:
             raise TopicsUnfit(
-                f"This login may not see {topic['topic']}: grant what `standpipe topics acls` lists."
+                f"This login may not see {topic['topic']}: "
+                "grant what `standpipe topics acls` lists."
             )
         if topic["partitions"]:
             found[topic["topic"].removeprefix(settings.topic_prefix)] = topic["partitions"]

@@ -83,7 +83,7 @@ class Replica:
             self._wipe(reason, batch.at)
             self.position = batch.position if batch.lost else 0
             return 0
-        known = int(bool(batch.offsets) and batch.offsets[0] == self._progress.checkpoint_offset)
+        known = self._repeats(batch)
         if CHECKPOINT in changes:
             pairs = zip(reversed(batch.messages), reversed(batch.offsets), strict=True)
             self._progress.checkpoint_offset = next(at for m, at in pairs if m.key == CHECKPOINT)
@@ -121,10 +121,17 @@ class Replica:
             return "its changelog does not have the offset that it had reached"
         if batch.start and batch.at - self._progress.current_at > self._tombstone_life:
             return "it has been away for longer than deletions are kept"
-        if checkpoint and not self._vouched and (ours := self.checkpointed()):
-            if ours.lineage != Checkpointed.model_validate_json(checkpoint).lineage:
-                return "it belongs to another cluster or topic"
+        if self._vouched or (ours := self.checkpointed()) is None:
+            return None
+        if checkpoint and Checkpointed.model_validate_json(checkpoint).lineage != ours.lineage:
+            return "it belongs to another cluster or topic"
+        if self._repeats(batch) and batch.messages[0].value != self.store.get(CHECKPOINT):
+            return "its changelog has been rewritten"
         return None
+
+    def _repeats(self, batch: Fetched) -> bool:
+        """Whether a batch begins at the last checkpoint that was applied."""
+        return batch.offsets[:1] == [self._progress.checkpoint_offset]
 
     def _write(self, changes: Mapping[bytes, bytes | None]) -> None:
         self.store.write({**changes, _PROGRESS: encode_row(self._progress)})

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 from rocksdict import (
     BlockBasedOptions,
@@ -137,7 +138,7 @@ class Store:
         while self._heads.get(prefix) is head:
             if (at := bisect_left(head.keys, position)) < len(head.keys):
                 key = head.keys[at]
-                yield key, self._db[key]
+                yield key, cast("bytes", self._db[key])
                 position = key + b"\0"
             elif head.frontier == end:
                 return

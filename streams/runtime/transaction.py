@@ -21,6 +21,8 @@ TIMEOUT = 30
 # A transaction that closely follows another is told to try again; aiokafka would wait 20 ms.
 sender.BACKOFF_OVERRIDE = 0.004
 
+# aiokafka asserts when it is used after its sender has failed.
+_FAILURES: tuple[type[Exception], ...] = (*clients.KAFKA_ERRORS, AssertionError)
 _FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.TransactionalIdAuthorizationFailed)
 
 
@@ -99,17 +101,21 @@ async def writer(settings: KafkaSettings, role: str, partition: int) -> AsyncIte
         with _interruptions():
             async with asyncio.timeout(TIMEOUT):
                 producer = await stack.enter_async_context(opening)
-        # Whatever is still unsent at the end belongs to a transaction that must not go on.
-        stack.callback(producer._message_accumulator.fail_all, errors.ProducerClosed())
+        stack.callback(_abandon, producer._message_accumulator)
         yield Writer(producer, settings.topic_prefix)
+
+
+def _abandon(unsent: Any) -> None:
+    """Drop what a producer has yet to send or to retry: its transaction must not go on."""
+    unsent.reenqueue = lambda _batch: None
+    unsent.fail_all(errors.ProducerClosed())
 
 
 @contextmanager
 def _interruptions() -> Iterator[None]:
     try:
         yield
-    # aiokafka asserts when it is used after its sender has failed.
-    except (*clients.KAFKA_ERRORS, AssertionError) as error:
+    except _FAILURES as error:
         for cause in (error, error.__cause__):
             if isinstance(cause, _FORBIDDEN):
                 raise Unusable(

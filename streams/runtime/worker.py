@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import uvloop
+from aiokafka.errors import KafkaError
 
 from streams import metrics
 from streams.runtime import clients, owners, provision
@@ -40,6 +41,7 @@ def run_worker(role: Role, settings: Settings) -> int:
     """
     clients.quiet_logs()
     loop = uvloop.new_event_loop()
+    loop.set_exception_handler(_report_stray)
     asyncio.set_event_loop(loop)
     try:
         loop.run_until_complete(_Worker(role, settings).run())
@@ -49,6 +51,15 @@ def run_worker(role: Role, settings: Settings) -> int:
         log.exception("The %s worker crashed", role.name)
         return 1
     return 0
+
+
+def _report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A client that is closed while Kafka is away leaves tasks behind, which is no news."""
+    stray = context.get("task") or context.get("future")
+    if isinstance(context.get("exception"), KafkaError) or "/aiokafka/" in repr(stray):
+        log.debug("%s: %r", context["message"], stray)
+    else:
+        loop.default_exception_handler(context)
 
 
 class _Worker:

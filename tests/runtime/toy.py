@@ -1,4 +1,4 @@
-"""A toy role in the place of `repos`. Run as a module, it is a worker set up by STANDPIPE_ variables.
+"""A toy in the place of `repos`. Run as a module, it is a worker set up by STANDPIPE_ variables.
 
 It keeps a hash chain for each key of `frames` and writes each link to `events`, so a message that
 is lost, repeated or out of order changes every link after it.
