@@ -91,6 +91,7 @@ def _complete(visit: Visit, page: Page, job: SentJob) -> None:
     step, repo = visit.step, visit.repo
     repo.job = repo.job_retry = repo.resync = repo.recount = None
     repo.exported, repo.doubts = job.id, ()
+    repo.listed_by_pds = repo.listed_by_relay = ""
     # An export wins at any rev, but one from the future must not mask honest commits.
     if not is_far_future(page.rev, step.now):
         repo.high = max(repo.high, page.rev)

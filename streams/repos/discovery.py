@@ -92,15 +92,21 @@ def _on_listed(visit: Visit, entry: Discovered) -> None:
         _recheck(visit, entry)
 
 
-def _recheck(visit: Visit, entry: Discovered) -> None:
-    """Check for a signal again only if the repo has changed since the last check."""
-    repo = visit.repo
+def _note_rev(repo: Repo, entry: Discovered) -> bool:
+    """Keep the listed rev of a repo that we have no copy of, and say whether it is news."""
     seen = (repo.listed_by_pds, repo.listed_by_relay)
     changed = entry.rev not in ("", *seen) and (entry.from_pds or entry.rev > max(seen))
     if entry.from_pds:
         repo.listed_by_pds = entry.rev
     else:
         repo.listed_by_relay = max(repo.listed_by_relay, entry.rev)
+    return changed
+
+
+def _recheck(visit: Visit, entry: Discovered) -> None:
+    """Check for a signal again only if the repo has changed since the last check."""
+    repo = visit.repo
+    changed = _note_rev(repo, entry)
     if repo.state is State.NO_SIGNAL and (changed or repo.inactive):
         set_standing(visit, Event.CANDIDATE, "it has changed since its last check")
     elif changed and not repo.signal:
@@ -112,9 +118,8 @@ def _compare(visit: Visit, entry: Discovered) -> None:
     """Call for a head check if a listing disagrees with our copy, once frames have had time."""
     repo = visit.repo
     if repo.resync and (repo.job is None or entry.at <= repo.job.sent):
-        if entry.rev not in ("", repo.listed_by_pds, repo.listed_by_relay):
+        if _note_rev(repo, entry):
             sign_of_life(visit)
-            setattr(repo, "listed_by_pds" if entry.from_pds else "listed_by_relay", entry.rev)
         return  # the export to come is later than this listing
     ahead = entry.active and not repo.inactive and entry.rev > repo.high
     if ahead:

@@ -126,7 +126,7 @@ class Repo(Row):
     hint: str = ""  # the PDS that first named it
     hearsay: bool = False  # only `hint` has named it, and its document has not confirmed that
     lister: str = ""  # the host whose listing vouches for it
-    # The revs that its PDS and the relays listed when it was last checked for a signal
+    # The revs that its PDS and the relays last listed, while we have no copy to compare with
     listed_by_pds: str = ""
     listed_by_relay: str = ""
 

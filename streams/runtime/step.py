@@ -5,11 +5,10 @@ changes and outputs take effect together when the checkpoint commits them, or no
 """
 
 import struct
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from heapq import merge
-from itertools import islice, takewhile
 from typing import Any, NamedTuple, Protocol
 
 from streams.metrics import Metric
@@ -123,19 +122,26 @@ class Step:
         return self._table.get(key)
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[Item]:
-        if self._unsorted:
-            self._sorted = sorted(self._sorted + self._unsorted)
-            self._unsorted = []
-        keys, changes = self._sorted, self.changes
+        keys, changes = self._sorted_keys(), self.changes
         first = bisect_left(keys, max(prefix, start))
+        staged = keys[first : bisect_left(keys, prefix + b"\xff", first)]  # names are UTF-8
         stored = self._table.scan(prefix, start)
-        if first == len(keys) or not keys[first].startswith(prefix):
+        if not staged:
             return stored
-        staged = takewhile(lambda key: key.startswith(prefix), islice(keys, first, None))
         return merge(
             ((key, value) for key in staged if (value := changes[key]) is not None),
             (item for item in stored if item[0] not in changes),
         )
+
+    def _sorted_keys(self) -> list[bytes]:
+        """The staged keys in order. Most steps never scan, so sorting waits until one does."""
+        if len(self._unsorted) * 16 < len(self._sorted):
+            for key in self._unsorted:
+                insort(self._sorted, key)
+        elif self._unsorted:
+            self._sorted = sorted(self._sorted + self._unsorted)
+        self._unsorted.clear()
+        return self._sorted
 
     def put(self, key: bytes, value: bytes) -> None:
         self.size += len(key) + len(value)

@@ -42,11 +42,14 @@ class History:
         net.pdses[1].legacy = random.random() < 0.2
         for relay in net.relays:
             relay.serves_list_hosts = random.random() < 0.7
-        net.populate(random.randint(1, 3), random.randint(0, 15))
+        net.populate(random.choice((1, 1, 2, 3, 7)), random.randint(0, 15))
+        if random.random() < 0.2:
+            net.create_account(method="web", records=2)
         settings = Settings(
             relay=[net.relay.url],
             plc=net.plc.url,
             handle_resolver=net.resolver.url,
+            allow_private_hosts=True,
             page_size=2,
             max_held_frames=random.choice((2, 1000)),
             sweep_interval=SWEEP_INTERVAL if self.lossy else 1e9,

@@ -3,7 +3,7 @@
 import pytest
 
 from streams.hosts.entries import read_page
-from streams.identity import watches
+from streams.identity.checks import on_checked
 from streams.net.handles import Claim
 from streams.repos import events
 from tests.model.history import check
@@ -36,9 +36,8 @@ def last_page(body, name):
     return read_page(body, name)[0], ""
 
 
-def believe_any_handle(step, settings, check, handle, _claim, started):
-    if watch := watches.WATCHES.get(step, check.did):
-        watches.conclude(step, settings, check.did, watch, handle, Claim(did=check.did), started)
+def believe_any_handle(step, settings, check, handle, started, **_):
+    on_checked(step, settings, check, handle, Claim(did=check.did), started)
 
 
 BUGS = {
