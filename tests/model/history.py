@@ -62,6 +62,9 @@ class History:
         if not self.lossy:
             mishap = net.frames
             net.frames = lambda fault: mishap("repeated" if fault in SILENT_LOSSES else fault)
+        # A did:web has no tombstone: a document that vanishes confirms nothing, and waits for good.
+        tombstone = net.tombstone
+        net.tombstone = lambda did: (net.delete_account if ":web:" in did else tombstone)(did)
         self.config = Config()
         self.by_hand, self.kept_out = set(), set()
 
