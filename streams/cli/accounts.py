@@ -1,10 +1,13 @@
 """Accounts as people write them: DIDs and handles, in arguments and in files."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
 from streams.atproto.syntax import is_did, is_handle
 from streams.cli.failure import Refusal
+
+log = logging.getLogger(__name__)
 
 MAX_LINE = 4096
 
@@ -45,4 +48,6 @@ def _in_file(path: Path) -> dict[str, str]:
         raise Refusal(f"Cannot read the DIDs in {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise Refusal(f"{path} is not UTF-8 text: save it as UTF-8, one DID a line.") from None
+    if not found:
+        log.warning("%s names no account", path)
     return found

@@ -150,5 +150,4 @@ def _settings(simulator: Simulator, folder: Path) -> Settings:
         allow_private_hosts=True,
         bind=checks.free_bind("127.0.0.1:0"),
         data_dir=folder,
-        progress_interval=2,
     )

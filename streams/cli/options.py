@@ -102,6 +102,13 @@ def default_text(name: str) -> str:
     return ",".join(default) if isinstance(default, tuple) else str(default)
 
 
+def usage(name: str) -> str:
+    """A setting's flag, with a word for its value."""
+    if _FIELDS[name].annotation is bool:
+        return flag(name)
+    return f"{flag(name)} {_metavar(name)}" + ("..." if _repeats(name) else "")
+
+
 def _repeats(name: str) -> bool:
     return get_origin(_FIELDS[name].annotation) in (tuple, dict)
 
@@ -133,8 +140,7 @@ class _Setting(click.Option):
         self.help = f"{_FIELDS[name].description}" + (f"  [{default}]" if default else "")
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
-        usage = flag(self.setting) if self.is_flag else f"{flag(self.setting)} {self.metavar}"
-        return usage + ("..." if self.multiple else ""), self.help or ""
+        return usage(self.setting), self.help or ""
 
 
 def _show_all(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:

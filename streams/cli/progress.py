@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LIVE_INTERVAL = 1.0  # seconds between updates of the panel
-BUSY_INTERVAL = 5.0  # and between lines, while the backfill moves
+BUSY_INTERVAL = 3.0  # and between lines, while the backfill moves
 SLOW_START = 30.0  # seconds after which to say what the start is waiting for
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import signal
 import threading
@@ -9,12 +10,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from os import getpid
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import SecretStr
 
 from streams.broker.errors import BrokerError
+from streams.broker.ports import free_port, is_free
 from streams.broker.server import Broker
 from streams.cli import notes
 from streams.cli.apply import apply_all
@@ -49,7 +51,8 @@ class Supervisor:
         self._progress = progress
         self._broker = None
         if not settings.broker:
-            self._broker = Broker(settings.data_dir / "kafka", port=settings.broker_port)
+            port = settings.broker_port or _usual_port(settings.data_dir / "broker.port")
+            self._broker = Broker(settings.data_dir / "kafka", port=port)
         self.settings = settings.model_copy(
             update={
                 "broker": self._broker.bootstrap if self._broker else settings.broker,
@@ -191,12 +194,23 @@ class Supervisor:
         # A full disk is no reason to stop restarting workers.
         with suppress(OSError):
             notes.Note(
-                pid=getpid(),
+                pid=os.getpid(),
                 data_dir=self.settings.data_dir,
                 url=url,
                 settings=self.settings.model_dump(mode="json", include=_NOTED, exclude_none=True),
                 workers=workers,
             ).write()
+
+
+def _usual_port(memo: Path) -> int:
+    """The last start's port if it is still free, so that consumers find the broker again."""
+    with suppress(OSError, ValueError, OverflowError):
+        if is_free(port := int(memo.read_text())):
+            return port
+    port = free_port()
+    with suppress(OSError):
+        memo.write_text(str(port))
+    return port
 
 
 def _ending(code: int) -> str:

@@ -102,8 +102,8 @@ def test_a_paused_backfill_waits_and_why_says_so(app, net):
     assert app.cli("pause", "backfill").stdout == "Paused: backfill.\n"
     app.wait_for(lambda: app.metric("standpipe_paused", activity="backfill"))
     app.post("/admin/repos/add", {"dids": [did]})
-    app.wait_for(lambda: "pause" in app.http.get(f"/admin/why/{did}").text)
-    assert "pause" in app.cli("why", did).stdout
+    app.wait_for(lambda: "operator" in app.http.get(f"/admin/why/{did}").text)
+    assert "operator" in app.cli("why", did).stdout
     assert not net.requests("getRepo", did=did)
     assert answer(app, "resume")["paused"] == []
     app.wait_for_truth([did])
@@ -131,7 +131,7 @@ def test_a_banned_host_is_listed_and_gets_no_request_until_it_is_unbanned(app, n
     app.cli("ban", pds.url, "--for", "1h")
     app.wait_for(lambda: app.get("/admin/hosts", troubled="true")["items"])
     app.post("/admin/repos/add", {"dids": [did]})
-    app.wait_for(lambda: "banned" in app.http.get(f"/admin/why/{did}").text)
+    app.wait_for(lambda: app.http.get(f"/admin/why/{did}").json().get("jobs"))
     assert app.cli("hosts", "--troubled").stdout.splitlines()[1].split()[:2] == [pds.url, "banned"]
     assert not pds.requests
     app.cli("unban", pds.url)

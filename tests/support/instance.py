@@ -112,11 +112,9 @@ class Deployment:
             **network_settings(simulator),
             "bind": f"127.0.0.1:{free_port()}",
             "broker": broker,
-            "broker_port": None if broker else free_port(),
             "topic_prefix": prefix,
             **settings,
         }
-        self.broker = broker or f"127.0.0.1:{self.settings['broker_port']}"
         self.url = f"http://{self.settings['bind']}"
         password = self.settings.get("admin_password")
         self.http = httpx.Client(
@@ -201,6 +199,10 @@ class Deployment:
         assert not (check and done.returncode), f"{arguments}: {done.stdout}{done.stderr}"
         return done
 
+    @property
+    def broker(self):
+        return self.settings["broker"]
+
     def topic(self, name):
         return self.prefix + name
 
@@ -284,6 +286,14 @@ class Instance(Deployment):
     """`standpipe run`; with no `broker`, on its embedded one."""
 
     process = None
+    _embedded = None
+
+    @property
+    def broker(self):
+        """An embedded broker's address is known once `run` has started."""
+        if not (self.settings["broker"] or self._embedded):
+            self._embedded = self.wait_for(self._note)["settings"]["broker"]
+        return self.settings["broker"] or self._embedded
 
     @property
     def data_dir(self):
@@ -304,8 +314,11 @@ class Instance(Deployment):
 
     def workers(self):
         """The workers as they are now: `run` replaces one that dies."""
-        note = json.loads((self.data_dir / "instance.json").read_text())
-        return [Worker(**worker) for worker in note["workers"]]
+        return [Worker(**worker) for worker in self._note()["workers"]]
+
+    def _note(self):
+        path = self.data_dir / "instance.json"
+        return json.loads(path.read_text()) if path.exists() else None
 
     def _check_alive(self):
         if self.process and not self.process.stdin.closed and self.process.poll() is not None:
