@@ -26,8 +26,22 @@ _BYTES_PER_LOOKUP: Final = 2**20  # a page fault can map up to 2 MiB around what
 
 def read_car(data: Buffer) -> tuple[bytes, Blocks]:
     """Return the first root and all blocks by CID."""
-    root, start = read_header(data)
-    return root, {cid: block for _, cid, block in _sections(data, start)}
+    root, position = read_header(data)
+    blocks, size = {}, len(data)
+    # This is `_sections` for the usual block, whose length takes two bytes, without its calls.
+    while position < size:
+        if position + 2 < size and (low := data[position]) > 127 > (high := data[position + 1]):
+            start = position + 2
+            end = start + (low & 127 | high << 7)
+        else:
+            start, end = _extent(data, position)
+        block = data[start + CID_BYTES : end]
+        cid = CBOR_PREFIX + sha256(block).digest()
+        if cid != data[start : start + CID_BYTES] or not start + CID_BYTES <= end <= size:
+            _, cid, block = next(_sections(data, position))  # a raw block, or a refusal
+        blocks[cid] = block
+        position = end
+    return root, blocks
 
 
 def read_header(data: Buffer) -> tuple[bytes, int]:

@@ -9,6 +9,7 @@ from streams.atproto.cid import CID_BYTES
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.limits import MAX_FRAME_BYTES, MAX_INTEGER
 from streams.atproto.syntax import is_did, is_handle, is_tid
+from streams.atproto.usual import commit_end, commit_start
 
 _COMMIT_HEADER: Final = b"\xa2\x61t\x67#commit\x62op\x01"
 _DID_FIELDS: Final = {"#commit": "repo", "#sync": "did", "#identity": "did", "#account": "did"}
@@ -78,6 +79,8 @@ Frame = CommitFrame | SyncFrame | IdentityFrame | AccountFrame
 
 def peek(raw: bytes) -> Envelope:
     """Read just enough to route a frame. One that passes may still fail `decode_frame`."""
+    if usual := _usual_commit(raw):
+        return Envelope("#commit", usual.did, usual.seq, usual.time, None)
     kind, data = _split(raw)
     body = _map(skim(data, "frame"))
     time = _label(body.get("time"))
@@ -95,6 +98,8 @@ def decode_frame(raw: bytes) -> Frame | None:
 
     Returns None for `#info`, errors and unknown types. `time` is "" if the frame has none.
     """
+    if usual := _usual_commit(raw):
+        return usual
     kind, data = _split(raw)
     if kind not in _DID_FIELDS:
         return None
@@ -120,6 +125,29 @@ def frame_seconds(time: str) -> float | None:
     except ValueError:
         return None
     return moment.timestamp() if moment.tzinfo else None
+
+
+def _usual_commit(raw: bytes) -> CommitFrame | None:
+    start = commit_start(raw)
+    if start is None:
+        return None
+    _, cid, length, path, prev, action, rev, number, did, time, since, size = start.groups()
+    stop, seq = start.end() + int.from_bytes(size), int.from_bytes(number)
+    end = commit_end(raw, stop)
+    if end is None or length[0] != len(path) or not 0 < seq <= MAX_INTEGER:
+        return None
+    return CommitFrame(
+        did.decode(),
+        seq,
+        time.decode(),
+        rev.decode(),
+        since.decode(),
+        end[1],
+        end[2],
+        False,
+        raw[start.end() : stop],
+        [Op(action.decode(), path.decode(), cid, prev)],
+    )
 
 
 def _split(raw: bytes) -> tuple[str, bytes]:

@@ -1,14 +1,21 @@
 """Whole trees, walked in key order, and the partial trees that commits carry."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from streams.atproto.car import Blocks
 from streams.atproto.cid import cid_of, cid_text
 from streams.atproto.errors import Fault, Invalid
-from streams.atproto.nodes import EMPTY_ROOT, broken_node, encode_node, key_height, read_node
+from streams.atproto.nodes import (
+    EMPTY_ROOT,
+    broken_node,
+    encode_node,
+    key_height,
+    read_node,
+    relink,
+)
 
 Lookup: TypeAlias = Callable[[bytes], bytes | None]
 Run: TypeAlias = tuple[list[bytes], list[bytes]]  # neighbouring keys, and their values
@@ -52,6 +59,9 @@ class _Node:
     values: list[bytes]
     children: list["_Subtree"]  # children[i] holds the keys just below keys[i]
     cid: bytes | None = None  # known only if it was read from a block
+    # The block of a node with these keys and values, and the children that it names.
+    block: bytes = b""
+    links: Sequence[bytes | None] = ()
 
 
 _Subtree: TypeAlias = _Node | bytes | None  # bytes: the CID of a node that is not at hand
@@ -125,7 +135,8 @@ def _load(
     if cid in seen:
         raise broken_node(cid, "is linked twice")
     seen.add(cid)
-    height, keys, values, links = read_node(cid, blocks[cid], height)
+    block = blocks[cid]
+    height, keys, values, links = read_node(cid, block, height)
     if keys and (keys[0] <= low or (high is not None and keys[-1] >= high)):
         raise broken_node(cid, "has keys outside the range that its parent gives it")
     children: list[_Subtree] = [*links]
@@ -135,17 +146,17 @@ def _load(
                 above = keys[index - 1] if index else low
                 below = keys[index] if index < len(keys) else high
                 children[index] = _load(blocks, seen, link, height - 1, above, below)[1]
-    return height, _Node(keys, values, children, cid)
+    return height, _Node(keys, values, children, cid, block, links)
 
 
 def _put(subtree: _Subtree, depth: int, key: bytes, value: bytes) -> _Node:
     """Set `key`, which belongs `depth` levels below the top of `subtree`."""
     node = _Node([], [], [None]) if subtree is None else _opened(subtree)
-    keys, values, children = node.keys[:], node.values[:], node.children[:]
-    index = bisect_left(keys, key)
+    index = bisect_left(node.keys, key)
     if depth:
-        children[index] = _put(children[index], depth - 1, key, value)
-    elif index < len(keys) and keys[index] == key:
+        return _with_child(node, index, _put(node.children[index], depth - 1, key, value))
+    keys, values, children = node.keys[:], node.values[:], node.children[:]
+    if index < len(keys) and keys[index] == key:
         values[index] = value
     else:
         keys.insert(index, key)
@@ -170,14 +181,20 @@ def _remove(subtree: _Subtree, key: bytes) -> _Subtree:
     if subtree is None:
         return None
     node = _opened(subtree)
-    keys, values, children = node.keys, node.values, node.children[:]
-    index = bisect_left(keys, key)
-    if index < len(keys) and keys[index] == key:
-        keys, values = keys[:index] + keys[index + 1 :], values[:index] + values[index + 1 :]
-        children[index : index + 2] = [_join(children[index], children[index + 1])]
-    else:
-        children[index] = _remove(children[index], key)
+    index = bisect_left(node.keys, key)
+    if index == len(node.keys) or node.keys[index] != key:
+        child = _remove(node.children[index], key)
+        return _with_child(node, index, child) if node.keys or child is not None else None
+    keys, values, children = node.keys[:], node.values[:], node.children[:]
+    del keys[index], values[index]
+    children[index : index + 2] = [_join(children[index], children[index + 1])]
     return _node(keys, values, children)
+
+
+def _with_child(node: _Node, index: int, child: _Subtree) -> _Node:
+    children = node.children[:]
+    children[index] = child
+    return _Node(node.keys, node.values, children, None, node.block, node.links)
 
 
 def _join(left: _Subtree, right: _Subtree) -> _Subtree:
@@ -199,7 +216,8 @@ def _cid(subtree: _Subtree) -> bytes | None:
     if subtree.cid is not None:
         return subtree.cid
     links = [_cid(child) if isinstance(child, _Node) else child for child in subtree.children]
-    return cid_of(encode_node(subtree.keys, subtree.values, links))
+    block = subtree.block and relink(subtree.block, subtree.links, links)
+    return cid_of(block or encode_node(subtree.keys, subtree.values, links))
 
 
 def _opened(subtree: _Node | bytes) -> _Node:

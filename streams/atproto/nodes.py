@@ -1,7 +1,7 @@
 """One node of a Merkle search tree (MST): its encoding, and the rules it must keep by itself."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha256
 from typing import Final
@@ -94,6 +94,17 @@ def encode_node(keys: list[bytes], values: list[bytes], children: list[bytes | N
         previous = key
     parts.append(b"\x61l\xf6" if children[0] is None else b"\x61l" + LINK_HEAD + children[0])
     return b"".join(parts)
+
+
+def relink(block: bytes, old: Sequence[bytes | None], new: Sequence[bytes | None]) -> bytes | None:
+    """A node's block with other children, or None if it must be encoded afresh."""
+    for before, after in zip(old, new, strict=True):
+        if before != after:
+            # A key or a value may hold the same bytes as a link.
+            if before is None or after is None or block.find(before) != block.rfind(before):
+                return None
+            block = block.replace(before, after)
+    return block
 
 
 def broken_node(cid: bytes, defect: str) -> Invalid:

@@ -11,6 +11,7 @@ from streams.atproto.cbor import Link, decode, skim
 from streams.atproto.cid import cid_text, is_cid
 from streams.atproto.errors import Fault, Invalid, quoted
 from streams.atproto.limits import MAX_INTEGER, MAX_RECORD_BYTES, MAX_RECORD_JSON_BYTES
+from streams.atproto.usual import usual_json
 
 _BLOB_KEYS = {"$type", "ref", "mimeType", "size"}
 # In JSON the first two would pass for a link or bytes. JavaScript clients refuse the third.
@@ -30,7 +31,7 @@ def record_json(block: bytes) -> bytes:
     """
     if len(block) > MAX_RECORD_BYTES:
         raise Invalid(Fault.TOO_LARGE, f"The record is larger than {MAX_RECORD_BYTES:,} bytes.")
-    text = _plain_json(block) or _converted_json(block)
+    text = usual_json(block) or _plain_json(block) or _converted_json(block)
     if len(text) > MAX_RECORD_JSON_BYTES:
         raise Invalid(
             Fault.TOO_LARGE, f"The record is larger than {MAX_RECORD_JSON_BYTES:,} bytes as JSON."
