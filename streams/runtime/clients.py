@@ -19,21 +19,8 @@ from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from streams.runtime.errors import BrokerUnreachable, LoginRefused, TopicsUnfit, Unusable
-from streams.runtime.execute import MAX_MESSAGE
 from streams.runtime.topics import MAX_BATCH
 from streams.settings import KafkaSettings, address
-
-__all__ = [
-    "KAFKA_ERRORS",
-    "MAX_MESSAGE",
-    "admin",
-    "connection",
-    "consumer",
-    "partition_count",
-    "producer",
-    "quiet_logs",
-    "read_all",
-]
 
 log = logging.getLogger(__name__)
 
@@ -135,10 +122,21 @@ async def producer(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIO
         yield client
 
 
+class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
+        """Ask a broker that is up. aiokafka picks one at random, and a dead one stays listed."""
+        if node_id is None:
+            for broker in self._client.cluster.brokers():
+                if await self._client.ready(broker.nodeId):
+                    node_id = broker.nodeId
+                    break
+        return await super()._send_request(request, node_id)
+
+
 @asynccontextmanager
 async def admin(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
     """A started admin client."""
-    client = AIOKafkaAdminClient(**connection(settings))
+    client = _Admin(**connection(settings))
     async with _started(settings, client.start, client.close):
         yield client
 

@@ -84,6 +84,7 @@ class Puller:
         self._wants = wants
         self._deliver = deliver
         self._stirred = asyncio.Event()
+        self._reported: set[type[Exception]] = set()
 
     def stir(self) -> None:
         """Say that a source which was not wanted now is."""
@@ -134,7 +135,7 @@ class Puller:
                     "lists."
                 ) from error
             except KAFKA_ERRORS as error:
-                log.debug("A fetch from broker %s failed: %r", node, error)
+                self._report(node, error)
                 batches = []
             await self._deliver(batches)
             if len(batches) < len(offsets):
@@ -143,6 +144,14 @@ class Puller:
             elif all(batch.position >= batch.end for batch in batches):
                 # Twice a step is enough to keep steps fed, and each fetch costs both sides.
                 await asyncio.sleep(began + self._pace / 2 - time.monotonic())
+
+    def _report(self, node: int, error: Exception) -> None:
+        """An absent broker is reported elsewhere; anything else here, once."""
+        away = isinstance(error, OSError) or getattr(error, "retriable", False)
+        news = not away and type(error) not in self._reported
+        self._reported.add(type(error))
+        level = logging.WARNING if news else logging.DEBUG
+        log.log(level, "A fetch from broker %d failed, and will be tried again: %r", node, error)
 
     async def _fetch(self, node: int, offsets: dict[Source, int], wait: float) -> list[Fetched]:
         """One batch, perhaps empty, for each source that the broker could serve."""

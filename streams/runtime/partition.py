@@ -51,10 +51,12 @@ class Partition:
 
     @property
     def changing(self) -> bool:
-        """Whether `wanted` is likely to name other topics in a moment."""
+        """Whether a fetch should come back soon, even with nothing."""
         if self.checkpoint is None:
             return self.state == "restoring"
-        return not all(inbox.has_room for inbox in self.checkpoint.inboxes.values())
+        return not all(
+            each.has_room and each.fetched_at for each in self.checkpoint.inboxes.values()
+        )
 
     def working(self, now: float) -> bool:
         """Whether it is restored and in touch with Kafka."""

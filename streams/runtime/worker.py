@@ -4,12 +4,13 @@ import asyncio
 import gc
 import logging
 import signal
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import uvloop
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from streams import metrics
 from streams.runtime import clients, owners, provision
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 # The longest that any one part of stopping may take when the broker is away.
 _FAREWELL = 2.0
+# How long a starting worker waits for a cluster that is electing leaders.
+_LEADER_WAIT = 60
 
 
 def run_worker(role: Role, settings: Settings) -> int:
@@ -140,18 +143,21 @@ class _Worker:
 
 async def _announce(settings: Settings, announcement: owners.Announcement) -> str:
     """Tell peers where this worker is, and return the secret that they share."""
-    try:
-        async with asyncio.timeout(4 * clients.REQUEST_TIMEOUT):
-            secret = await owners.shared_secret(settings)
-            await owners.publish(settings, announcement.key, encode_row(announcement))
-    except Unusable:
-        raise
-    except clients.KAFKA_ERRORS as error:
-        raise Unusable(
-            f"Cannot use the topic {settings.topic_prefix}{owners.TOPIC} ({error!r}): check the "
-            "broker, and that this login has what `standpipe topics acls` lists."
-        ) from error
-    return secret
+    deadline = time.monotonic() + _LEADER_WAIT
+    while True:
+        try:
+            async with asyncio.timeout(_LEADER_WAIT):
+                secret = await owners.shared_secret(settings)
+                await owners.publish(settings, announcement.key, encode_row(announcement))
+                return secret
+        except (KafkaError, OSError) as error:
+            passing = isinstance(error, KafkaTimeoutError) or getattr(error, "retriable", True)
+            if not passing or time.monotonic() > deadline:
+                raise Unusable(
+                    f"Cannot use the topic {settings.topic_prefix}{owners.TOPIC} ({error!r}): "
+                    "check the broker, and that the login has what `standpipe topics acls` lists."
+                ) from error
+        await asyncio.sleep(1)
 
 
 async def _outlive(app: RoleApp) -> None:
