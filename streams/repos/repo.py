@@ -7,11 +7,12 @@ a number noted earlier with a request's id tells which came first, with no clock
 
 from enum import StrEnum
 
-from pydantic import BaseModel, Field
+from msgspec import Struct, field, json
 
 from streams.messages import Cause, JobKind, Priority
 from streams.repos.states import TRACKED
-from streams.runtime.rows import Row, Rows
+from streams.runtime.rows import Family
+from streams.runtime.step import Step, Table
 from streams.views.repos import State
 
 
@@ -51,7 +52,11 @@ class Erase(StrEnum):
     UNWANTED = "unwanted"
 
 
-class Need(BaseModel):
+class _Part(Struct, omit_defaults=True, gc=False):
+    """Stored as a `Row` is, but by a cheaper codec: every frame reads and writes a repo."""
+
+
+class Need(_Part):
     """A request that is called for. With a `target`, reaching that rev makes it needless."""
 
     since: float
@@ -72,7 +77,7 @@ class Need(BaseModel):
         )
 
 
-class Request(BaseModel):
+class Request(_Part):
     id: int
     sent: float
     deadline: float
@@ -94,7 +99,7 @@ class SentJob(Request):
     page: int = 0
 
 
-class Retry(BaseModel):
+class Retry(_Part):
     """A request that failed. With a `host`, it waits for that host and was not charged."""
 
     since: float
@@ -107,14 +112,14 @@ class Retry(BaseModel):
     spent: bool = False
 
 
-class Burst(BaseModel):
+class Burst(_Part):
     """Requests of one kind that followed each other closely."""
 
     count: int
     last: float
 
 
-class Repo(Row):
+class Repo(_Part, tag_field="v", tag=1):
     did: str
     state: State = State.UNTRACKED
     scope: int = 0  # the version of the scope that the row and its records agree with
@@ -174,7 +179,7 @@ class Repo(Row):
     job: SentJob | None = None
     lookup_retry: Retry | None = None
     job_retry: Retry | None = None
-    bursts: dict[str, Burst] = Field(default_factory=dict)
+    bursts: dict[str, Burst] = field(default_factory=dict)
     wake: float | None = None
 
     @property
@@ -210,4 +215,15 @@ class Repo(Row):
         return self.serial
 
 
-REPOS = Rows("repo", Repo)
+class _Repos(Family):
+    _decode = json.Decoder(Repo).decode
+
+    def get(self, table: Table, did: str) -> Repo | None:
+        value = table.get(self.prefix + did.encode())
+        return None if value is None else self._decode(value)
+
+    def put(self, step: Step, did: str, repo: Repo) -> None:
+        step.put(self.prefix + did.encode(), json.encode(repo))
+
+
+REPOS = _Repos("repo")
