@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 Mode = Literal["channel", "channel-no-acks", "webhook"]
 _FETCH = 1000
+_WIND_DOWN = 4  # seconds, at most
 
 
 class Delivery:
@@ -43,9 +44,10 @@ class Delivery:
         self.sending_problem = ""
         self.halted = asyncio.Event()  # set while the group is too far behind to go on
         self._settings = settings
+        self._sending = True
         self._wanted = asyncio.Event()
         self._unwanted = asyncio.Event()
-        self._room = asyncio.Event()
+        self._acked = asyncio.Event()
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     @contextmanager
@@ -82,7 +84,7 @@ class Delivery:
 
     def ack(self, parcel_id: int) -> None:
         self.outbox.ack(parcel_id)
-        self._room.set()
+        self._acked.set()
         self._wake()
 
     def resend(self, parcels: list[Parcel]) -> None:
@@ -98,13 +100,26 @@ class Delivery:
                     group.join(self.outbox) as member,
                 ):
                     await until_one_ends(self._feed(member), self._unwanted.wait())
-            except KAFKA_ERRORS as error:
-                if self.reading_problem != outage(error):
-                    self.reading_problem = outage(error)
-                    log.warning("Cannot deliver to the %s: %s", self.name, self.reading_problem)
-                if isinstance(error, FellBehind) and self.takers:
+            except FellBehind as error:
+                self._report(str(error))
+                if self.takers:
                     self.halted.set()
                 await asyncio.sleep(1)
+            except KAFKA_ERRORS as error:
+                self._report(outage(error))
+                await asyncio.sleep(1)
+                if not self.takers:
+                    self.reading_problem = ""
+
+    async def wind_down(self) -> None:
+        """Send no more, and wait a little for as long as acks come, so that few are repeated."""
+        self._sending = False
+        deadline = time.monotonic() + _WIND_DOWN
+        with suppress(TimeoutError):
+            while self.outbox.in_flight and time.monotonic() < deadline:
+                self._acked.clear()
+                async with asyncio.timeout(1):
+                    await self._acked.wait()
 
     def read_gauges(self) -> None:
         metrics.UNACKED.set(self.outbox.unacked)
@@ -129,20 +144,27 @@ class Delivery:
             owned = member.owned
             wanted = [number for number in owned if self.outbox.has_room(number)]
             if owned and not wanted:
-                self._room.clear()
+                self._acked.clear()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._room.wait(), 0.25)
+                    async with asyncio.timeout(0.25):
+                        await self._acked.wait()
             else:
                 patience = 0.25 if wanted == owned else 0.05  # a full window may have room soon
                 for batch in await member.fetch(wanted, limit, patience):
-                    self.reading_problem = ""
                     for parcel in pack(batch):
                         self.outbox.add(parcel)
+                if wanted:
+                    self.reading_problem = ""
                 self._wake()
                 await asyncio.sleep(0)  # a fetch from the buffer lets nothing else run
             if self.mode == "channel" and (now := time.monotonic()) >= next_sweep:
                 next_sweep = now + min(1, timeout / 4)
                 self.resend(self.outbox.sent_before(now - timeout))
+
+    def _report(self, problem: str) -> None:
+        if problem != self.reading_problem:
+            log.warning("Cannot deliver to the %s: %s", self.name, problem)
+        self.reading_problem = problem
 
     async def _wait_turn(self) -> None:
         turn = asyncio.get_running_loop().create_future()
@@ -154,5 +176,5 @@ class Delivery:
             self._waiting.remove(turn)
 
     def _wake(self) -> None:
-        if self._waiting and self.outbox.ready and not self._waiting[0].done():
+        if self._sending and self._waiting and self.outbox.ready and not self._waiting[0].done():
             self._waiting[0].set_result(None)

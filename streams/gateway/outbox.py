@@ -69,6 +69,10 @@ class Outbox:
     def ready(self) -> int:
         return len(self._ready)
 
+    @property
+    def in_flight(self) -> int:
+        return sum(parcel.holder is not None for parcel in self._sent.values())
+
     def has_room(self, partition: int) -> bool:
         window = self._windows.get(partition)
         return not window or (window.events < self._max_events and window.bytes < self._max_bytes)

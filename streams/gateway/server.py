@@ -62,10 +62,10 @@ async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
         await runner.setup()
         try:
             await _listen(runner, settings.bind)
-            work = [stop.wait(), delivery.run(), watch.follow_totals(), watch.follow_backlog()]
+            work = [delivery.run(), watch.follow_totals(), watch.follow_backlog()]
             if settings.webhook_url:
                 work.append(Webhook(delivery, settings, settings.webhook_url).run())
-            await until_one_ends(*work)
+            await until_one_ends(_stopped(stop, delivery), *work)
         finally:
             await runner.cleanup()
 
@@ -97,6 +97,11 @@ async def _listen(runner: web.AppRunner, bind: str) -> None:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise CannotServe(f"Cannot listen on {bind} ({cause}): give another --bind.") from None
     log.info("Serving on http://%s", bind)
+
+
+async def _stopped(stop: asyncio.Event, delivery: Delivery) -> None:
+    await stop.wait()
+    await delivery.wind_down()
 
 
 async def _openapi(_request: web.Request) -> web.Response:

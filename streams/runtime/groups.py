@@ -96,7 +96,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             self._assigned.clear()
             await consumer.getmany(self._group.at(-1))  # raises whatever keeps us from joining
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._assigned.wait(), timeout)
+                async with asyncio.timeout(timeout):
+                    await self._assigned.wait()
             return []
         asked = [self._group.at(number) for number in wanted]
         fetched = await consumer.getmany(*asked, timeout_ms=timeout * 1000, max_records=limit)

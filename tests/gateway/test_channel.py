@@ -55,6 +55,19 @@ async def test_a_disconnect_redelivers_at_once_and_only_what_has_no_ack(deployme
     assert await third.rkeys(2) == ["1", "new"]
 
 
+async def test_a_stop_sends_no_more_but_waits_for_the_acks_under_way(deployment):
+    gateway = await deployment.start()
+    await deployment.write(change(ALICE, "a", live=True), change(ALICE, "b", live=True))
+    socket = await gateway.connect()
+    [event] = await socket.read(1)
+    stopping = asyncio.create_task(gateway.stop())
+    await gateway.answers()
+    await socket.ack(event)
+    await stopping
+    assert (await socket.raw.receive(PATIENCE)).type is not aiohttp.WSMsgType.TEXT
+    assert await (await (await deployment.start()).connect()).rkeys(1) == ["b"]
+
+
 async def test_an_event_with_no_ack_is_sent_again_and_shows_while_others_flow(deployment):
     gateway = await deployment.start(retry_timeout=0.5, window_events=10)
     again = await gateway.metric('redelivered_total{channel="channel"}')

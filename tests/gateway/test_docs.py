@@ -1,0 +1,37 @@
+"""What the pages on `events` and the API tell people to run."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from streams.gateway.server import ROUTES
+from tests.gateway.samples import ALICE, change, tombstone
+from tests.support.kafka import create_topic, produce
+from tests.support.shared import ROOT, program
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_every_route_is_in_the_manual():
+    text = page("http-api.md") + page("from-tap.md")
+    short = [re.sub(r"^/xrpc/.*\.|^/stats/|\{queue\}", "", route.path) for route in ROUTES]
+    assert [path for path in short if path not in text] == []
+
+
+@pytest.mark.slow
+def test_the_kcat_commands_print_events_and_tombstones(kafka, prefix):
+    program("kcat")
+    key, value = change(ALICE, "a")
+    create_topic(kafka, prefix + "events")
+    produce(kafka, prefix + "events", [(key, value), tombstone(ALICE, "a")])
+    text = page("events.md").replace("127.0.0.1:9092", kafka).replace("standpipe.", prefix)
+    plain, keyed = (
+        subprocess.check_output(command, shell=True, timeout=60)
+        for command in re.findall(r"^kcat .*", text, re.MULTILINE)
+    )
+    assert json.loads(plain) == json.loads(value)
+    assert keyed.splitlines() == [key + b" " + value, key + b" NULL"]
