@@ -22,6 +22,7 @@ _COMPACTION = {
     **{f"{topic}:delete.retention.ms": 60_000 for topic in CHANGELOGS},
     # Long enough for the witness to see every event first, even across a broker's restart.
     "events:min.compaction.lag.ms": 45_000,
+    "events:max.compaction.lag.ms": 50_000,
 }
 # What a lost last frame leaves wrong is mended by timers, so they must run within the soak.
 _SETTINGS = {
@@ -53,7 +54,7 @@ def soak(folder, seconds, seed, rate):
             broker.bootstrap,
             "soak.",
             simulator,
-            static=random.random() < 0.5,
+            static=seed % 2 == 1,
             env={"STANDPIPE_WAIT": str(PATIENCE)},
             relay=[relay.url for relay in network.relays],
             **_SETTINGS,
