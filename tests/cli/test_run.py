@@ -52,6 +52,11 @@ def family(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
+def is_our_tether(process, run):
+    """The shell that ends `run` if the tests die."""
+    return "standpipe-tether" in process.cmdline() and os.getpgid(process.pid) == run.pid
+
+
 def wait_until_gone(processes):
     def alive(process):
         try:
@@ -177,10 +182,9 @@ def test_sigterm_stops_it_cleanly_and_a_start_with_fewer_workers_repeats_nothing
 def test_nothing_outlives_kill_9_and_the_folder_starts_again(tmp_path, sim, net):
     with Instance(tmp_path, None, "standpipe.", sim, full_network=True) as own:
         own.wait_for_truth()
-        processes = family(own.process)
+        processes = [each for each in family(own.process) if not is_our_tether(each, own.process)]
         assert any(process.name() == "java" for process in processes)
 
-        # Not `own.kill`, which also cuts the test's own tether.
         os.kill(own.process.pid, signal.SIGKILL)
         wait_until_gone(processes)
         own.kill()
