@@ -11,7 +11,7 @@ import click
 
 from benchmarks.contenders import Failed, Standpipe
 from benchmarks.playback import Playback
-from benchmarks.report import Figures, json_option, measure, show, size_option
+from benchmarks.report import Figures, by_process, json_option, measure, show, size_option
 from streams.simulator.hosts import Host
 from streams.simulator.network import Network
 from streams.simulator.server import Simulator
@@ -51,14 +51,15 @@ async def crawl(net: Network, repos: int) -> Figures:
     with tempfile.TemporaryDirectory(prefix="standpipe-benchmark-") as folder:
         standpipe = Standpipe(Path(folder), _Simulated(net))
         async with standpipe.running():
-            began = time.perf_counter()
+            before, began = standpipe.meter.cpu(), time.perf_counter()
             await standpipe.track_everything()
             await _until_synced(standpipe, int(repos * _BY_HAND_AT))
             by_hand = await _add_by_hand(net, standpipe)
             await _until_synced(standpipe, repos + 1)
             seconds = time.perf_counter() - began
             bans = await standpipe.metric("standpipe_bans_total")
-    return {"Healthy repos/s": repos / seconds, "Seconds": seconds, "Bans": bans, **by_hand}
+            cpu = by_process("CPU seconds", standpipe.meter.cpu() - before)
+    return {"Healthy repos/s": repos / seconds, "Seconds": seconds, "Bans": bans, **by_hand, **cpu}
 
 
 async def _add_by_hand(net: Network, standpipe: Standpipe) -> Figures:

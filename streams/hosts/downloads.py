@@ -5,6 +5,7 @@ import logging
 import time
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 from streams import metrics
 from streams.hosts import spool
@@ -42,12 +43,13 @@ class Downloads:
         self._context = context
         self._scheduler = scheduler
         self._client = client
+        self._folders: set[Path] = set()  # known to exist
         self._turn = asyncio.Lock()
         self._complained = False
         self._stirred = False
 
     async def run(self, owner: Owner, call: Call) -> None:
-        files = self.under_way[call] = Spooled(self.root, call)
+        files = self.under_way[call] = Spooled(self.root / str(call.partition), call)
         finished, self._stirred = False, True
         try:
             await self._export(owner, call, files)
@@ -66,7 +68,7 @@ class Downloads:
 
     def tidy(self, owner: Owner) -> None:
         in_use = {files.name for files in self.under_way.values()}
-        spool.tidy(self.root, owner.partition, owner.table, in_use)
+        spool.tidy(self.root / str(owner.partition), owner.table, in_use)
 
     def stirred(self) -> bool:
         """Whether any export has been under way since this was last asked."""
@@ -78,10 +80,10 @@ class Downloads:
         room = self._scheduler.room
         for call, files in self.under_way.items():
             if call in room.connections:
-                room.resize(call, size_of(files.partial) or 0)
+                room.resize(call, size_of(files.car) or 0)
 
     async def _export(self, owner: Owner, call: Call, files: Spooled) -> None:
-        kept = size_of(files.whole)
+        kept = files.reuse()
         outcome = await self._download(call, files) if kept is None else Reply("", 200, size=kept)
         ended = time.time()
         self._scheduler.answered(call, outcome)
@@ -100,13 +102,16 @@ class Downloads:
             await self._verify_elsewhere(owner, call, files, outcome.size)
 
     async def _download(self, call: Call, files: Spooled) -> Outcome:
-        files.folder.mkdir(parents=True, exist_ok=True)
+        if files.folder not in self._folders:
+            files.folder.mkdir(parents=True, exist_ok=True)
+            self._folders.add(files.folder)
         limit = self._context.settings.max_export_bytes
         outcome = await self._client.download(
-            call.url, files.partial, stall=call.timeout, limit=limit, via=call.via
+            call.url, files.car, stall=call.timeout, limit=limit, via=call.via
         )
         if isinstance(outcome, Reply) and outcome.status == 200:
-            files.complete()
+            if outcome.size > SMALL_EXPORT_BYTES:
+                files.keep()
             self._complained = False
             metrics.EXPORT_BYTES.add(amount=outcome.size)
         elif isinstance(outcome, Failure) and outcome.kind is Trouble.DISK:
@@ -124,7 +129,7 @@ class Downloads:
         async with self._turn:
             await asyncio.sleep(0)  # one export for each turn of the loop, so that sockets are read
             try:
-                report = paginate(order_for(call.work, time.time()), files.whole.read_bytes(), keep)
+                report = paginate(order_for(call.work, time.time()), files.car.read_bytes(), keep)
             except _NotSmall:
                 return None
         self._scheduler.room.verified(call, sum(map(len, pages)))
@@ -133,7 +138,7 @@ class Downloads:
 
     async def _verify_elsewhere(self, owner: Owner, call: Call, files: Spooled, size: int) -> None:
         job = call.work
-        request = Request(order=order_for(job, time.time()), car=files.whole, pages=files.pages)
+        request = Request(order=order_for(job, time.time()), car=files.car, pages=files.pages)
         response = await self.verifiers.verify(request, size, (job.priority, job.queued_at))
         report = response.report
         if report is None:
@@ -156,6 +161,7 @@ class Downloads:
 
     def _disk_trouble(self, detail: str) -> None:
         self._scheduler.room.disk_full(time.time())
+        self._folders.clear()
         if not self._complained:
             self._complained = True
             log.warning("Downloads are paused until the spool can be written: %s", detail)

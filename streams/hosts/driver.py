@@ -18,6 +18,7 @@ from streams.hosts.progress import Progress
 from streams.hosts.results import give_up, on_outcome
 from streams.hosts.room import MAX_CONNECTIONS
 from streams.hosts.scheduler import Scheduler
+from streams.hosts.standing import SPENT_GRANTS
 from streams.net.client import Client
 from streams.runtime.role import Owner
 
@@ -151,8 +152,8 @@ class Driver:
 
     async def _watch_grants(self, owner: Owner) -> None:
         while True:
-            for host, _ in list(refusals.SPENT_GRANTS.items(owner.table)):
-                spent = refusals.SPENT_GRANTS.get(owner.table, host)
+            for host, _ in list(SPENT_GRANTS.items(owner.table)):
+                spent = SPENT_GRANTS.get(owner.table, host)
                 if spent and self._client.grants.is_new(host, spent.fingerprint):
                     await owner.submit(partial(refusals.clear, context=self._context, host=host))
             await asyncio.sleep(_GRANT_INTERVAL)

@@ -143,6 +143,9 @@ def _report(
         page.cause, page.detail, page.retry_at = cause, detail, retry_at
         deliver_page(step, context, page)
         return
+    if cause is Cause.HOST and job.priority is Priority.BULK and not job.via:
+        # `HostBack` wakes them, so a dead host's thousands need not return after each short ban.
+        retry_at = max(retry_at, step.now + context.settings.ban_max_delay)
     failed = JobFailed(did=job.name, job=job.id, cause=cause, detail=detail, retry_at=retry_at)
     step.send("retries", job.name, failed.encode())
     step.count(metrics.JOBS, job.kind, cause)

@@ -4,6 +4,7 @@ from streams.hosts import listings
 from streams.hosts.context import BATCH, Context
 from streams.hosts.listings import ORDERS, Listing, Orders, listings_of, orders_of
 from streams.hosts.messages import Named
+from streams.hosts.standing import MARK_COUNTS, SPENT_GRANTS
 from streams.runtime.configured import adopt_config, config_of
 from streams.runtime.rows import Names, Row, Rows
 from streams.runtime.step import Step
@@ -98,6 +99,8 @@ def arrange(step: Step, context: Context, host: str, lister: Lister) -> None:
     lister.named_by = tuple(source for source in lister.named_by if source in config.sources)
     if not (lister.named_by or host in config.sources):
         LISTERS.delete(step, host)
+        if not MARK_COUNTS.get(step, host):
+            SPENT_GRANTS.delete(step, host)
     elif lister != LISTERS.get(step, host):
         LISTERS.put(step, host, lister)
     wanted = _wanted(step, config, host, lister)

@@ -5,24 +5,16 @@ import logging
 from streams import metrics
 from streams.hosts import jobs, listings, work
 from streams.hosts.context import BATCH, Context
-from streams.hosts.standing import MARK_COUNTS, MARKS, Mark
+from streams.hosts.standing import MARK_COUNTS, MARKS, SPENT_GRANTS, Mark, SpentGrant
 from streams.hosts.work import Kind, Work
 from streams.messages import Cause, HostBack
-from streams.runtime.rows import SEP, Row, Rows
+from streams.runtime.rows import SEP
 from streams.runtime.step import Step
 from streams.runtime.timers import Timer
 from streams.views.hosts import ListingState
 
 log = logging.getLogger(__name__)
 
-
-class SpentGrant(Row):
-    """The fingerprint of the grant, if any, that a host has turned down."""
-
-    fingerprint: str = ""
-
-
-SPENT_GRANTS = Rows("spent-grant", SpentGrant)
 EXPIRE = Timer("expire-refusal")
 CLEAR = Timer("clear-refusals")
 

@@ -10,14 +10,14 @@ A call's life: `take`, `answered` when its connection is free, `done` when its r
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
 
 from streams.hosts import work
 from streams.hosts.call import Call
+from streams.hosts.pacing import LiveHost, LiveLane, Rank, allowed_at, fixed_interval, timeout_for
 from streams.hosts.room import Room
-from streams.hosts.standing import Standing, standing_of
+from streams.hosts.standing import standing_of
 from streams.hosts.work import Kind, Lane, Work
 from streams.messages import Priority
 from streams.net import throttle
@@ -28,41 +28,7 @@ from streams.scope import Activity, Config
 from streams.settings import Settings
 
 _READ_AHEAD = 16
-# Results that may await a checkpoint, for each of a host's connections.
-_UNCOMMITTED = 10
-# Until a host has answered, and shown its budget if it has one, it gets a request only this often.
-_UNPROVEN_INTERVAL = 1.0
 _IDLE_SECONDS = 60.0
-
-_Rank = tuple[Priority, float]
-
-
-@dataclass(eq=False, slots=True)
-class _Lane:
-    host: "_Host"
-    name: Lane
-    ahead: deque[Work] | None = None  # None: to be read again
-    taken: dict[str, Call] = field(default_factory=dict)
-    unobserved: set[Call] = field(default_factory=set)  # not yet in the host's stored budget
-    last_start: float = 0
-    turn: int = 0
-    rank: _Rank | None = None  # under which it is in a heap
-    due: float = 0  # when it is in the waiting heap for
-
-
-@dataclass(eq=False, slots=True)
-class _Host:
-    name: str
-    partition: int
-    lanes: dict[Lane, _Lane] = field(default_factory=dict)
-    standing: Standing | None = None  # None: to be read again
-    in_flight: set[Call] = field(default_factory=set)
-    alarms: set[Call] = field(default_factory=set)  # bad news that the table does not yet have
-    fetched: set[str] = field(default_factory=set)
-    proven: bool = False
-    metered: bool = False  # its last reply had RateLimit headers
-    one_budget: bool = False  # `getRepo` has none of its own there
-    last_start: float = 0
 
 
 class Scheduler:
@@ -73,12 +39,12 @@ class Scheduler:
         self.on_withdrawn: Callable[[Call], object] = lambda _call: None
         self._settings = settings
         self._tables: dict[int, Table] = {}
-        self._hosts: dict[str, _Host] = {}
-        self._news: dict[_Host, None] = {}
-        self._recheck: dict[_Host, None] = {}  # may have calls that were withdrawn
-        self._calls: list[tuple[_Rank, int, _Lane]] = []
-        self._exports: list[tuple[_Rank, int, _Lane]] = []
-        self._waiting: list[tuple[float, int, _Lane]] = []
+        self._hosts: dict[str, LiveHost] = {}
+        self._news: dict[LiveHost, None] = {}
+        self._recheck: dict[LiveHost, None] = {}  # may have calls that were withdrawn
+        self._calls: list[tuple[Rank, int, LiveLane]] = []
+        self._exports: list[tuple[Rank, int, LiveLane]] = []
+        self._waiting: list[tuple[float, int, LiveLane]] = []
         self._counter = count(1)
 
     def open(self, partition: int, table: Table) -> None:
@@ -103,8 +69,8 @@ class Scheduler:
             return
         known = self._hosts.get(host)
         if known is None:
-            known = self._hosts[host] = _Host(host, partition)
-            known.lanes = {n: _Lane(known, n) for n in (Lane.PROBE, Lane.CALLS, Lane.EXPORTS)}
+            known = self._hosts[host] = LiveHost(host, partition)
+            known.lanes = {n: LiveLane(known, n) for n in (Lane.PROBE, Lane.CALLS, Lane.EXPORTS)}
         known.standing = None
         for lane in known.lanes.values():
             lane.ahead = None
@@ -188,18 +154,18 @@ class Scheduler:
 
     def forget_idle(self, now: float) -> None:
         for host in list(self._hosts.values()):
-            idle = now - host.last_start > _IDLE_SECONDS + self._interval(host)
+            idle = now - host.last_start > _IDLE_SECONDS + fixed_interval(host, self._settings)
             if idle and not any(lane.taken or self._head(lane) for lane in host.lanes.values()):
                 del self._hosts[host.name]
 
-    def _tell(self, host: _Host) -> None:
+    def _tell(self, host: LiveHost) -> None:
         self._news[host] = None
         self.on_news()
 
-    def _owned(self, host: _Host) -> bool:
+    def _owned(self, host: LiveHost) -> bool:
         return self._hosts.get(host.name) is host
 
-    def _lane_of(self, call: Call) -> _Lane | None:
+    def _lane_of(self, call: Call) -> LiveLane | None:
         host = self._hosts.get(call.host)
         lane = host.lanes[call.work.lane] if host else None
         return lane if lane and lane.taken.get(call.work.subject) is call else None
@@ -213,7 +179,7 @@ class Scheduler:
                     call.withdrawn = True
                     self.on_withdrawn(call)
 
-    def _head(self, lane: _Lane) -> Work | None:
+    def _head(self, lane: LiveLane) -> Work | None:
         """The lane's first work that is not under way."""
         if not self._owned(lane.host):
             return None
@@ -223,7 +189,7 @@ class Scheduler:
             lane.ahead = deque(each for each in queued if each.subject not in lane.taken)
         return lane.ahead[0] if lane.ahead else None
 
-    def _offer(self, lane: _Lane) -> None:
+    def _offer(self, lane: LiveLane) -> None:
         head = self._head(lane)
         if head is None:
             lane.rank = None
@@ -236,7 +202,7 @@ class Scheduler:
             heap = self._exports if lane.name is Lane.EXPORTS else self._calls
             heappush(heap, (rank, next(self._counter), lane))
 
-    def _pop(self, now: float) -> _Lane | None:
+    def _pop(self, now: float) -> LiveLane | None:
         for heap in (self._calls, self._exports):
             while heap and (heap[0][2].rank != heap[0][0] or not self._owned(heap[0][2].host)):
                 heappop(heap)
@@ -249,13 +215,15 @@ class Scheduler:
         lane.rank = None
         return lane
 
-    def _start(self, lane: _Lane, now: float) -> Call | None:
+    def _start(self, lane: LiveLane, now: float) -> Call | None:
         host, head = lane.host, self._head(lane)
         if head is None or lane.ahead is None:
             return None
         if host.standing is None:
             host.standing = standing_of(self._tables[host.partition], host.name)
-        due = self._earliest(lane, head, host.standing, now)
+        if self._held_back(lane, head):
+            return None
+        due = allowed_at(lane, host.standing, self._settings, now)
         if due > now:
             if due < (lane.due or math.inf):
                 lane.due = due
@@ -263,7 +231,9 @@ class Scheduler:
             return None
         lane.ahead.popleft()
         lane.ahead = lane.ahead or None
-        call = Call(host.partition, host.name, head, self._timeout(head, host.standing), now)
+        call = Call(
+            host.partition, host.name, head, timeout_for(head, host.standing, self._settings), now
+        )
         lane.taken[head.subject] = call
         lane.unobserved.add(call)
         lane.turn = next(self._counter)
@@ -272,53 +242,12 @@ class Scheduler:
         self.room.start(call, proven=host.proven)
         return call
 
-    def _earliest(self, lane: _Lane, head: Work, standing: Standing, now: float) -> float:
-        """When the host allows `head`; infinity if only news of the host can change that."""
-        host, limit = lane.host, self._settings.host_concurrency
-        export = lane.name is Lane.EXPORTS
-        if (
-            host.alarms
-            or standing.by_hand_until
-            or (standing.banned_until and lane.name is not Lane.PROBE)
-            or len(host.in_flight) >= (1 if self.room.crowded else limit)
-            or len(lane.unobserved) >= limit * _UNCOMMITTED
-            or (export and Activity.BACKFILL in self.configs[host.partition].paused)
-            or (export and self.room.waits_for_verifiers(host.name, head.priority))
-        ):
-            return math.inf
-        budget, spenders = _budget_of(lane, standing)
-        allowed = throttle.start_at(
-            standing if budget is standing.calls else standing.model_copy(update={"calls": budget}),
-            now,
-            in_flight=sum(len(each.unobserved) for each in spenders),
-            last_start=max(each.last_start for each in spenders),
+    def _held_back(self, lane: LiveLane, head: Work) -> bool:
+        """Whether the worker, rather than the host, holds a lane up until the host has news."""
+        host = lane.host
+        if host.in_flight and self.room.crowded:
+            return True
+        return lane.name is Lane.EXPORTS and (
+            Activity.BACKFILL in self.configs[host.partition].paused
+            or self.room.waits_for_verifiers(host.name, head.priority)
         )
-        interval = self._interval(host)
-        blind = host.metered and (budget is None or budget.reset <= now)
-        if (blind or not host.proven) and any(each.unobserved for each in host.lanes.values()):
-            interval = max(interval, _UNPROVEN_INTERVAL)
-        return max(allowed, host.last_start + interval)
-
-    def _interval(self, host: _Host) -> float:
-        return 1 / self._settings.host_rate.get(host.name, math.inf)
-
-    def _timeout(self, head: Work, standing: Standing) -> float:
-        settings = self._settings
-        if head.kind is Kind.EXPORT:
-            return settings.stall_timeout
-        own = throttle.doubled(
-            settings.request_timeout, min(head.timeouts, settings.timeouts_to_ban - 1), math.inf
-        )
-        return max(own, throttle.timeout(standing, settings))
-
-
-def _budget_of(lane: _Lane, standing: Standing) -> tuple[throttle.Budget | None, list[_Lane]]:
-    """The budget that a lane's requests count against, and all lanes that spend it."""
-    host, calls, exports = lane.host, standing.calls, standing.exports
-    if calls and exports:
-        host.one_budget = calls.limit == exports.limit
-    if host.one_budget:
-        known = filter(None, (calls, exports))
-        latest = min(known, key=lambda budget: (-budget.reset, budget.remaining), default=None)
-        return latest, list(host.lanes.values())
-    return exports if lane.name is Lane.EXPORTS else calls, [lane]

@@ -1,12 +1,13 @@
 """Exports on disk, in a folder for each partition.
 
-A download is written under a name of its own and renamed once it is whole. A note beside it says
-which job it is for, so that after a restart it can be used again, or removed if the job is gone.
+A download is written under a name of its own. A small one is verified straight from there. A large
+one, which may have to wait, is renamed once it is whole, and a note beside it says which job it is
+for: after a restart it is used again, or removed if the job is gone.
 """
 
 import hashlib
+import secrets
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,28 +28,43 @@ class _Note(BaseModel):
 
 
 class Spooled:
-    """The files of one attempt at an export."""
+    """The files of one attempt at an export. `car` is where the export is now."""
 
-    def __init__(self, root: Path, call: Call) -> None:
-        job = call.work
-        self._note = _Note(host=call.host, work=job)
-        self.folder = root / str(call.partition)
-        self.name = hashlib.sha256(
-            f"{call.host} {job.name} {job.id} {job.queued_at}".encode()
-        ).hexdigest()[:32]
-        attempt = uuid.uuid4().hex[:12]
-        self.whole = self.folder / f"{self.name}.car"
-        self.partial = self.folder / f"{self.name}.{attempt}.part"
-        self.pages = self.folder / f"{self.name}.{attempt}.pages"
+    def __init__(self, folder: Path, call: Call) -> None:
+        job, self._call = call.work, call
+        self.folder = folder
+        identity = f"{call.host} {job.name} {job.id} {job.queued_at}"
+        self.name = hashlib.sha256(identity.encode()).hexdigest()[:32]
+        self.car = folder / f"{self.name}.{secrets.token_hex(6)}.part"
+        self._pages: Path | None = None
 
-    def complete(self) -> None:
-        self.whole.with_suffix(".job").write_text(self._note.model_dump_json())
-        self.partial.replace(self.whole)
+    def reuse(self) -> int | None:
+        """Take up any whole file that an earlier attempt left, and give its size."""
+        whole = self.folder / f"{self.name}.car"
+        size = size_of(whole)
+        if size is not None:
+            self.car = whole
+        return size
+
+    def keep(self) -> None:
+        """Mark the download as whole, so that it outlasts a restart."""
+        note = _Note(host=self._call.host, work=self._call.work)
+        (self.folder / f"{self.name}.job").write_text(note.model_dump_json())
+        self.car = self.car.replace(self.folder / f"{self.name}.car")
+
+    @property
+    def pages(self) -> Path:
+        self._pages = self._pages or self.folder / f"{self.name}.{secrets.token_hex(6)}.pages"
+        return self._pages
 
     def remove(self, *, keep_whole: bool) -> None:
-        kept = [] if keep_whole else [self.whole, self.whole.with_suffix(".job")]
-        for path in (self.partial, self.pages, *kept):
-            _remove(path)
+        if self._pages:
+            _remove(self._pages)
+        if self.car.suffix != ".car":
+            _remove(self.car)
+        elif not keep_whole:
+            _remove(self.car)
+            _remove(self.car.with_suffix(".job"))
 
 
 def size_of(path: Path) -> int | None:
@@ -58,9 +74,9 @@ def size_of(path: Path) -> int | None:
         return None
 
 
-def tidy(root: Path, partition: int, table: Table, in_use: set[str]) -> None:
+def tidy(folder: Path, table: Table, in_use: set[str]) -> None:
     """Remove all of a partition's files but those `in_use` and whole exports that a job wants."""
-    for path in list((root / str(partition)).glob("*")):
+    for path in list(folder.glob("*")):
         if path.name.partition(".")[0] in in_use:
             continue
         if path.suffix not in (".car", ".job") or not _wanted(path.with_suffix(".job"), table):

@@ -36,6 +36,12 @@ class Mark(Row):
     until: float
 
 
+class SpentGrant(Row):
+    """The fingerprint of the grant, if any, that a host has turned down."""
+
+    fingerprint: str = ""
+
+
 class Barrier(NamedTuple):
     """Why a request cannot be made, and when to ask again."""
 
@@ -47,6 +53,7 @@ class Barrier(NamedTuple):
 STANDINGS = Rows("standing", Standing)
 MARKS = Rows("refusal", Mark)  # by host and resource
 MARK_COUNTS = Tallies("refusals-of-host")
+SPENT_GRANTS = Rows("spent-grant", SpentGrant)
 # Kept so that counting the troubled does not read thousands of dead or busy hosts.
 BANNED_COUNT = Tallies("banned-hosts")
 LIMITED = Names("limited-host")  # those whose `limited_until` lay ahead when it was saved

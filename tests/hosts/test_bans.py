@@ -4,7 +4,7 @@ import pytest
 
 from streams import metrics
 from streams.hosts import bans, refusals
-from streams.messages import Ban, Cause, JobKind, Unban
+from streams.messages import Ban, Cause, JobKind, Priority, Unban
 from streams.net.outcomes import Reply
 from streams.simulator.hosts import RateLimit
 from tests.hosts.bench import Bench
@@ -51,13 +51,15 @@ def test_a_ban_releases_waiting_running_and_arriving_jobs(bench, monkeypatch, st
     running = bench.take()
     bench.finish(running[0], Reply("", status))
     assert bench.scheduler.take(bench.now) == []
-    jobs.append(bench.job(bench.dids[-1]))
+    jobs.append(bench.job(bench.dids[-1], priority=Priority.HAND))
     assert bench.take() == []
     assert len(running) == 10
     assert all(call.withdrawn for call in running[1:])
     failures = bench.failures()
     assert len({failure.job for failure in failures}) == len(failures) == len(jobs) - 1
-    assert {(f.cause, round(f.retry_at - bench.now)) for f in failures} == {(Cause.HOST, 18)}
+    assert {failure.cause for failure in failures} == {Cause.HOST}
+    waits = {failure.job: round(failure.retry_at - bench.now) for failure in failures}
+    assert (waits.pop(jobs[-1].id), set(waits.values())) == (18, {300})
     assert bench.cluster.count(metrics.BANS, f"http-{status}") == 1
 
 

@@ -173,7 +173,7 @@ async def test_a_full_disk_pauses_downloads_and_loses_nothing(sim, tmp_path, mon
             super().__init__(*arguments)
             if full:
                 self.folder.mkdir(parents=True, exist_ok=True)
-                self.partial.symlink_to("/dev/full")
+                self.car.symlink_to("/dev/full")
 
     monkeypatch.setattr(downloads, "Spooled", OnFullDisk)
     rig = Rig(sim, tmp_path)
