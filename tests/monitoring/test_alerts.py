@@ -10,11 +10,10 @@ import yaml
 from streams import metrics
 from streams.cli.main import standpipe
 from streams.settings import Settings
-from tests.monitoring.files import ALERTS, ALERTS_FILE, series_in, series_of
-from tests.support.shared import ROOT, program
+from tests.monitoring.files import ALERTS, ALERTS_FILE, RUNBOOK, series_in, series_of
+from tests.support.shared import program
 
 CASES = Path(__file__).with_name("alert_cases.yaml")
-RUNBOOK = (ROOT / "docs/runbook.md").read_text()
 
 
 def promtool(*arguments):

@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_END, TopicPartition
 from streams import metrics
 from streams.simulator.records import LIKE, POST
 from streams.simulator.server import Simulator
-from tests.monitoring.files import ALERTS, PANELS, panel_queries, series_of
+from tests.monitoring.files import ALERTS, PANELS, RUNBOOK, panel_queries, series_of
 from tests.monitoring.prometheus import Prometheus
 from tests.support.instance import Instance
 from tests.support.kafka import admin
@@ -200,6 +200,12 @@ def test_only_the_fault_that_lost_messages_still_alerts(run):
     run.app.wait_for(lambda: overtaken <= alerts() and not grave(alerts()), 60, "alerts to settle")
     groups = run.prometheus.api("rules")["groups"]
     assert [rule["lastError"] for g in groups for rule in g["rules"] if "lastError" in rule] == []
+
+
+def test_the_runbook_gives_routes_that_answer(run):
+    paths = re.findall(r"/admin/[\w/?=&]+", RUNBOOK)
+    assert paths
+    assert [path for path in paths if not run.app.http.get(path).is_success] == []
 
 
 def test_no_label_holds_a_did(run):
