@@ -57,9 +57,10 @@ def run_worker(role: Role, settings: Settings) -> int:
 
 
 def _report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """A client that is closed while Kafka is away leaves tasks behind, which is no news."""
-    stray = context.get("task") or context.get("future")
-    if isinstance(context.get("exception"), KafkaError) or "/aiokafka/" in repr(stray):
+    """A Kafka client that is closed in mid-request leaves failing tasks behind: no news."""
+    stray = context.get("task") or context.get("future") or context.get("handle")
+    theirs = any(sign in repr(stray) for sign in ("/aiokafka/", "MessageAccumulator."))
+    if theirs or isinstance(context.get("exception"), KafkaError):
         log.debug("%s: %r", context["message"], stray)
     else:
         loop.default_exception_handler(context)
