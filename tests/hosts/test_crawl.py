@@ -107,12 +107,12 @@ def test_failed_pages_and_bad_entries_cost_no_repo(crawl):
     net, pds = crawl.net, crawl.pds["other"]
     with net.lock:
         dids = crawl.hidden("other")
-        net.fault(pds, "bad-entries", method="listRepos")
         spoilt = [
             net.fault(pds, kind, method="listRepos", count=1) for kind in ("status", "bad-json")
         ]
+        net.fault(pds, "bad-entries", method="listRepos")
     crawl.synced(dids)
-    crawl.app.wait_for(lambda: all(fault.hits for fault in spoilt))
+    assert [fault.hits for fault in spoilt] == [1, 1]
     crawl.wait_for_passes(1, pds)
     net.clear_faults()
     assert crawl.app.metric("standpipe_listed_total", outcome="bad") >= 5
