@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import click
 from pydantic import ValidationError
@@ -15,7 +16,7 @@ from streams import logs
 from streams.atproto.errors import Invalid
 from streams.atproto.origins import origin
 from streams.cli import accounts, display, finding, handles, options
-from streams.cli.admin import Admin
+from streams.cli.admin import Admin, NotFound
 from streams.cli.checks import check_grants, url_of
 from streams.cli.failure import Failure, Refusal
 from streams.cli.options import Choices
@@ -44,6 +45,12 @@ class Remote:
         named = accounts.named(texts, file, "An argument")
         check_grants(self.settings)
         return list(dict.fromkeys(asyncio.run(handles.dids_of(named, self.settings)).values()))
+
+    def tracks(self, did: str) -> bool:
+        try:
+            return bool(self.admin.get(f"/admin/why/{quote(did, safe='')}")["repo"]["tracked"])
+        except NotFound:
+            return False
 
 
 def command(

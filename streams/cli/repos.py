@@ -1,16 +1,19 @@
 """`standpipe add`, `remove`, `resync` and `repos`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from streams.cli import display, remote
-from streams.cli.failure import Refusal
+from streams.cli.admin import Unanswered
+from streams.cli.failure import Failure, Refusal
 from streams.cli.remote import Remote
 from streams.cli.words import counted, due
 from streams.views.repos import RepoView, State
 
 _PER_REQUEST = 10_000
+_MOST_CHECKED = 20
 
 _accounts = click.argument("names", nargs=-1, metavar="DID-OR-HANDLE...")
 
@@ -24,6 +27,14 @@ def _dids(to: Remote, names: tuple[str, ...], file: Path | None) -> list[str]:
     if not (names or file):
         raise Refusal("No repo is named: give DIDs or handles, or a --file of them.")
     return to.dids(names, file)
+
+
+def _refuse_untracked(to: Remote, dids: list[str]) -> None:
+    """`repos` ignores a resync of these. A long list is not checked, nor any while it is away."""
+    with suppress(Unanswered):
+        for did in dids if len(dids) <= _MOST_CHECKED else ():
+            if not to.tracks(did):
+                raise Failure(f"{did} is not tracked: `standpipe add` tracks and fetches it.")
 
 
 def _subject(dids: list[str]) -> str:
@@ -71,6 +82,7 @@ def resync(
         to.answer({"host": host}, f"Queued a resync of every tracked repo on {host}.")
     else:
         dids = to.dids(names, file)
+        _refuse_untracked(to, dids)
         send_dids(to, "/admin/resync", dids)
         to.answer({"dids": dids}, f"Queued a resync of {_subject(dids)}.")
 

@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
-from urllib.parse import quote
 
 import click
 
 from streams.cli import copies, kafka, options, remote
-from streams.cli.admin import NotFound
 from streams.cli.copies import Copy, Difference, Folding, Unfetched
 from streams.cli.failure import Refusal
 from streams.cli.remote import Remote
@@ -76,7 +74,10 @@ def verify(
         ]
         findings = [Finding(did) for did in random.sample(active, min(sample, len(active)))]
     else:
-        findings = [Finding(did, error=_untracked(to, did)) for did in to.dids(names, file)]
+        findings = [
+            Finding(did, error="" if to.tracks(did) else "it is not tracked")
+            for did in to.dids(names, file)
+        ]
     kafka.complete(_compare(findings, to.settings, config, settle))
 
     differing = [each.did for each in findings if each.result == "differs"]
@@ -95,19 +96,14 @@ def verify(
     sys.exit(1 if differing else 3 if any(each.error for each in findings) else 0)
 
 
-def _untracked(to: Remote, did: str) -> str:
-    try:
-        tracked = to.admin.get(f"/admin/why/{quote(did, safe='')}")["repo"]["tracked"]
-    except NotFound:
-        tracked = False
-    return "" if tracked else "it is not tracked"
-
-
 async def _compare(
     findings: list[Finding], settings: Settings, config: Config, settle: float
 ) -> None:
-    """Fill in `findings`. A repo that is being written to differs for a moment, in other records
-    each time, so only a difference that a second look finds too is one."""
+    """Fill in `findings`.
+
+    A repo that is being written to differs for a moment, in other records each time. So a
+    difference counts only if a second look finds it too.
+    """
     turns = asyncio.Semaphore(_AT_ONCE)
     truths: dict[str, Copy] = {}
 

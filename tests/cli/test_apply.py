@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from contextlib import closing
 
 import pytest
 
@@ -38,6 +39,15 @@ def test_a_handle_that_stops_resolving_keeps_its_repo_and_a_new_one_is_refused(
             net.set_down(net.resolver, False)
             done = site.cli("apply", *flags(site.settings), "--did=nobody.sim.test", check=False)
             assert sentence(done).startswith("--did names nobody.sim.test, which does not resolve")
+
+
+def test_a_worker_that_is_told_to_wait_outlasts_missing_topics(tmp_path, kafka, prefix):
+    with closing(Workers(tmp_path, kafka, prefix, roles=(), env={"STANDPIPE_WAIT": "200"})) as site:
+        worker = site.add("identity")
+        site.wait_for(lambda: "Waiting up to 200 s: Topic" in site.log())
+        site.apply()
+        site.wait_for(lambda: "owns partitions [0]" in site.log())
+        assert worker.stop() == 0
 
 
 @pytest.mark.slow

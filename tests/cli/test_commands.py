@@ -79,6 +79,11 @@ def test_resync_finds_a_change_whose_frame_was_lost(app, net, tracked, how):
     app.wait_for_truth([tracked])
 
 
+def test_resync_refuses_a_repo_that_is_not_tracked(app):
+    done = app.cli("resync", "did:plc:unknown", check=False)
+    assert sentence(done).startswith("did:plc:unknown is not tracked")
+
+
 def test_config_shows_and_changes_and_narrows_only_when_allowed(app, net, tracked):
     assert "--allow-narrowing" in sentence(
         app.cli("config", "set", "collections", LIKE, check=False)

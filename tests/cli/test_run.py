@@ -195,6 +195,15 @@ def test_nothing_outlives_kill_9_and_the_folder_starts_again(tmp_path, sim, net)
         own.wait_for_truth()
 
 
+def test_ctrl_c_while_kafka_starts_ends_everything_cleanly(tmp_path):
+    with closing(Instance(tmp_path, None, "standpipe.")) as own:
+        own.start(wait=False)
+        own.wait_for((own.data_dir / "kafka" / "kafka.log").exists)
+        own.process.send_signal(signal.SIGINT)
+        assert own.process.wait(60) == 0
+        assert "Traceback" not in own.log()
+
+
 @pytest.mark.slow
 def test_two_embedded_brokers_run_side_by_side_and_one_that_dies_is_restarted(tmp_path, sim, net):
     def embedded(name):
