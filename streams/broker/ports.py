@@ -25,10 +25,15 @@ def is_free(port: int) -> bool:
     return True
 
 
+def reserve(port: int) -> int:
+    """Keep `free_port` from picking a port that was chosen elsewhere but is not bound yet."""
+    _handed_out.add(port)
+    return port
+
+
 def free_port() -> int:
-    """Pick a free loopback port that this process has not picked before."""
+    """Pick a free loopback port that this process has not picked or reserved before."""
     for port in _random.sample(_CANDIDATES, 200):
         if port not in _handed_out and is_free(port):
-            _handed_out.add(port)
-            return port
+            return reserve(port)
     raise BrokerError(f"No port from {_CANDIDATES[0]} to {_CANDIDATES[-1]} is free on {LOOPBACK}.")

@@ -17,7 +17,7 @@ from streams.broker import tuning
 from streams.broker.errors import BrokerError
 from streams.broker.jars import Progress, kafka_classpath
 from streams.broker.java import find_java
-from streams.broker.ports import LOOPBACK, free_port, is_free
+from streams.broker.ports import LOOPBACK, free_port, is_free, reserve
 from streams.broker.tether import tethered
 
 START_TIMEOUT = 600.0
@@ -63,11 +63,12 @@ class Broker:
         self.log = self.folder / "kafka.log"
         self._heap_mb = heap_mb
         self._properties = dict(properties or {})
+        client_port = reserve(port) if port else free_port()
         self._quorum = quorum or Quorum.of(1)
         self._node = node
         self._protocols = {"CLIENT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self._ports = {
-            "CLIENT": port or free_port(),
+            "CLIENT": client_port,
             "CONTROLLER": self._quorum.controller_ports[node],
             **{name: free_port() for name in listeners or ()},
         }
