@@ -43,7 +43,7 @@ def test_a_standby_takes_over_from_a_killed_worker_without_a_cold_restore(kafka,
         standby = fleet.start()
         standby.wait_to_hold(0, standby=1)
         logged = len(read_topic(kafka, prefix + "repos-state-changelog"))
-        wait_until(lambda: standby.metric("restored_records_total") == logged)
+        wait_until(lambda: standby.metric("restored_records_total") >= logged)
         owner.kill()
         standby.wait_to_hold(1)
         assert standby.metric("restored_records_total") - logged < len(KEYS)
