@@ -136,7 +136,8 @@ def test_a_banned_host_is_listed_and_gets_no_request_until_it_is_unbanned(app, n
     app.cli("ban", pds.url, "--for", "1h")
     app.wait_for(lambda: app.get("/admin/hosts", troubled="true")["items"])
     app.post("/admin/repos/add", {"dids": [did]})
-    app.wait_for(lambda: app.http.get(f"/admin/why/{did}").json().get("jobs"))
+    app.wait_for(lambda: did in app.http.get("/admin/queues/retry").text)
+    assert did in app.cli("repos", "--queue=retry").stdout
     assert app.cli("hosts", "--troubled").stdout.splitlines()[1].split()[:2] == [pds.url, "banned"]
     assert not pds.requests
     app.cli("unban", pds.url)
