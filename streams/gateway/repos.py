@@ -94,7 +94,8 @@ def summary(found: Why, lookup: LookupView | None) -> str:
     if lookup and lookup.waiting_for:
         sentences.append(f"Its look-up waits for {lookup.waiting_for}")
     if host and host.state is not HostState.HEALTHY:
-        sentences.append(f"Its PDS, {host.host}, is {host.state}: {host.reason}")
+        trouble = host.reason if host.state is HostState.BANNED else f"{host.state}: {host.reason}"
+        sentences.append(f"Its PDS, {host.host}, is {trouble}")
     elif found.jobs:
         sentences.append(f"Its {found.jobs[0].kind} job waits for {found.jobs[0].waiting_for}")
     return " ".join(sentence.rstrip(".") + "." for sentence in sentences)

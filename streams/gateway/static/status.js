@@ -163,12 +163,12 @@ async function refresh() {
   setTimeout(refresh, REFRESH_MS);
 }
 
-function explanation({ summary, repo, dead_letters: letters }) {
+function explanation({ summary, repo, host, dead_letters: letters }) {
   const facts = [
     ["DID", repo.did],
     ["Handle", repo.handle],
     ["State", repo.state],
-    ["PDS", repo.pds],
+    ["PDS", joined([repo.pds, host?.until && `tried again ${due(host.until)}`])],
     ["Records", joined([number(repo.records), repo.rev && `rev ${repo.rev}`])],
     ["Held commits", repo.held && number(repo.held)],
     ["Last error", repo.error],
