@@ -58,6 +58,7 @@ class Hosts:
         self.role = Role(
             name="hosts",
             handlers={"hosts-commands": self._on_command, "jobs": self._on_job},
+            prompt=("hosts-commands",),
             timers={
                 listings.NEXT: self._timer(listings.on_timer),
                 listers.WALK: self._timer(listers.on_walk),

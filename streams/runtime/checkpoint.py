@@ -36,6 +36,10 @@ LINGER_READ = 1.0
 # A step of this size pays for its transaction, so the next need not wait for the pace.
 HEAVY_BYTES = 256 << 10
 HEAVY_WRITES = 1000
+# A transaction costs the broker as much as a thousand records do. So work that is not prompt
+# gathers for this many paces after a commit, unless that commit was already this large.
+GATHER_PACES = 6
+GATHERED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -117,10 +121,11 @@ class Checkpoint:
 
     async def run(self) -> None:
         step: Step | None = None
-        opened = not_before = 0.0
+        opened = not_before = gather_until = 0.0
         while not self._stopping:
             await asyncio.sleep(not_before - time.monotonic())
             await self._until_needed(opened + self._linger(step) if step else math.inf)
+            await self._gather(gather_until)
             began = time.monotonic()
             if step is None:
                 step, opened = self._begin(), began
@@ -130,6 +135,8 @@ class Checkpoint:
             not_before = began if behind else began + self._context.settings.pace
             if served or began >= opened + self._linger(step):
                 await self._commit(step, served)
+                if (step.changes or step.outputs) and step.size < GATHERED_BYTES and not step.full:
+                    gather_until = began + GATHER_PACES * self._context.settings.pace
                 step = None
         if step:
             await self._commit(step, 0)
@@ -151,6 +158,19 @@ class Checkpoint:
                 break
             await _wait(self._arrived, max(wait, 0.001))
         self._arrived.clear()
+
+    async def _gather(self, deadline: float) -> None:
+        """Let work pile up until the monotonic `deadline`, unless some of it cannot wait."""
+        prompt = self._role.prompt
+        while prompt is not None and not self._stopping:
+            wait = min(deadline - time.monotonic(), self.next_timer - time.time())
+            if wait <= 0 or any(
+                not inbox.has_room or (inbox.messages and topic in prompt)
+                for topic, inbox in self.inboxes.items()
+            ):
+                return
+            await _wait(self._arrived, max(wait, 0.001))
+            self._arrived.clear()
 
     def _begin(self) -> Step:
         return self._executor.begin(self.table, time.time(), dict.fromkeys(self.inboxes, 0.0))

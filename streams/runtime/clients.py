@@ -7,16 +7,17 @@ import asyncio
 import logging
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.codec import lz4_encode
 from aiokafka.conn import create_conn
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from msgspec import Struct
 
 from streams.runtime.errors import BrokerUnreachable, LoginRefused, TopicsUnfit, Unusable
 from streams.runtime.topics import MAX_BATCH
@@ -39,6 +40,26 @@ def _is_abort_marker(_records: PartitionRecords, batch: Any) -> bool:
 PartitionRecords._contains_abort_marker = _is_abort_marker
 # aiokafka has no setting for the level, and its 9 is lz4's slow, high-compression mode.
 lz4_encode.__defaults__ = (0,)
+
+
+class Consumed(Struct, gc=False):
+    """What consumers return. aiokafka's own class takes longer to fill than a record to decode."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: Any
+    value: Any
+    headers: Sequence[tuple[str, bytes]]
+
+
+def _consumed(_self: object, source: TopicPartition, raw: Any) -> Consumed:
+    topic, partition = source
+    return Consumed(topic, partition, raw.offset, raw.timestamp, raw.key, raw.value, raw.headers)
+
+
+PartitionRecords._consumer_record = _consumed
 
 
 def connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -201,12 +222,12 @@ async def partition_count(client: AIOKafkaConsumer | AIOKafkaProducer, topic: st
     return len(partitions)
 
 
-async def read_all(settings: KafkaSettings, topic: str, **options: Any) -> list[ConsumerRecord]:
+async def read_all(settings: KafkaSettings, topic: str, **options: Any) -> list[Consumed]:
     """Every message of a small topic that is committed now."""
     async with consumer(settings, fetch_max_wait_ms=50, **options) as client:
         partitions = [TopicPartition(topic, n) for n in range(await partition_count(client, topic))]
         client.assign(partitions)
-        records: list[ConsumerRecord] = []
+        records: list[Consumed] = []
         async with asyncio.timeout(4 * REQUEST_TIMEOUT):
             for partition, end in (await client.end_offsets(partitions)).items():
                 while await client.position(partition) < end:

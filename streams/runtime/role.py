@@ -3,7 +3,7 @@
 Each role has a `build(settings) -> Role` in `streams/ROLE/role.py`.
 """
 
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -73,6 +73,8 @@ class Role:
     # By input topic, most urgent first. A handler that raises is undone and its message
     # dead-lettered; `on_failure` then gets the message's key or the timer's subject.
     handlers: Mapping[str, Handler]
+    # If given, only these topics and timers are taken at the full pace; other work is gathered.
+    prompt: Collection[str] | None = None
     timers: Mapping[Timer, Callable[[Step, str], None]] = field(default_factory=dict)
     on_failure: Callable[[Step, str], None] = _nothing
     # The first step after this worker takes a partition.
