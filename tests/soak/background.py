@@ -9,7 +9,10 @@ from datetime import UTC, datetime
 
 @contextmanager
 def repeating(action, interval):
-    """Call `action` in a thread until the block ends, and then raise whatever it raised."""
+    """Call `action` in a thread until the block ends, and then raise whatever it raised.
+
+    Gives a future, which is done early only if `action` has raised.
+    """
     ended = threading.Event()
 
     def repeat():
@@ -21,7 +24,7 @@ def repeating(action, interval):
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(repeat)
         try:
-            yield
+            yield running
         finally:
             ended.set()
         running.result()

@@ -18,10 +18,11 @@ _MODES = ("full", "full", "full", "full", "signal", "manual", "index")
 class Faults:
     """Deals faults from a shuffled deck, so that even a short soak has every kind. They overlap."""
 
-    def __init__(self, app, broker, random, journal):
+    def __init__(self, app, broker, witness, random, journal):
         self.counts = Counter()
         self._app = app
         self._broker = broker
+        self._witness = witness
         self._random = random
         self._journal = journal
         self._away = {}  # by worker: when it comes back, and how
@@ -120,13 +121,14 @@ class Faults:
         self._keep_away("worker killed and its disk wiped", worker, worker.start)
 
     def _restart_broker(self):
-        if self._random.random() < 0.5:
-            self._did("broker killed", "starting it again")
-            self._broker.kill()
-        else:
-            self._did("broker stopped", "starting it again")
-            self._broker.stop()
-        self._broker.start()
+        with self._witness.outage():
+            if self._random.random() < 0.5:
+                self._did("broker killed", "starting it again")
+                self._broker.kill()
+            else:
+                self._did("broker stopped", "starting it again")
+                self._broker.stop()
+            self._broker.start()
 
     def _change_scope(self):
         random = self._random

@@ -10,7 +10,7 @@ from streams.simulator.chaos import Chaos
 from streams.simulator.server import Simulator
 from tests.soak.background import Journal, repeating
 from tests.soak.faults import Faults
-from tests.soak.verdict import Witness
+from tests.soak.verdict import EVENTS_COMPACTION, Witness
 from tests.support.instance import ROLES, Workers
 
 PATIENCE = 300  # seconds to start, and to end right once all is calm
@@ -20,9 +20,7 @@ _CLEANER = {"log.cleaner.backoff.ms": "1000", "log.cleaner.min.cleanable.ratio":
 _COMPACTION = {
     **{f"{topic}:segment.ms": 5000 for topic in ("events", *CHANGELOGS)},
     **{f"{topic}:delete.retention.ms": 60_000 for topic in CHANGELOGS},
-    # Long enough for the witness to see every event first, even across a broker's restart.
-    "events:min.compaction.lag.ms": 45_000,
-    "events:max.compaction.lag.ms": 50_000,
+    **{f"events:{name}": value for name, value in EVENTS_COMPACTION.items()},
 }
 # What a lost last frame leaves wrong is mended by timers, so they must run within the soak.
 _SETTINGS = {
@@ -66,7 +64,7 @@ def soak(folder, seconds, seed, rate):
 
         witness = stack.enter_context(Witness(app))
         chaos = Chaos(network, seed, fault_rate=0.1, host_fault_rate=0.03, lifecycle_rate=0.2)
-        faults = Faults(app, broker, random, journal)
+        faults = Faults(app, broker, witness, random, journal)
         actions = Counter()
 
         def act():
@@ -75,15 +73,16 @@ def soak(folder, seconds, seed, rate):
             actions.update(_kinds(done))
 
         try:
-            with repeating(witness.follow, 0.5):
-                with repeating(act, 1 / rate):
-                    faults.inflict(seconds, until=witness.damning)
-                chaos.settle()
-                faults.end()
-                journal.say("All is calm")
-                calm = time.monotonic()
-                failures = witness.judge(faults.settle_scope, PATIENCE)
-                journal.say(f"Judged {time.monotonic() - calm:.0f} s later")
+            with repeating(witness.follow, 0.5) as following, repeating(act, 1 / rate) as acting:
+                faults.inflict(
+                    seconds, until=lambda: following.done() or acting.done() or witness.damning()
+                )
+            chaos.settle()
+            faults.end()
+            journal.say("All is calm")
+            calm = time.monotonic()
+            failures = witness.judge(faults.settle_scope, PATIENCE)
+            journal.say(f"Judged {time.monotonic() - calm:.0f} s later")
         except AssertionError as error:
             failures = [str(error)]
         return actions + faults.counts + witness.counts, failures

@@ -3,11 +3,17 @@
 import threading
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 import httpx
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from streams.simulator.fold import Fold
-from tests.support.kafka import TopicReader, read_topic
+from tests.support.kafka import TIMEOUT, TopicReader, admin, read_topic
+
+# Long enough for the witness to see every event before the cleaner does.
+EVENTS_COMPACTION = {"min.compaction.lag.ms": 45_000, "max.compaction.lag.ms": 50_000}
+_NO_COMPACTION = dict.fromkeys(EVENTS_COMPACTION, 86_400_000)
 
 _WATCHED = ("events", "repos-state-changelog")
 _AT_REST = ("active", "no-signal", "excluded", "untracked")
@@ -24,7 +30,8 @@ class Witness:
         self._network = app.simulator.network
         self._fold = Fold()
         self._folded = 0
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # for the fold
+        self._reading = threading.RLock()
         quick = {"reconnect.backoff.max.ms": 500, "log_level": 0}
         self._readers = {
             name: TopicReader(app.broker, app.topic(name), **quick) for name in _WATCHED
@@ -38,12 +45,31 @@ class Witness:
             reader.close()
 
     def follow(self):
-        records = self._readers["events"].read()
-        with self._lock:
-            for record in records[self._folded :]:
-                self._fold.add(record.key, record.value)
-            self._folded = len(records)
-        self._readers["repos-state-changelog"].read()
+        with self._reading:
+            records = self._readers["events"].read()
+            with self._lock:
+                for record in records[self._folded :]:
+                    self._fold.add(record.key, record.value)
+                self._folded = len(records)
+            self._readers["repos-state-changelog"].read()
+
+    @contextmanager
+    def outage(self):
+        """While the broker is away, however long, do not read, and keep unread events whole."""
+        with self._reading:
+            self._configure_events(_NO_COMPACTION)
+            yield
+            self.follow()
+            self._configure_events(EVENTS_COMPACTION)
+
+    def _configure_events(self, config):
+        entries = [
+            ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+            for name, value in config.items()
+        ]
+        topic = ConfigResource("topic", self._app.topic("events"), incremental_configs=entries)
+        client = admin(self._app.broker)
+        client.incremental_alter_configs([topic])[topic].result(TIMEOUT)
 
     def damning(self):
         """What no later event can put right: one that came twice, out of order or unverified."""
@@ -56,6 +82,7 @@ class Witness:
         deadline = time.monotonic() + patience
 
         def decided():
+            self.follow()
             self._unsettled = self._objections(settle_scope())
             return not self._unsettled or self.damning() or time.monotonic() > deadline
 
