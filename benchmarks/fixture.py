@@ -36,7 +36,8 @@ class Recipe(NamedTuple):
     @property
     def path(self) -> Path:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cache / "standpipe" / "benchmarks" / "-".join(map(str, (_FORMAT, *self)))
+        folder = os.environ.get("BENCHMARK_FIXTURES") or cache / "standpipe" / "benchmarks"
+        return Path(folder, "-".join(map(str, (_FORMAT, *self))))
 
 
 class Repo(NamedTuple):

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,6 +20,8 @@ from aiohttp.abc import AbstractStreamWriter
 
 from benchmarks.fixture import PDSES, Fixture, Repo
 from streams.simulator.exchange import CAR
+from streams.simulator.frames import Frame
+from streams.simulator.identifiers import timestamp
 from streams.simulator.listener import binary_message
 
 _FRAMES_PER_WRITE = 128
@@ -36,7 +39,8 @@ class Playback:
         self, fixtures: Sequence[Fixture], unlisted: Sequence[Fixture] = (), empty_hosts: int = 0
     ) -> None:
         self.repos = [repo for fixture in fixtures for repo in fixture.repos]
-        self.frames = [frame for fixture in fixtures for frame in fixture.frames]
+        now = timestamp(time.time()).encode()
+        self.frames = [_dated(frame, now) for fixture in fixtures for frame in fixture.frames]
         self.released = 0
         self.open = asyncio.Event()
         self.subscribed = asyncio.Event()
@@ -108,7 +112,7 @@ class Playback:
             urls, cursor = _page(self.pdses, query)
             return _json({"hosts": [self._host(url) for url in urls], **cursor})
         if method != "describeServer":  # which is how a client tells a relay from a PDS
-            self._unexpected[request.path] += 1
+            self._unexpected["a DID" if host == self.plc else request.path] += 1
         return _json({"error": "NotFound", "message": "Not Found"}, 404)
 
     def _document(self, repo: Repo) -> web.Response:
@@ -146,6 +150,12 @@ class Playback:
                 seq = batch.stop
                 await writer.drain()
                 await asyncio.sleep(0)
+
+
+def _dated(frame: Frame, now: bytes) -> Frame:
+    """A frame with a new `time`, which is unsigned: an old one would say that we are far behind."""
+    start, label, rest = (frame.after or b"").partition(b"\x64time\x78\x18")
+    return replace(frame, after=start + label + now + rest[len(now) :])
 
 
 async def _export(request: web.BaseRequest, body: memoryview) -> web.StreamResponse:

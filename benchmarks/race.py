@@ -71,6 +71,7 @@ async def race(
 @size_option("--rate", RATE, "Commits a second in the paced phase.")
 @size_option("--seconds", SECONDS, "Length of the paced phase.")
 @json_option
+@click.argument("options", nargs=-1)
 def main(
     tap: Path | None,
     only: tuple[str, ...],
@@ -81,9 +82,14 @@ def main(
     rate: int,
     seconds: int,
     as_json: bool,
+    options: tuple[str, ...],
 ) -> None:
-    """Measure a backfill, a burst of commits, and the delay of paced commits."""
-    entrants: dict[str, Entrant] = {"channel": Standpipe, "topic": Standpipe}
+    """Measure a backfill, a burst of commits, and the delay of paced commits.
+
+    OPTIONS after `--` go to `standpipe run`.
+    """
+    standpipe = partial(Standpipe, options=options)
+    entrants: dict[str, Entrant] = {"channel": standpipe, "topic": standpipe}
     if tap:
         entrants["tap"] = partial(Tap, binary=tap)
     elif "tap" in only:

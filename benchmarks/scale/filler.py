@@ -24,6 +24,7 @@ from streams.net.handles import Claim
 from streams.net.outcomes import Reply
 from streams.repos import role as repos
 from streams.runtime.harness import Cluster
+from streams.runtime.replica import CHECKPOINT
 from streams.runtime.step import partition_for
 from streams.runtime.topics import changelog_of, declared
 from streams.scope import Config
@@ -89,7 +90,7 @@ def fill(broker: str, config: Config, count: int, failing: int, hosts: Sequence[
     """Add `count` tracked repos, `failing` of them with a retry. No worker may be running."""
     producer = Producer(
         {"bootstrap.servers": broker, "compression.type": "lz4", "linger.ms": 100}
-        | {"enable.idempotence": True, "queue.buffering.max.messages": 1_000_000}
+        | {"max.in.flight": 1, "queue.buffering.max.messages": 1_000_000}
     )
     models = {flag: Model(config, failing=flag) for flag in (False, True)}
     for role in ROLES:
@@ -103,7 +104,10 @@ def fill(broker: str, config: Config, count: int, failing: int, hosts: Sequence[
             placed[partition, model] += 1
             for key, value in model.rows(role, did, hosts[number % len(hosts)]):
                 producer.produce(topic, value, key, partition)
-            if number % 20_000 == 0:
+            if number % 20_000 == 0 or number == count - 1:
+                # A restore reads again whatever follows the last checkpoint.
+                for each in range(partitions):
+                    producer.produce(topic, stored[each, CHECKPOINT], CHECKPOINT, each)
                 producer.flush()
         for (partition, model), times in placed.items():
             for key, each in model.tallies[role].items():

@@ -1,67 +1,83 @@
-"""What the record index costs, as read from the changelog of `repos`."""
+"""What is stored: the record index as its changelog shows it, and topics and tables on disk."""
 
 import asyncio
+from collections import Counter
+from functools import partial
+
+from rocksdict import Rdict
 
 from benchmarks import race
 from benchmarks.contenders import Standpipe
 from benchmarks.fixture import load
 from benchmarks.playback import Playback
 from benchmarks.readers import read_all
-from benchmarks.report import Columns
+from benchmarks.report import Columns, by_process
 from benchmarks.scale.sizes import Sizes
 from benchmarks.trial import staged, started
 
-_CHANGELOG = "standpipe.repos-state-changelog"
+_CHANGELOG = "repos-state-changelog"
 _INDEX = (b"chunk/", b"delta/")
 # Compaction must not hide anything that was written.
-_UNCOMPACTED = ("--topic-config", "repos-state-changelog:min.compaction.lag.ms=3600000")
+_UNCOMPACTED = ("--topic-config", f"{_CHANGELOG}:min.compaction.lag.ms=3600000")
 
 Log = list[tuple[bytes, bytes | None]]
 
 
 async def run(sizes: Sizes) -> Columns:
-    """The record index and the other stores, in bytes a record and a commit."""
+    """The record index and the other stores, in bytes a record, a repo and a commit."""
     playback = Playback(load(sizes.base))
-    async with (
-        staged(lambda *where: Standpipe(*where, _UNCOMPACTED), playback) as standpipe,
-        started(standpipe) as trial,
-    ):
-        records = (await trial.backfill()).count
-        backfilled = await asyncio.to_thread(_read, standpipe.broker)
-        stored = _topic_bytes(standpipe)
-        await trial.burst(sizes.burst)
-        before, stored_before = (
-            await asyncio.to_thread(_read, standpipe.broker),
-            _topic_bytes(standpipe),
-        )
-        # Paced, since a burst puts many commits of a repo in one step, which writes its row once.
-        await trial.paced(sizes.paced, race.RATE)
-        after, stored_after = (
-            await asyncio.to_thread(_read, standpipe.broker),
-            _topic_bytes(standpipe),
-        )
-        left = await standpipe.metric("standpipe_records")
-    index_rows = sum(key.startswith(_INDEX) for key, _ in backfilled)
+    repos, paced = len(playback.repos), sizes.paced
+    async with staged(partial(Standpipe, options=_UNCOMPACTED), playback) as standpipe:
+        async with started(standpipe, keep=True) as trial:
+            records = (await trial.backfill()).count
+            backfilled, disk = await asyncio.to_thread(_survey, standpipe)
+            await trial.burst(sizes.burst)
+            before, disk_before = await asyncio.to_thread(_survey, standpipe)
+            # A burst puts many commits of a repo in one step, which writes its row only once.
+            await trial.paced(paced, race.RATE)
+            after, disk_after = await asyncio.to_thread(_survey, standpipe)
+        tables = {role: _table_bytes(standpipe, role) for role in ("repos", "identity")}
+    left = len(trial.reader.fold())
+    index = _size(_rows(backfilled, _INDEX))
+    index_writes = sum(key.startswith(_INDEX) for key, _ in backfilled)
     figures = {
-        "Index, bytes a record after the backfill": _size(_rows(backfilled, _INDEX)) / records,
+        "Index, bytes a record after the backfill": index / records,
         "Index, bytes a record after the commits": _size(_rows(after, _INDEX)) / left,
-        "Other rows, bytes a repo": (
-            (_size(_rows(backfilled)) - _size(_rows(backfilled, _INDEX))) / len(playback.repos)
-        ),
-        "Changelog records per 100 backfilled, of the index": index_rows / records * 100,
+        "Other rows, bytes a repo": (_size(_rows(backfilled)) - index) / repos,
+        "Changelog records per 100 backfilled, of the index": index_writes / records * 100,
         "Changelog records per 100 backfilled, in all": len(backfilled) / records * 100,
-        "Changelog bytes a commit": (_size(after) - _size(before)) / sizes.paced,
+        "Changelog bytes a commit": (_size(after) - _size(before)) / paced,
+        "Compacted table of repos, bytes a record": tables["repos"] / left,
+        "Compacted table of identity, bytes a repo": tables["identity"] / repos,
     }
-    for topic in ("events", "snapshots", "repos-state-changelog"):
-        figures[f"Kafka's disk, bytes a record: {topic}"] = stored[topic] / records
-    for topic in ("events", "frames", "repos-state-changelog"):
-        grown = stored_after[topic] - stored_before[topic]
-        figures[f"Kafka's disk, bytes a commit: {topic}"] = grown / sizes.paced
+    grown = disk_after - disk_before
+    by_record = {topic: disk.pop(topic) for topic in ("events", "snapshots", _CHANGELOG)}
+    figures |= by_process("Kafka, bytes a record", by_record, 1 / records)
+    figures |= by_process("Kafka, bytes a repo", _over(disk, 30 * repos), 1 / repos)
+    figures |= by_process("Kafka, bytes a commit", _over(grown, paced), 1 / paced)
     return {"index": figures}
 
 
-def _read(broker: str) -> Log:
-    return [(message.key() or b"", message.value()) for message in read_all(broker, _CHANGELOG)]
+def _survey(standpipe: Standpipe) -> tuple[Log, Counter[str]]:
+    """The changelog of `repos`, and the bytes of each topic on disk."""
+    messages = read_all(standpipe.broker, f"standpipe.{_CHANGELOG}")
+    disk: Counter[str] = Counter()
+    for path in standpipe.data_dir.glob("kafka/data/standpipe.*/*.log"):
+        disk[path.parent.name.removeprefix("standpipe.").rpartition("-")[0]] += path.stat().st_size
+    return [(message.key() or b"", message.value()) for message in messages], disk
+
+
+def _table_bytes(standpipe: Standpipe, role: str) -> int:
+    size = 0
+    for folder in standpipe.data_dir.glob(f"{role}-0/tables/{role}/[0-9]*"):
+        with Rdict(str(folder)) as table:
+            table.compact_range(None, None)
+            size += sum(file["size"] for file in table.live_files())
+    return size
+
+
+def _over(sizes: Counter[str], least: int) -> dict[str, int]:
+    return {topic: size for topic, size in sizes.items() if size > least}
 
 
 def _rows(log: Log, prefixes: tuple[bytes, ...] = (b"",)) -> Log:
@@ -71,11 +87,3 @@ def _rows(log: Log, prefixes: tuple[bytes, ...] = (b"",)) -> Log:
 
 def _size(log: Log) -> int:
     return sum(len(key) + len(value or b"") for key, value in log)
-
-
-def _topic_bytes(standpipe: Standpipe) -> dict[str, int]:
-    data = standpipe.data_dir / "kafka" / "data"
-    return {
-        topic: sum(path.stat().st_size for path in data.glob(f"standpipe.{topic}-*/*.log"))
-        for topic in ("events", "frames", "snapshots", "repos-state-changelog")
-    }

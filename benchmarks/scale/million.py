@@ -48,6 +48,7 @@ async def run(sizes: Sizes) -> Columns:
     async with staged(Standpipe, playback) as standpipe:
         async with started(standpipe) as trial:
             await trial.backfill()
+            await trial.burst(1)  # with no cursor to resume from, a restart would sweep
             await _until(lambda: _all_listed(standpipe), "Not every host was listed.")
             config = Config.model_validate_json(await standpipe.ask("/admin/config"))
         await asyncio.to_thread(_fill, standpipe, config, sizes)
@@ -73,7 +74,7 @@ async def run(sizes: Sizes) -> Columns:
 
 
 async def _examine(standpipe: Standpipe, trial: Trial, sizes: Sizes) -> Figures:
-    await trial.burst(sizes.paced)  # a broker that has just started is slower
+    await trial.burst(sizes.paced - 1)  # a broker that has just started is slower
     burst = await trial.burst(sizes.burst)
     idle = await rest(standpipe, sizes.of(_IDLE_SECONDS))
     did = standpipe.playback.repos[0].did

@@ -1,0 +1,52 @@
+"""Each benchmark still runs, at a tiny size. Its counts are checked, and never its times."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.readers import Reader
+from tests.support.shared import ROOT
+
+
+@pytest.fixture(scope="module")
+def figures(tmp_path_factory):
+    # Only fixtures go to this cache: the broker's jars stay where they are.
+    env = os.environ | {"BENCHMARK_FIXTURES": str(tmp_path_factory.mktemp("fixtures"))}
+
+    def run(command):
+        argv = [sys.executable, "-m", *f"benchmarks.{command} --json".split()]
+        done = subprocess.run(argv, cwd=ROOT, env=env, stdout=subprocess.PIPE, check=True)
+        return json.loads(done.stdout)["figures"]
+
+    return run
+
+
+@pytest.mark.slow
+def test_the_race_reads_every_event(figures):
+    sizes = "--runs 1 --repos 20 --records 1000 --burst 200 --rate 100 --seconds 1"
+    columns = figures(f"race {sizes}")
+    assert {name: each["Events read"] for name, each in columns.items()} == {
+        "channel": 1300,
+        "topic": 1300,
+    }
+    assert columns["channel"]["Peak MB: broker"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_copied_rows_are_taken_for_tracked_repos(figures):
+    million = figures("scale million --size 0.002")["million"]
+    assert (million["Tracked repos"], million["Retries waiting"]) == (2004, 200)
+
+
+def test_an_event_is_counted_once_wherever_the_socket_splits_it():
+    event = b'{"live":true,"did":"did:plc:a","rev":"3n5j5zlnvz72n","collection":"a.b.c","rkey":"k"}'
+    for cut in range(len(event)):
+        reader = Reader()
+        reader.arrivals = {}
+        for part in (event[:cut], event[cut : cut + 2], event[cut + 2 :]):
+            reader.take(part)
+        assert (reader.count, list(reader.arrivals)) == (1, ["3n5j5zlnvz72n"])
