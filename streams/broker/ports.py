@@ -2,6 +2,7 @@
 
 import random
 import socket
+from collections import deque
 
 from streams.broker.errors import BrokerError
 
@@ -12,6 +13,8 @@ LOOPBACK = "127.0.0.1"
 _CANDIDATES = range(20_000, 32_000)
 _random = random.SystemRandom()
 _handed_out: set[int] = set()
+_claims: deque[socket.socket] = deque()
+_MAX_CLAIMS = 100
 
 
 def is_free(port: int) -> bool:
@@ -32,8 +35,22 @@ def reserve(port: int) -> int:
 
 
 def free_port() -> int:
-    """Pick a free loopback port that this process has not picked or reserved before."""
+    """Pick a free loopback port that neither this process nor another like it has picked."""
     for port in _random.sample(_CANDIDATES, 200):
-        if port not in _handed_out and is_free(port):
+        if port not in _handed_out and is_free(port) and _claim(port):
             return reserve(port)
     raise BrokerError(f"No port from {_CANDIDATES[0]} to {_CANDIDATES[-1]} is free on {LOOPBACK}.")
+
+
+def _claim(port: int) -> bool:
+    """Hold the UDP port of this number: a lock that all processes see, and that dies with ours."""
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        claim.bind((LOOPBACK, port))
+    except OSError:
+        claim.close()
+        return False
+    _claims.append(claim)
+    if len(_claims) > _MAX_CLAIMS:
+        _claims.popleft().close()
+    return True

@@ -16,7 +16,7 @@ from typing import Any, get_args
 from pydantic import SecretStr
 
 from streams.broker.errors import BrokerError
-from streams.broker.ports import free_port, is_free
+from streams.broker.ports import free_port, is_free, reserve
 from streams.broker.server import Broker
 from streams.cli import notes
 from streams.cli.apply import apply_all
@@ -25,7 +25,7 @@ from streams.cli.children import Child
 from streams.cli.failure import Failure, Refusal
 from streams.cli.options import CONNECTION
 from streams.cli.progress import Progress
-from streams.settings import NetworkSettings, RoleName, ScopeSettings, Settings
+from streams.settings import NetworkSettings, RoleName, ScopeSettings, Settings, address
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +50,7 @@ class Supervisor:
         self._accounts = accounts
         self._progress = progress
         self._broker = None
+        reserve(address(settings.bind)[1])
         if not settings.broker:
             port = settings.broker_port or _usual_port(settings.data_dir / "broker.port")
             self._broker = Broker(settings.data_dir / "kafka", port=port)
