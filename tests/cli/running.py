@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -47,6 +48,8 @@ class Terminal:
             ["/bin/sh", "-c", script, os.ttyname(slave), *STANDPIPE, *arguments],
             env=env | {"TERM": "xterm-256color"},
             start_new_session=True,
+            # Tests that run in a shell's background inherit a SIGINT that is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self._slave = slave
         self._seen = b""

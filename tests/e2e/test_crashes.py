@@ -141,6 +141,7 @@ def test_every_role_works_on_scram_over_tls_with_only_its_own_acls(simulator, tm
             for worker in deployment.workers():
                 deployment.settings |= secure.login(worker.role)
                 worker.start()
+            deployment.settings["broker"] = secure.broker.bootstrap  # for the test's own reader
             deployment.wait_healthy()
             added = simulator.network.create_account(records=20, listed=False)
             deployment.post("/repos/add", {"dids": [added]})
