@@ -13,7 +13,10 @@ FROM python:3.13-slim-trixie
 RUN useradd --uid 10001 --user-group --no-create-home standpipe \
     && install -d -o standpipe -g standpipe /data
 COPY --from=build /opt/standpipe /opt/standpipe
+# The thresholds keep glibc from returning every batch's buffers to the kernel.
 ENV PATH=/opt/standpipe/bin:$PATH \
+    MALLOC_MMAP_THRESHOLD_=16777216 \
+    MALLOC_TRIM_THRESHOLD_=33554432 \
     PYTHONUNBUFFERED=1 \
     STANDPIPE_DATA_DIR=/data
 USER 10001:10001

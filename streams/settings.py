@@ -195,7 +195,7 @@ class KafkaSettings(Group):
     )
     compression: Literal["none", "lz4", "zstd"] = _about("lz4", "How batches are compressed.")
     pace: NonNegativeFloat = _about(
-        0.05, "Least seconds between a partition's steps, unless behind."
+        0.08, "Least seconds between a partition's steps, unless behind."
     )
     session_timeout: Seconds = _about(6, "Seconds of silence after which a worker is replaced.")
     standbys: NonNegativeInt = _about(1, "Spare copies of each table that other workers keep warm.")

@@ -25,6 +25,8 @@ PROPERTIES = {
     "log.cleaner.dedupe.buffer.size": str(16 * _MIB),
     # Otherwise an idle controller writes and syncs a record twice a second.
     "metadata.max.idle.interval.ms": "0",
+    # A request to itself before each write, against clients that write outside their transaction.
+    "transaction.partition.verification.enable": "false",
     "num.network.threads": "1",
     "num.io.threads": "2",
     "background.threads": "2",

@@ -19,6 +19,8 @@ from streams.cli.sources import VARIABLE_PREFIX
 
 # What a worker calls itself in the log.
 NAME_VARIABLE = "STANDPIPE_PROCESS_NAME"
+# Otherwise glibc returns every batch's buffers to the kernel, and takes a page fault on each again.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
 class Child:
@@ -60,7 +62,7 @@ class Child:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
                 pass_fds=[theirs],
-                env=_environment() | {NAME_VARIABLE: self.name},
+                env=_ALLOCATOR | _environment() | {NAME_VARIABLE: self.name},
                 start_new_session=True,  # Ctrl-C is for `run`, which stops things in order
                 limit=1 << 20,
             )

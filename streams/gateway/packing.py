@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from streams.gateway.outbox import Parcel, event_id
-from streams.runtime.events import Bodies, Record, did_of, is_live, is_synced
+from streams.runtime.events import SYNCED, Bodies, Record, did_of, is_live, is_synced
 
 _TEXT = 0x81  # a whole text message in one WebSocket frame
 _SHORT, _MEDIUM, _LONG = (struct.Struct(form).pack for form in ("!BB", "!BBH", "!BBQ"))
@@ -44,15 +44,23 @@ class Packer:
 
     def in_runs(self, batch: Sequence[Record]) -> Iterator[Parcel]:
         """Parcels that hold many frames ready to write. A partition's go out one at a time."""
+        body_of, partitions = self._bodies.of, self._partitions
+        first_id = event_id(batch[0].partition, 0, partitions)
         frames: list[bytes] = []
-        size = 0
-        first = batch[0]
-        for record, _, _, message in self._messages(batch):
+        size, first = 0, batch[0]
+        # This is `_messages` without its calls: a backfill spends most of the gateway's time here.
+        for record in batch:
+            body = body_of(record)
+            if body is None or body.startswith(SYNCED):
+                continue
             if size >= _RUN_BYTES:
                 yield self._run(first, record.offset, frames)
                 first, frames, size = record, [], 0
-            frames.append(text_frame(message))
-            size += len(message)
+            message = b'{"id":%d,%b' % (first_id + record.offset * partitions, body[1:])
+            length = len(message)
+            usual = 125 < length < 65536
+            frames.append(_MEDIUM(_TEXT, 126, length) + message if usual else text_frame(message))
+            size += length
         if frames:
             yield self._run(first, batch[-1].offset + 1, frames)
 

@@ -26,8 +26,10 @@ from streams.runtime.step import Step
 
 log = logging.getLogger(__name__)
 
-_PAGES_PER_STEP = 4
+_PAGES_PER_STEP = 7  # enough that the step waits for no other work
 _MAX_SMALL_PAGE_BYTES = 4 << 20
+# Most exports are shorter than this, and a file would cost more than verifying them.
+_IN_MEMORY_BYTES = 192 << 10
 _LAG_WAIT = 0.25
 
 
@@ -93,7 +95,7 @@ class Downloads:
 
         if isinstance(outcome, Failure) or outcome.status != 200:
             await owner.submit(record)
-        elif outcome.size <= SMALL_EXPORT_BYTES and (small := await self._verify_here(call, files)):
+        elif small := await self._verify_here(call, files, outcome):
             await owner.submit(
                 lambda step: record(step) and send_pages(step, self._context, call, *small)
             )
@@ -107,7 +109,12 @@ class Downloads:
             self._folders.add(files.folder)
         limit = self._context.settings.max_export_bytes
         outcome = await self._client.download(
-            call.url, files.car, stall=call.timeout, limit=limit, via=call.via
+            call.url,
+            files.car,
+            stall=call.timeout,
+            limit=limit,
+            via=call.via,
+            memory=_IN_MEMORY_BYTES,
         )
         if isinstance(outcome, Reply) and outcome.status == 200:
             if outcome.size > SMALL_EXPORT_BYTES:
@@ -118,7 +125,12 @@ class Downloads:
             self._disk_trouble(outcome.detail)
         return outcome
 
-    async def _verify_here(self, call: Call, files: Spooled) -> tuple[list[bytes], Report] | None:
+    async def _verify_here(
+        self, call: Call, files: Spooled, export: Reply
+    ) -> tuple[list[bytes], Report] | None:
+        """Verify an export if it is small. If it is not, it is left in its file."""
+        if export.size > SMALL_EXPORT_BYTES:
+            return None
         pages: list[bytes] = []
 
         def keep(page: bytes) -> None:
@@ -128,9 +140,11 @@ class Downloads:
 
         async with self._turn:
             await asyncio.sleep(0)  # one export for each turn of the loop, so that sockets are read
+            car = export.body if export.size < _IN_MEMORY_BYTES else files.car.read_bytes()
             try:
-                report = paginate(order_for(call.work, time.time()), files.car.read_bytes(), keep)
+                report = paginate(order_for(call.work, time.time()), car, keep)
             except _NotSmall:
+                files.car.write_bytes(car)
                 return None
         self._scheduler.room.verified(call, sum(map(len, pages)))
         self._scheduler.on_news()

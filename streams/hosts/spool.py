@@ -1,6 +1,6 @@
 """Exports on disk, in a folder for each partition.
 
-A download is written under a name of its own. A small one is verified straight from there. A large
+A download is written under a name of its own. A small one is verified at once. A large
 one, which may have to wait, is renamed once it is whole, and a note beside it says which job it is
 for: after a restart it is used again, or removed if the job is gone.
 """

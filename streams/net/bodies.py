@@ -1,7 +1,8 @@
 """Reads a body a piece at a time, so that its limit holds before a bomb is inflated."""
 
-import zlib
 from collections.abc import Iterator
+
+from isal import isal_zlib as zlib  # twice as fast as the standard library's
 
 from streams.net.outcomes import Trouble
 
@@ -54,7 +55,7 @@ class Body:
                 self._inflater = zlib.decompressobj(_GZIP)
             try:
                 piece = self._inflater.decompress(chunk, _PIECE)
-            except zlib.error:
+            except zlib.error:  # type: ignore[misc]  # its stub calls the class an instance
                 raise BadBody(Trouble.UNREADABLE, "the answer is not valid gzip") from None
             inflater = self._inflater
             chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail

@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -105,11 +105,12 @@ class Client:
         return Failure(url, Trouble.REDIRECTS, f"it redirects more than {MAX_REDIRECTS} times")
 
     async def download(
-        self, url: str, path: Path, *, stall: float, limit: int, via: str = ""
+        self, url: str, path: Path, *, stall: float, limit: int, via: str = "", memory: int = 0
     ) -> Outcome:
         """Write the body of a 200 to `path`, for as long as some arrives every `stall` seconds.
 
-        The file is left only if it is whole. Any other answer is returned as `get` would.
+        The file is left only if it is whole. A body of less than `memory` bytes gets no file, and
+        is in the reply. Any other answer is returned as `get` would.
         """
 
         async def read(url: str, response: httpx.Response, deadline: asyncio.Timeout) -> Outcome:
@@ -117,7 +118,7 @@ class Client:
                 return await _read_whole(url, response, _MAX_ERROR_BYTES)
             deadline.reschedule(None)
             try:
-                return await _read_to_file(url, response, path, stall, limit)
+                return await _read_to_file(url, response, path, stall, limit, memory)
             except BaseException:
                 with suppress(OSError):
                     path.unlink()  # noqa: ASYNC240
@@ -194,18 +195,24 @@ async def _read_whole(url: str, response: httpx.Response, limit: int) -> Reply:
 
 
 async def _read_to_file(
-    url: str, response: httpx.Response, path: Path, stall: float, limit: int
+    url: str, response: httpx.Response, path: Path, stall: float, limit: int, memory: int
 ) -> Reply:
     headers = dict(response.headers.items())
     body = Body(headers.get("content-encoding", ""), limit)
     loop = asyncio.get_running_loop()
+    held: list[bytes] = []
     try:
-        # Writes go to the page cache, which costs less than handing each one to a thread.
-        with path.open("wb") as file:
+        with ExitStack() as stack:
+            # Writes go to the page cache, which costs less than handing each one to a thread.
+            file = None if memory else stack.enter_context(path.open("wb"))
             async with asyncio.timeout(stall) as deadline:
                 async for chunk in response.aiter_raw():
                     for piece in body.feed(chunk):
-                        file.write(piece)
+                        held.append(piece)
+                        if body.size >= memory:
+                            file = file or stack.enter_context(path.open("wb"))
+                            file.writelines(held)
+                            held.clear()
                     deadline.reschedule(loop.time() + stall)
                     if body.size > MAX_ANSWER_BYTES:
                         await asyncio.sleep(0)  # buffered chunks come without a turn of the loop
@@ -216,4 +223,4 @@ async def _read_to_file(
     except OSError as error:
         raise BadBody(Trouble.DISK, f"{path.parent} cannot be written: {error.strerror}") from None
     body.finish()
-    return Reply(url, response.status_code, headers, size=body.size)
+    return Reply(url, response.status_code, headers, b"".join(held), size=body.size)

@@ -42,7 +42,7 @@ class Failure:
 class Reply:
     """An HTTP answer, decompressed. Header names are in lower case.
 
-    A download's body is in its file instead, and `size` is its length.
+    A download's body may be in its file instead, and `size` is its length.
     """
 
     url: str

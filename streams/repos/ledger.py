@@ -1,7 +1,6 @@
 """Saves a repo's row together with the lists and totals that are derived from it."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from pydantic import Field
 
 from streams.repos.directory import set_listed
@@ -30,7 +29,7 @@ class History(Row):
 HISTORIES = Rows("history", History)
 
 
-class Placing(NamedTuple):
+class Placing(Struct, frozen=True, gc=False):
     """Where a repo appears. Empty or zero means that it does not."""
 
     state: State | None = None
@@ -43,7 +42,7 @@ class Placing(NamedTuple):
     held_since: float = 0
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, gc=False):
     """What a row adds to the ledger."""
 
     placing: Placing = Placing()

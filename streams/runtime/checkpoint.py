@@ -15,6 +15,7 @@ from streams import metrics
 from streams.runtime.execute import Executor, Submission
 from streams.runtime.fetch import Fetched
 from streams.runtime.inbox import Inbox
+from streams.runtime.lingering import Lingering
 from streams.runtime.notices import start_sweep
 from streams.runtime.replica import CHECKPOINT, Checkpointed, Replica
 from streams.runtime.role import Role
@@ -29,17 +30,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# How long a step for which nobody waits stays open to more work: one that has changed rows, and
-# one that has only read.
-LINGER_CHANGED = 0.25
-LINGER_READ = 1.0
 # A step of this size pays for its transaction, so the next need not wait for the pace.
 HEAVY_BYTES = 256 << 10
 HEAVY_WRITES = 1000
-# A transaction costs the broker as much as a thousand records do. So work that is not prompt
-# gathers for this many paces after a commit, unless that commit was already this large.
-GATHER_PACES = 6
-GATHERED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -120,32 +113,31 @@ class Checkpoint:
         await self._commit(step, 0)
 
     async def run(self) -> None:
+        pace = self._context.settings.pace
+        lingering = Lingering(self._role, pace)
         step: Step | None = None
-        opened = not_before = gather_until = 0.0
+        not_before, served = 0.0, 0
         while not self._stopping:
             await asyncio.sleep(not_before - time.monotonic())
-            await self._until_needed(opened + self._linger(step) if step else math.inf)
-            await self._gather(gather_until)
-            began = time.monotonic()
-            if step is None:
-                step, opened = self._begin(), began
-            served = self._fill(step)
-            heavy = step.size > HEAVY_BYTES or len(step.outputs) + len(step.changes) > HEAVY_WRITES
+            await self._until_needed(lingering.deadline)
+            began, prompt = time.monotonic(), self._has_prompt_work()
+            step = step or self._begin()
+            size, writes = step.size, step.writes
+            served += self._fill(step)
+            heavy = step.size - size > HEAVY_BYTES or step.writes - writes > HEAVY_WRITES
             behind = heavy or any(inbox.messages for inbox in self.inboxes.values())
-            not_before = began if behind else began + self._context.settings.pace
-            if served or began >= opened + self._linger(step):
+            not_before = began if behind else began + pace
+            lingering.filled(step, began, prompt=prompt, submitted=served > 0)
+            if began >= lingering.deadline:
                 await self._commit(step, served)
-                if (step.changes or step.outputs) and step.size < GATHERED_BYTES and not step.full:
-                    gather_until = began + GATHER_PACES * self._context.settings.pace
-                step = None
+                lingering.committed(step, time.monotonic())
+                step, served = None, 0
         if step:
-            await self._commit(step, 0)
+            await self._commit(step, served)
 
-    def _linger(self, step: Step) -> float:
-        """How long a step may stay uncommitted: not at all, if anything could be waiting on it."""
-        if step.outputs or step.full or (step.changes and self._role.tasks):
-            return 0
-        return LINGER_CHANGED if step.changes else LINGER_READ
+    def _has_prompt_work(self) -> bool:
+        topics = self._role.prompt
+        return topics is None or any(self.inboxes[topic].messages for topic in topics)
 
     async def _until_needed(self, deadline: float) -> None:
         """Wait for work, a timer, or the monotonic `deadline`."""
@@ -158,19 +150,6 @@ class Checkpoint:
                 break
             await _wait(self._arrived, max(wait, 0.001))
         self._arrived.clear()
-
-    async def _gather(self, deadline: float) -> None:
-        """Let work pile up until the monotonic `deadline`, unless some of it cannot wait."""
-        prompt = self._role.prompt
-        while prompt is not None and not self._stopping:
-            wait = min(deadline - time.monotonic(), self.next_timer - time.time())
-            if wait <= 0 or any(
-                not inbox.has_room or (inbox.messages and topic in prompt)
-                for topic, inbox in self.inboxes.items()
-            ):
-                return
-            await _wait(self._arrived, max(wait, 0.001))
-            self._arrived.clear()
 
     def _begin(self) -> Step:
         return self._executor.begin(self.table, time.time(), dict.fromkeys(self.inboxes, 0.0))

@@ -7,7 +7,7 @@ import orjson
 
 _URI = b"at://"
 _LIVE = b'{"type":"record","record":{"live":true'
-_SYNCED = b'{"type":"synced"'
+SYNCED = b'{"type":"synced"'
 
 
 class Record(Protocol):
@@ -33,7 +33,7 @@ def is_live(body: bytes) -> bool:
 
 
 def is_synced(body: bytes) -> bool:
-    return body.startswith(_SYNCED)
+    return body.startswith(SYNCED)
 
 
 class Bodies:

@@ -199,7 +199,6 @@ def _unpack(batch: Fetched, data: bytes, aborted: Any) -> None:
     )
     for record in records._records_iterator:
         offsets.append(record.offset)
-        messages.append(
-            Incoming(topic, record.key, record.value, record.headers, record.timestamp / 1000)
-        )
+        fields = topic, record.key, record.value, record.headers, record.timestamp / 1000
+        messages.append(tuple.__new__(Incoming, fields))  # twice as fast as its constructor
     batch.position = records.next_fetch_offset

@@ -73,8 +73,6 @@ class Role:
     # By input topic, most urgent first. A handler that raises is undone and its message
     # dead-lettered; `on_failure` then gets the message's key or the timer's subject.
     handlers: Mapping[str, Handler]
-    # If given, only these topics and timers are taken at the full pace; other work is gathered.
-    prompt: Collection[str] | None = None
     timers: Mapping[Timer, Callable[[Step, str], None]] = field(default_factory=dict)
     on_failure: Callable[[Step, str], None] = _nothing
     # The first step after this worker takes a partition.
@@ -87,3 +85,5 @@ class Role:
     queries: Mapping[str, Query] = field(default_factory=dict)
     # Read from each owned partition at the given time; `Metric.combine` says how they add up.
     gauges: Callable[[Table, float], Iterable[Reading]] = lambda _table, _now: ()
+    # If given, only these topics are committed at the full pace; other work is gathered.
+    prompt: Collection[str] | None = None

@@ -91,11 +91,13 @@ class Tallies(Family):
 
     def add(self, step: Step, name: str, amount: int) -> int:
         """Change a tally and return its new value."""
-        total = self.get(step, name) + amount
+        key = self.prefix + name.encode()
+        value = step.get(key)
+        total = amount if value is None else int(value[1:]) + amount
         if amount and total:
-            step.put(self.key(name), b"\1%d" % total)
+            step.put(key, b"\1%d" % total)
         elif amount:
-            self.delete(step, name)
+            step.delete(key)
         return total
 
     def all(self, table: Table, under: str = "") -> dict[str, int]:

@@ -11,6 +11,8 @@ from functools import lru_cache
 from heapq import merge
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from streams.metrics import Metric
 
 Headers = Sequence[tuple[str, bytes]]
@@ -46,7 +48,7 @@ class Table(Protocol):
         """
 
 
-class Mark(NamedTuple):
+class Mark(Struct, gc=False):
     """A point in a step to roll back to."""
 
     undo: int
@@ -110,6 +112,10 @@ class Step:
         self._callbacks: list[Callable[[], object]] = []
         self._sorted: list[bytes] = []
         self._unsorted: list[bytes] = []
+
+    @property
+    def writes(self) -> int:
+        return len(self.outputs) + len(self.changes)
 
     @property
     def full(self) -> bool:

@@ -139,7 +139,7 @@ class _Worker:
             stack.callback(self._watch(job).cancel)
         # Steps make many short-lived objects, and each collection would walk all that is loaded.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        gc.set_threshold(60_000, 10, 10)
 
 
 async def _announce(settings: Settings, announcement: owners.Announcement) -> str:

@@ -178,10 +178,10 @@ async def test_a_full_disk_pauses_downloads_and_loses_nothing(sim, tmp_path, mon
     monkeypatch.setattr(downloads, "Spooled", OnFullDisk)
     rig = Rig(sim, tmp_path)
     async with rig.cluster.running():
-        rig.export(sim.small)
+        rig.export(sim.large)
         await async_wait_until(lambda: len(rig.net.requests("getRepo")) >= 2)
         full = False
-        await rig.synced(sim.small)
+        await rig.synced(sim.large)
     first, second, *_ = rig.net.requests("getRepo")
     assert second.time - first.time >= 0.2
     assert rig.cluster.messages("retries") == []

@@ -162,7 +162,7 @@ async def test_a_bomb_is_refused_without_being_inflated(serve, tmp_path):
 @pytest.mark.parametrize(
     ("encoding", "body", "trouble"),
     [
-        ("gzip", b"plain", Trouble.UNREADABLE),
+        ("gzip", b"plain text", Trouble.UNREADABLE),
         ("br", b"plain", Trouble.UNREADABLE),
         ("gzip", gzip.compress(b"x" * 99, mtime=0)[:-6], Trouble.CUT),
     ],
@@ -193,6 +193,16 @@ async def test_a_partial_download_leaves_no_file(serve, tmp_path, then, trouble)
     async with open_client() as client:
         assert (await client.download(host, tmp_path / "car", stall=1, limit=99)).kind is trouble
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("memory", "body", "file"), [(9, b"abcdefgh", None), (6, b"", b"abcdefgh")]
+)
+async def test_a_download_gets_a_file_once_it_outgrows_memory(serve, tmp_path, memory, body, file):
+    host, path = await serve(sending(b"abcd", b"ef", b"gh", pause=0.01)), tmp_path / "car"
+    async with open_client() as client:
+        reply = await client.download(host, path, stall=LONG, limit=99, memory=memory)
+    assert (reply.size, reply.body, path.read_bytes() if path.exists() else None) == (8, body, file)
 
 
 async def test_a_download_that_cannot_be_written_is_our_own_trouble(serve, tmp_path):
