@@ -12,20 +12,19 @@ import pytest
 from streams import __version__
 from streams.simulator.hosts import RateLimit
 from streams.simulator.server import Simulator
+from tests.hosts.crawl import NOTE, WANTED, Crawl
 from tests.support.instance import Instance
 from tests.support.kafka import produce
 
-NOTE, SIGNALS = "com.example.note", ["com.example.note", "org.example.*"]
-WANTED = {f"{NOTE}/a": {"text": "a"}}
+SIGNALS = [NOTE, "org.example.*"]
 SECRET = "a-secret-token"
 PDSES = ("plain", "other", "dead", "paused", "private", "spoilt", "limited")
 
 
-class Crawl:
+class Populated(Crawl):
     def __init__(self, sim):
-        self.net = net = sim.network
-        self.pds = dict(zip(PDSES, net.pdses, strict=True))
-        plain = self.pds["plain"]
+        super().__init__(sim, PDSES)
+        net, plain = self.net, self.pds["plain"]
         self.dull = net.populate(12, 24, pds=plain)
         self.exact = net.create_account(pds=plain, records=WANTED)
         self.prefixed = net.create_account(pds=plain, records={"org.example.deep.item/a": {}})
@@ -33,44 +32,6 @@ class Crawl:
         self.excluded = net.create_account(pds=plain, records=WANTED)
         self.found = [self.exact, self.prefixed, self.dormant]
         net.relays[1].serves_list_hosts = net.relays[1].serves_by_collection = False
-        self.app = None
-
-    def hidden(self, pds, count=1):
-        """Accounts that only a listing of their PDS can bring to light."""
-        pds = self.pds[pds]
-        return [
-            self.net.create_account(pds=pds, records=WANTED, listed=False) for _ in range(count)
-        ]
-
-    def repo(self, did):
-        answer = self.app.http.get(f"/admin/why/{did}")
-        return answer.json()["repo"] if answer.is_success else {"state": None}
-
-    def wait_for_state(self, state, *dids):
-        self.app.wait_for(lambda: all(self.repo(did)["state"] == state for did in dids), what=state)
-
-    def host(self, pds):
-        answer = self.app.http.get("/admin/hosts")
-        hosts = answer.json()["items"] if answer.is_success else []
-        return next((each for each in hosts if each["host"] == self.pds[pds].url), {"state": None})
-
-    def wait_for_host(self, pds, state):
-        self.app.wait_for(lambda: self.host(pds)["state"] == state, what=f"{pds} to be {state}")
-
-    def wait_for_passes(self, count, *hosts):
-        def starts(host):
-            pages = self.net.requests("listRepos", host=host)
-            return sum("cursor" not in request.params for request in pages)
-
-        before = {host: starts(host) for host in hosts}
-        self.app.wait_for(lambda: all(starts(host) > before[host] + count for host in hosts))
-
-    def synced(self, dids):
-        self.app.wait_for(lambda: set(dids) <= set(self.app.fold().synced), what="their history")
-        fold = self.app.fold()
-        for did in dids:
-            assert fold.records[did] == self.net.truth(did).records
-        assert fold.violations == []
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +39,7 @@ def crawl(kafka, module_prefix, tmp_path_factory):
     folder = tmp_path_factory.mktemp("crawl")
     (folder / "grants.yaml").write_text("")
     with Simulator(seed=4, pdses=len(PDSES), relays=2) as sim:
-        crawl = Crawl(sim)
+        crawl = Populated(sim)
         settings = {
             "relay": [host.url for host in (*crawl.net.relays, crawl.pds["plain"])],
             "signal": SIGNALS,
