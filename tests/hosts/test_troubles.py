@@ -126,9 +126,13 @@ def test_a_redirect_waits_out_its_targets_pause_and_takes_no_grant_along(crawl):
 
 def test_a_grants_file_that_cannot_be_read_keeps_the_old_grants(crawl):
     path = crawl.app.settings["grants_file"]
+    readable = path.read_text()
     path.write_text("{ not: [yaml")
-    crawl.app.wait_for(lambda: str(path) in crawl.app.log())
-    crawl.synced(crawl.hidden("private"))
+    try:
+        crawl.app.wait_for(lambda: str(path) in crawl.app.log())
+        crawl.synced(crawl.hidden("private"))
+    finally:
+        path.write_text(readable)  # a worker does not start without it, and a later test kills one
     assert {each.status for each in crawl.pds["private"].requests} == {200}
 
 
