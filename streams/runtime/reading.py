@@ -69,7 +69,9 @@ async def open_reader(settings: KafkaSettings, topic: str) -> AsyncIterator[Read
     """A reader of a topic, named without the prefix. Raises `NoSuchTopic`."""
     name = settings.topic_prefix + topic
     async with clients.consumer(settings, fetch_max_wait_ms=100) as consumer:
-        yield Reader(consumer, name, await clients.partition_count(consumer, name))
+        partitions = await clients.partition_count(consumer, name)
+        await consumer._client.add_topic(name)  # or the first request would fail and back off
+        yield Reader(consumer, name, partitions)
 
 
 def _numbered(by_partition: Mapping[TopicPartition, Any]) -> dict[int, Any]:
