@@ -273,7 +273,7 @@ class HostSettings(Group):
     refusal_delay: Seconds = _about(3600, "Seconds before asking again for what was refused.")
     verifiers: NonNegativeInt = _about(0, "Processes that verify large exports; 0 is one a core.")
     prefetch: PositiveInt = _about(4, "Planned exports fetched ahead for each verifier.")
-    min_prefetch: PositiveInt = _about(16, "The fewest planned exports fetched ahead.")
+    min_prefetch: PositiveInt = _about(32, "The fewest planned exports fetched ahead.")
     spool_bytes: ByteSize = _about("4GB", "Disk for planned exports that await verifying.", gt=0)
     max_snapshot_lag: PositiveInt = _about(2000, "Pages unread by `repos` at which exports pause.")
 

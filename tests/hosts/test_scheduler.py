@@ -85,10 +85,10 @@ def test_hosts_take_turns_at_the_prefetch_places():
     prove(bench, *names)
     for host in names:
         queue(bench, host, 20, **EXPORT)
-    assert Counter(call.host for call in bench.take()) == dict.fromkeys(names, 2)
+    assert Counter(call.host for call in bench.take()) == dict.fromkeys(names, 4)
 
 
-@pytest.mark.parametrize(("verifiers", "places"), [(1, 16), (6, 24)])
+@pytest.mark.parametrize(("verifiers", "places"), [(1, 32), (12, 48)])
 def test_planned_exports_run_a_few_ahead_of_each_verifier(verifiers, places):
     bench, names = Bench(verifiers=verifiers), hosts(8)
     prove(bench, *names)
@@ -161,7 +161,7 @@ def test_large_exports_that_await_a_verifier_hold_up_only_their_own_host():
     while calls := bench.take():
         for call in calls:
             download(bench, call, 10 << 20)
-    assert len(bench.asked("getRepo")) == 20
+    assert len(bench.asked("getRepo")) == 40  # 32 places, filled ten requests at a time
     queue(bench, light, 5, **EXPORT)
     assert [call.host for call in bench.take()] == [light] * 5
 
