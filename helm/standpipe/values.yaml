@@ -55,7 +55,7 @@ roles:
   hosts:
     replicas: 1
     resources:
-      requests: {cpu: 250m, memory: 384Mi}
+      requests: {cpu: 250m, memory: 512Mi}
       limits: {memory: 2Gi}
     storage: 10Gi # the table, and the spool of exports
     settings:
@@ -71,7 +71,7 @@ roles:
   repos:
     replicas: 1
     resources:
-      requests: {cpu: 250m, memory: 384Mi}
+      requests: {cpu: 400m, memory: 384Mi}
       limits: {memory: 1Gi}
     storage: 10Gi
     autoscaling: {enabled: false, maxReplicas: 4, backlogPerReplica: 10000}
