@@ -26,6 +26,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.slow
 def test_broker_dies_with_its_owner_and_its_data_returns_on_other_ports(tmp_path):
     folder = tmp_path / "an odd, näme"
     frame = os.urandom(8 * 1024 * 1024)

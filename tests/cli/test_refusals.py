@@ -85,6 +85,7 @@ def test_a_data_folder_that_is_a_file(refused, tmp_path):
     assert "data (it is a file)" in refused("run", data_dir="data")
 
 
+@pytest.mark.slow
 def test_a_workers_own_refusal_ends_the_start(refused, kafka, prefix):
     said = refused("run", broker=kafka, topic_prefix=prefix, bind=f":{free_port()}")
     assert "needs --admin-password" in said

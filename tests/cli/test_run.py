@@ -146,6 +146,7 @@ def test_a_worker_that_dies_is_replaced_and_nothing_is_lost(app, net, role):
     assert f"Worker {role}-0 ended" in app.log()
 
 
+@pytest.mark.slow
 def test_a_second_instance_shares_the_broker_and_shows_its_progress_on_a_terminal(
     app, sim, net, kafka, prefix
 ):
@@ -179,6 +180,7 @@ def test_sigterm_stops_it_cleanly_and_a_start_with_fewer_workers_repeats_nothing
     app.wait_for_truth()
 
 
+@pytest.mark.slow
 def test_nothing_outlives_kill_9_and_the_folder_starts_again(tmp_path, sim, net):
     with Instance(tmp_path, None, "standpipe.", sim, full_network=True) as own:
         own.wait_for_truth()

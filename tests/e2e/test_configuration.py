@@ -5,6 +5,8 @@ import pytest
 from streams.simulator.server import Simulator
 from tests.support.instance import Instance, Workers
 
+pytestmark = pytest.mark.slow
+
 POST, LIKE, SIGNAL = "app.bsky.feed.post", "app.bsky.feed.like", "com.example.status"
 
 

@@ -140,6 +140,7 @@ async def test_invalid_json_ends_the_connection_with_the_reason(deployment):
     assert (closing.data, "JSON" in closing.extra) == (1007, True)
 
 
+@pytest.mark.slow
 async def test_the_channel_is_rewound_while_another_replica_holds_it(deployment):
     serving, asked = await deployment.start(), await deployment.start()
     await deployment.write(change(ALICE, "early"), synced(ALICE))

@@ -16,6 +16,8 @@ from tests.hosts.crawl import NOTE, WANTED, Crawl
 from tests.support.instance import Instance
 from tests.support.kafka import produce
 
+pytestmark = pytest.mark.slow
+
 SIGNALS = [NOTE, "org.example.*"]
 SECRET = "a-secret-token"
 PDSES = ("plain", "other", "dead", "paused", "private", "spoilt", "limited")

@@ -8,6 +8,8 @@ from streams.simulator.hosts import RateLimit
 from streams.simulator.server import Simulator
 from tests.support.instance import Workers
 
+pytestmark = pytest.mark.slow
+
 PARTITIONS = 3
 ACTIVE = 'standpipe_partitions{role="hosts",state="active"}'
 QUEUED = 'standpipe_queue_depth{queue="export"}'

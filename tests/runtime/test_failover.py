@@ -10,6 +10,7 @@ from tests.support.kafka import admin, delete_topics, read_topic
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_kills_a_wiped_disk_and_a_freeze_under_load_lose_and_repeat_nothing(
     kafka, prefix, tmp_path
 ):
@@ -35,6 +36,7 @@ def test_kills_a_wiped_disk_and_a_freeze_under_load_lose_and_repeat_nothing(
         fleet.assert_exact()
 
 
+@pytest.mark.slow
 def test_a_standby_takes_over_from_a_killed_worker_without_a_cold_restore(kafka, prefix, tmp_path):
     with Fleet(tmp_path, kafka, prefix, partitions=1, session_timeout=3) as fleet:
         owner = fleet.start(session_timeout=6).wait_ready()
