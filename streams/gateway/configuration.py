@@ -65,7 +65,7 @@ def changed(current: Config, change: ConfigChange) -> Config:
         raise Refusal(
             409,
             f"This change would delete records of {names} from the topic: "
-            "to go ahead, set allow_narrowing (--allow-narrowing).",
+            "to go ahead, set allow_narrowing.",
         )
     sources = _edited(current.sources, change.sources)
     return current.model_copy(update={"scope": scope, "sources": sources})
