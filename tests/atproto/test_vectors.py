@@ -1,7 +1,6 @@
 """The public vectors of atproto-interop-tests and indigo, which are kept outside the repository."""
 
 import json
-from pathlib import Path
 
 import coincurve
 import libipld
@@ -22,9 +21,9 @@ from streams.atproto.mst import PartialTree, walk
 from streams.atproto.nodes import EMPTY_ROOT, key_height, shared_prefix
 from streams.atproto.records import record_json
 from tests.atproto.building import Tree, encode, frame, from_json, refused, unbase64
+from tests.support.shared import NO_VECTORS, VECTORS
 
-VECTORS = Path(__file__).parents[3] / "shared" / "vectors"
-pytestmark = pytest.mark.skipif(not VECTORS.is_dir(), reason="../shared/vectors is absent")
+pytestmark = pytest.mark.skipif(not VECTORS.is_dir(), reason=NO_VECTORS)
 
 
 def load(name):
