@@ -75,11 +75,17 @@ class PlcFetcher(WebFetcher):
             self._throttle,
             now,
             # The other partitions draw on the same budget, and are taken to be as busy.
-            in_flight=len(self.uncommitted) * self.owner.partitions,
+            in_flight=len(self.uncommitted) * self.owner.partitions + self._reserve(),
             last_start=self.last_start,
             rate=self._rate,
         )
         return max(allowed, super().start_at(request, now))
+
+    def _reserve(self) -> int:
+        """What the other partitions may send before they learn that the budget is spent."""
+        budget, total = self._throttle.calls, self.settings.host_concurrency
+        theirs = total - directory.share(total, self.owner.partition, self.owner.partitions)
+        return min(theirs, budget.limit // 4) if budget else 0
 
 
 class HandleChecker(Dispatcher[Check]):

@@ -70,7 +70,7 @@ async def test_lookups_outlast_an_outage_of_the_directory(net):
 
 async def test_the_directorys_budget_is_kept_without_a_429(net):
     dids = net.populate(45)
-    net.plc.rate_limit = RateLimit(limit=30, window=1)
+    net.plc.rate_limit = RateLimit(limit=30, window=3)
     async with looking_up(net, dids, host_concurrency=4) as cluster:
         await answers(cluster, Identity, len(dids))
     assert {request.status for request in net.plc.requests} == {200}
