@@ -41,7 +41,6 @@ async def _peaks(trial: Trial) -> Figures:
     records = sum(repo.records for repo in trial.contender.playback.repos)
     peaks = {}
     for fifth in range(1, 6):
-        while trial.reader.count < records * fifth // 5:  # noqa: ASYNC110 (a reader has one goal)
-            await asyncio.sleep(0.1)
+        await trial.reader.reach(records * fifth // 5)
         peaks[f"Peak memory by part {fifth} of 5, MB"] = trial.contender.meter.peak
     return peaks

@@ -83,8 +83,7 @@ class PlcFetcher(WebFetcher):
 
     def _reserve(self) -> int:
         """What the other partitions may send before they learn that the budget is spent."""
-        budget, total = self._throttle.calls, self.settings.host_concurrency
-        theirs = total - directory.share(total, self.owner.partition, self.owner.partitions)
+        budget, theirs = self._throttle.calls, self.settings.host_concurrency - self.slots
         return min(theirs, budget.limit // 4) if budget else 0
 
 

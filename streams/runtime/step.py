@@ -120,7 +120,7 @@ class Step:
     @property
     def full(self) -> bool:
         """Whether the rest of any long work should wait for the next step."""
-        return self.size > MAX_BYTES or len(self.outputs) + len(self.changes) > MAX_WRITES
+        return self.size > MAX_BYTES or self.writes > MAX_WRITES
 
     def get(self, key: bytes) -> bytes | None:
         if key in self.changes:
