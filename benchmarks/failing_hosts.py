@@ -12,7 +12,7 @@ import click
 from benchmarks.contenders import Failed, Standpipe
 from benchmarks.playback import Playback
 from benchmarks.report import Figures, by_process, json_option, measure, show, size_option
-from streams.simulator.hosts import Host
+from streams.simulator.model.hosts import Host
 from streams.simulator.network import Network
 from streams.simulator.server import Simulator
 

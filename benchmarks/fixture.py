@@ -17,7 +17,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streams.simulator.frames import Frame
+from streams.simulator.model.frames import Frame
 from streams.simulator.network import Network
 
 PDSES = 8

@@ -19,10 +19,10 @@ from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
 
 from benchmarks.fixture import PDSES, Fixture, Repo
-from streams.simulator.exchange import CAR
-from streams.simulator.frames import Frame
-from streams.simulator.identifiers import timestamp
-from streams.simulator.listener import binary_message
+from streams.simulator.data.identifiers import timestamp
+from streams.simulator.model.exchange import CAR
+from streams.simulator.model.frames import Frame
+from streams.simulator.serving.listener import binary_message
 
 _FRAMES_PER_WRITE = 128
 _CHUNK_BYTES = 1 << 18

@@ -18,10 +18,10 @@ from typing import Any, Literal
 
 import orjson
 
-from streams.runtime.events import Bodies, Record
-from streams.runtime.groups import FellBehind, Member, open_group
-from streams.runtime.progress import Span
-from streams.runtime.reading import Offsets
+from streams.consumer.events import Bodies
+from streams.consumer.group import FellBehind, Member, open_group
+from streams.consumer.offsets import Span
+from streams.runtime.kafka.reader import Offsets, Record
 from streams.settings import KafkaSettings
 
 __all__ = ["Event", "FellBehind", "IdentityEvent", "RecordEvent", "SyncedEvent", "subscribe"]

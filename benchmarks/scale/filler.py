@@ -14,22 +14,22 @@ from random import Random
 from confluent_kafka import Producer
 
 from benchmarks.readers import read_all
-from streams.hosts.paging import Order, verify
+from streams.hosts.export.paging import Order, verify
 from streams.identity import role as identity
-from streams.identity.checks import due_checks, on_checked
-from streams.identity.fetches import due_fetches, on_fetched
+from streams.identity.did.fetches import due_fetches, on_fetched
+from streams.identity.handles.checks import due_checks, on_checked
 from streams.identity.tables import Lane
 from streams.messages import Cause, Configure, Discovered, Job, JobFailed
 from streams.net.handles import Claim
 from streams.net.outcomes import Reply
 from streams.repos import role as repos
-from streams.runtime.harness import Cluster
-from streams.runtime.replica import CHECKPOINT
-from streams.runtime.step import partition_for
-from streams.runtime.topics import changelog_of, declared
+from streams.runtime.api.step import partition_for
+from streams.runtime.engine.changelog import CHECKPOINT
+from streams.runtime.kafka.topics import changelog_of, declared
+from streams.runtime.testing import Cluster
 from streams.scope import Config
 from streams.settings import Settings
-from streams.simulator.identifiers import random_did
+from streams.simulator.data.identifiers import random_did
 from streams.simulator.network import Network
 
 ROLES = ("repos", "identity")

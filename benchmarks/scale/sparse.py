@@ -11,7 +11,7 @@ from benchmarks.playback import Playback
 from benchmarks.report import Columns, by_process
 from benchmarks.scale.sizes import Sizes
 from benchmarks.trial import Trial, staged, started
-from streams.runtime.topics import declared
+from streams.runtime.kafka.topics import declared
 
 # Kafka applies retention once a minute, so the stream must last for several.
 _DISK_SECONDS, _DISK_RATE = 300, 2000

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
-from streams.atproto.cbor import Link, decode, decode_first, skim
-from streams.atproto.cid import CID_BYTES
+from streams.atproto.data.cbor import Link, decode, decode_first, skim
+from streams.atproto.data.cid import CID_BYTES
+from streams.atproto.data.fast_path import commit_end, commit_start
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.limits import MAX_FRAME_BYTES, MAX_INTEGER
 from streams.atproto.syntax import is_did, is_handle, is_tid
-from streams.atproto.usual import commit_end, commit_start
 
 _COMMIT_HEADER: Final = b"\xa2\x61t\x67#commit\x62op\x01"
 _DID_FIELDS: Final = {"#commit": "repo", "#sync": "did", "#identity": "did", "#account": "did"}

@@ -7,41 +7,41 @@ from typing import Any
 import click
 
 from streams import __version__
-from streams.cli.failure import PREFIX
+from streams.cli.errors import PREFIX
 from streams.logs import printable
 
 # Name: (its module in this package, its summary). Only the module that is asked for is imported,
 # since every process pays for its imports in start-up time and memory.
 SECTIONS = {
     "Run it": {
-        "demo": ("demo", "Sync a simulated network, and check the result."),
-        "run": ("run", "Run every role on this machine."),
-        "tail": ("tail", "Print events as they arrive, one JSON object a line."),
-        "simulate": ("simulate", "Serve a simulated network to develop against."),
+        "demo": ("commands.demo", "Sync a simulated network, and check the result."),
+        "run": ("commands.run", "Run every role on this machine."),
+        "tail": ("commands.tail", "Print events as they arrive, one JSON object a line."),
+        "simulate": ("commands.simulate", "Serve a simulated network to develop against."),
     },
     "Look": {
-        "status": ("status", "Show lag, progress and repos by state."),
-        "why": ("why", "Explain one repo: its state, and what it waits for."),
-        "repos": ("repos", "List repos by state, or those in a queue."),
-        "hosts": ("hosts", "List hosts with their queues, bans and refusals."),
-        "verify": ("verify", "Compare the topic with repos fetched afresh."),
-        "dead-letters": ("dead_letters", "List, show or redrive refused inputs."),
+        "status": ("admin.status", "Show lag, progress and repos by state."),
+        "why": ("admin.why", "Explain one repo: its state, and what it waits for."),
+        "repos": ("admin.repos", "List repos by state, or those in a queue."),
+        "hosts": ("admin.hosts", "List hosts with their queues, bans and refusals."),
+        "verify": ("admin.verify", "Compare the topic with repos fetched afresh."),
+        "dead-letters": ("admin.dead_letters", "List, show or redrive refused inputs."),
     },
     "Steer": {
-        "add": ("repos", "Track repos."),
-        "remove": ("repos", "Stop tracking repos."),
-        "resync": ("repos", "Fetch repos again."),
-        "config": ("config", "Show or change what is synced."),
-        "replay": ("replay", "Rewind a consumer, or run a topic through again."),
-        "pause": ("config", "Pause the crawl, the backfill or the firehose."),
-        "resume": ("config", "End a pause."),
-        "ban": ("hosts", "Send nothing to a host."),
-        "unban": ("hosts", "End a host's ban and refusals."),
+        "add": ("admin.repos", "Track repos."),
+        "remove": ("admin.repos", "Stop tracking repos."),
+        "resync": ("admin.repos", "Fetch repos again."),
+        "config": ("admin.config", "Show or change what is synced."),
+        "replay": ("admin.replay", "Rewind a consumer, or run a topic through again."),
+        "pause": ("admin.config", "Pause the crawl, the backfill or the firehose."),
+        "resume": ("admin.config", "End a pause."),
+        "ban": ("admin.hosts", "Send nothing to a host."),
+        "unban": ("admin.hosts", "End a host's ban and refusals."),
     },
     "Deploy": {
-        "worker": ("worker", "Run one role."),
-        "apply": ("apply", "Apply topics and start-up settings, for workers."),
-        "topics": ("topics", "Plan or apply topics, or list each role's ACLs."),
+        "worker": ("commands.worker", "Run one role."),
+        "apply": ("commands.apply", "Apply topics and start-up settings, for workers."),
+        "topics": ("commands.topics", "Plan or apply topics, or list each role's ACLs."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

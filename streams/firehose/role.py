@@ -11,9 +11,9 @@ from streams.firehose.connections import replay_window
 from streams.firehose.tasks import follow_sources
 from streams.messages import Configure, decode
 from streams.net.client import Client
-from streams.runtime.configured import stored_config
-from streams.runtime.role import Reading, Role
-from streams.runtime.step import Incoming, Step, Table
+from streams.runtime.api.config import stored_config
+from streams.runtime.api.role import Reading, Role
+from streams.runtime.api.step import Incoming, Step, Table
 from streams.scope import Activity
 from streams.settings import Settings
 from streams.views.firehose import Sources, SourceState, SourceView

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 from streams.messages import Dialled
 from streams.net.grants import Grants
 from streams.net.urls import stream_url
-from streams.runtime.configured import adopt_config
-from streams.runtime.rows import Row, Rows
-from streams.runtime.step import Step, Table
+from streams.runtime.api.config import adopt_config
+from streams.runtime.api.rows import Row, Rows
+from streams.runtime.api.step import Step, Table
 from streams.scope import Activity, Config
 from streams.views.firehose import SourceState
 

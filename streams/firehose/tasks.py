@@ -15,9 +15,9 @@ from streams.net.client import NETWORK_ERRORS, Client
 from streams.net.outcomes import Failure, Outcome, Reply
 from streams.net.sockets import Socket, dial
 from streams.net.urls import xrpc
-from streams.runtime.configured import stored_config
-from streams.runtime.role import Owner
-from streams.runtime.step import Step
+from streams.runtime.api.config import stored_config
+from streams.runtime.api.role import Owner
+from streams.runtime.api.step import Step
 from streams.settings import Settings
 
 # A message up to this size can be read, dead-lettered and passed without a new connection.

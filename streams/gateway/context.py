@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from streams.gateway.cluster import Cluster
-from streams.gateway.delivery import Delivery
-from streams.gateway.watch import Watch
-from streams.runtime.control import Control
+from streams.gateway.delivery.dispatcher import Delivery
+from streams.gateway.rates import Watch
+from streams.gateway.worker_queries import Cluster
+from streams.runtime.cluster.control import Control
 from streams.settings import Settings
 
 

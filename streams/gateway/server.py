@@ -8,37 +8,37 @@ from functools import partial
 
 from aiohttp import web
 
-from streams.gateway import (
+from streams.gateway.api import (
+    collections,
     configuration,
     dead_letters,
-    directory,
     hosts,
-    openapi,
     replay,
     repos,
     status,
     tap,
 )
-from streams.gateway.access import CannotServe, check_exposure, guard, password_of
-from streams.gateway.channel import Channel
-from streams.gateway.cluster import Cluster
 from streams.gateway.context import Gateway
-from streams.gateway.delivery import Delivery
-from streams.gateway.errors import MAX_BODY, as_json
-from streams.gateway.page import status_page
-from streams.gateway.probes import Probes
-from streams.gateway.racing import until_one_ends
-from streams.gateway.watch import Watch
-from streams.gateway.webhook import Webhook
-from streams.runtime.control import Control
-from streams.runtime.peers import Peers
+from streams.gateway.delivery.channel import Channel
+from streams.gateway.delivery.dispatcher import Delivery
+from streams.gateway.delivery.webhook import Webhook
+from streams.gateway.http import openapi
+from streams.gateway.http.auth import CannotServe, check_exposure, guard, password_of
+from streams.gateway.http.errors import MAX_BODY, as_json
+from streams.gateway.ops.probes import Probes
+from streams.gateway.ops.status_page import status_page
+from streams.gateway.rates import Watch
+from streams.gateway.tasks import until_one_ends
+from streams.gateway.worker_queries import Cluster
+from streams.runtime.cluster.control import Control
+from streams.runtime.cluster.peers import Peers
 from streams.settings import Settings, address
 
 log = logging.getLogger(__name__)
 
 ROUTES = [
     route
-    for part in (status, configuration, repos, hosts, dead_letters, replay, directory, tap)
+    for part in (status, configuration, repos, hosts, dead_letters, replay, collections, tap)
     for route in part.routes
 ]
 

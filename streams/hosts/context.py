@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from streams.runtime.step import Step
+from streams.runtime.api.step import Step
 from streams.settings import Settings
 
 # How many jobs, marks or hosts one step of a long chore takes.

@@ -6,11 +6,11 @@ from heapq import merge, nlargest
 from itertools import groupby, islice
 
 from streams import metrics
-from streams.hosts import work
-from streams.hosts.discovery import TOTALS
-from streams.hosts.listers import LISTERS
-from streams.hosts.listings import LISTINGS, NEXT, STATE_COUNTS, Listing, listings_of
-from streams.hosts.standing import (
+from streams.hosts.crawl.listings import LISTINGS, NEXT, STATE_COUNTS, Listing, listings_of
+from streams.hosts.crawl.pages import TOTALS
+from streams.hosts.crawl.sources import LISTERS
+from streams.hosts.model import queue
+from streams.hosts.model.host_state import (
     BANNED_COUNT,
     FOREVER,
     LIMITED,
@@ -20,11 +20,11 @@ from streams.hosts.standing import (
     Standing,
     standing_of,
 )
-from streams.hosts.work import Kind, Lane
-from streams.runtime.configured import stored_config
-from streams.runtime.role import Reading
-from streams.runtime.rows import SEP, Family
-from streams.runtime.step import Table
+from streams.hosts.model.queue import Kind, Lane
+from streams.runtime.api.config import stored_config
+from streams.runtime.api.role import Reading
+from streams.runtime.api.rows import SEP, Family
+from streams.runtime.api.step import Table
 from streams.scope import Activity
 from streams.views import pages
 from streams.views.hosts import (
@@ -55,7 +55,7 @@ _WAITS = {
 
 
 def host(table: Table, name: str, now: float) -> HostView | None:
-    known = (STANDINGS, LISTERS, MARK_COUNTS, work.BY_HOST)
+    known = (STANDINGS, LISTERS, MARK_COUNTS, queue.BY_HOST)
     if all(table.get(family.key(name)) is None for family in known):
         return None
     return _host_view(table, name, stored_config(table).sources, now)
@@ -66,7 +66,7 @@ def hosts(table: Table, request: HostsRequest, now: float) -> pages.Listing[Host
     if request.troubled:
         names = (name for name, _ in _troubled(table, request.after, now, STANDINGS))
     else:
-        names = _names(table, request.after, STANDINGS, MARK_COUNTS, LISTERS, work.BY_HOST)
+        names = _names(table, request.after, STANDINGS, MARK_COUNTS, LISTERS, queue.BY_HOST)
     found = list(islice(names, request.limit + 1))
     sources = stored_config(table).sources
     items = [_host_view(table, name, sources, now) for name in found[: request.limit]]
@@ -76,7 +76,7 @@ def hosts(table: Table, request: HostsRequest, now: float) -> pages.Listing[Host
 def jobs(table: Table, name: str, did: str, now: float) -> pages.Listing[JobView]:
     items = []
     for kind in _JOBS:
-        if job := work.find(table, name, kind, did):
+        if job := queue.find(table, name, kind, did):
             waiting_for, until = _job_wait(table, name, kind, now)
             view = JobView(
                 host=name,
@@ -103,7 +103,7 @@ def totals(table: Table, now: float) -> Totals:
     others = Counter(state for _, state in _troubled(table, "", now, LIMITED))
     troubled = {**others, HostState.BANNED: BANNED_COUNT.get(table)}
     return Totals(
-        jobs={kind: work.BY_KIND.get(table, kind) for kind in _JOBS},
+        jobs={kind: queue.BY_KIND.get(table, kind) for kind in _JOBS},
         troubled={state: count for state, count in troubled.items() if count},
         listings=listing_states(table, now),
         listed=TOTALS.get(table, "listed"),
@@ -131,13 +131,13 @@ def gauges(table: Table, now: float) -> Iterator[Reading]:
     paused = stored_config(table).paused
     for activity in (Activity.CRAWL, Activity.BACKFILL):
         yield Reading(metrics.PAUSED, activity in paused, (activity,))
-    depths = work.BY_HOST.all(table)
+    depths = queue.BY_HOST.all(table)
     for name in nlargest(_WORST_HOSTS, depths, key=depths.__getitem__):
         yield Reading(metrics.HOST_BACKLOG, depths[name], (name,))
     # Each lane's next job stands for it: that is the oldest of the lane's highest priority.
     oldest = dict.fromkeys(_JOBS, now)
     for name in depths:
-        for job in work.first(table, name, Lane.CALLS, 1) + work.first(
+        for job in queue.first(table, name, Lane.CALLS, 1) + queue.first(
             table, name, Lane.EXPORTS, 1
         ):
             if job.kind in oldest:
@@ -187,7 +187,7 @@ def _host_view(table: Table, name: str, sources: tuple[str, ...], now: float) ->
         banned_by_hand=bool(standing.by_hand_until),
         bans=standing.bans,
         source=name in sources,
-        jobs=work.BY_HOST.get(table, name),
+        jobs=queue.BY_HOST.get(table, name),
         refused=refused,
         refusals=[
             RefusalView(resource=key.partition(SEP)[2], detail=mark.detail, until=mark.until)
@@ -203,7 +203,7 @@ def _job_wait(table: Table, name: str, kind: Kind, now: float) -> tuple[str, flo
         return f"{name}: {reason}", until
     if kind is Kind.EXPORT and Activity.BACKFILL in stored_config(table).paused:
         return "an operator to resume the backfill", None
-    return f"its turn or its answer, among {work.BY_HOST.get(table, name):,} jobs at {name}", None
+    return f"its turn or its answer, among {queue.BY_HOST.get(table, name):,} jobs at {name}", None
 
 
 def _listing_state(table: Table, listing: Listing, now: float) -> ListingState:

@@ -6,12 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from streams.hosts import bans, discovery, jobs, listers, listings, queries, refusals
+from streams.hosts import queries
 from streams.hosts.context import Context
-from streams.hosts.driver import Driver
-from streams.hosts.messages import Fetched, Named, Redirected
-from streams.hosts.scheduler import Scheduler
-from streams.hosts.standing import REVIEW
+from streams.hosts.crawl import listings, pages, sources
+from streams.hosts.io_loop import Driver
+from streams.hosts.jobs import bans, handlers, refusals
+from streams.hosts.model.host_state import REVIEW
+from streams.hosts.model.messages import Fetched, Named, Redirected
+from streams.hosts.scheduling.scheduler import Scheduler
 from streams.messages import (
     Ban,
     Cancel,
@@ -24,21 +26,21 @@ from streams.messages import (
     Unban,
     decode,
 )
-from streams.runtime.role import Role
-from streams.runtime.step import Incoming, Step, Table
+from streams.runtime.api.role import Role
+from streams.runtime.api.step import Incoming, Step, Table
 from streams.scope import Origin
 from streams.settings import Settings
 from streams.views.hosts import HostsRequest
 from streams.views.pages import PageRequest
 
 _JOB_HANDLERS: dict[type[Any], Callable[[Step, Context, Any], None]] = {
-    Job: jobs.on_job,
-    Hurry: jobs.on_hurry,
-    Cancel: jobs.on_cancel,
-    Redirected: jobs.on_redirected,
+    Job: handlers.on_job,
+    Hurry: handlers.on_hurry,
+    Cancel: handlers.on_cancel,
+    Redirected: handlers.on_redirected,
     Tallied: listings.on_tallied,
-    Named: listers.on_named,
-    Fetched: discovery.on_fetched,
+    Named: sources.on_named,
+    Fetched: pages.on_fetched,
 }
 
 
@@ -61,13 +63,13 @@ class Hosts:
             prompt=("hosts-commands",),
             timers={
                 listings.NEXT: self._timer(listings.on_timer),
-                listers.WALK: self._timer(listers.on_walk),
+                sources.WALK: self._timer(sources.on_walk),
                 REVIEW: self._timer(bans.review),
                 bans.RELEASE: self._timer(bans.release),
                 bans.SUSPECT: lambda _step, _name: None,
                 refusals.EXPIRE: self._timer(refusals.expire),
                 refusals.CLEAR: self._timer(refusals.clear),
-                jobs.FORGET_FORWARD: jobs.FORWARDS.delete,
+                handlers.FORGET_FORWARD: handlers.FORWARDS.delete,
             },
             tasks=[driver.serve],
             lifespan=driver.lifespan,
@@ -94,15 +96,15 @@ class Hosts:
         context = self.context
         match decode(incoming.value, Configure, Sweep, Dialled, Ban, Unban):
             case Configure(config=config):
-                listers.on_configure(step, context, config)
+                sources.on_configure(step, context, config)
             case Sweep(at=at):
-                listers.on_sweep(step, at)
+                sources.on_sweep(step, at)
             case Dialled(host=host) | Ban(host=host) | Unban(host=host) if not step.owns(
                 "jobs", host
             ):
                 step.send("hosts-commands", host, incoming.value)
             case Dialled(host=host):
-                listers.on_dialled(step, context, host)
+                sources.on_dialled(step, context, host)
             case Ban(host=host, seconds=seconds):
                 bans.on_ban(step, context, host, seconds)
             case Unban(host=host):

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from streams.runtime.role import Owner
-from streams.runtime.step import Step
+from streams.runtime.api.role import Owner
+from streams.runtime.api.step import Step
 
 # Requests read from the table at once. It also bounds the results that await a checkpoint.
 _AHEAD = 200

@@ -8,12 +8,12 @@ import orjson
 from pydantic import BaseModel
 
 from streams import metrics
-from streams.identity.directory import blocked_until, directory_of
+from streams.identity.did.plc_throttle import blocked_until, directory_of
 from streams.identity.tables import CHECKS, KNOWN, WANTS, WATCHES, Lane, Stage, want_of
 from streams.net.urls import is_plc
-from streams.runtime.role import Reading
-from streams.runtime.rows import unstamp
-from streams.runtime.step import Table
+from streams.runtime.api.role import Reading
+from streams.runtime.api.rows import unstamp
+from streams.runtime.api.step import Table
 from streams.scope import Did
 from streams.settings import Settings
 from streams.views.identity import DocumentView, LookupView

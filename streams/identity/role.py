@@ -2,15 +2,17 @@
 
 from functools import partial
 
-from streams.identity import directory, lookups, passes, queries, watches
-from streams.identity.directory import DirectoryNews
+from streams.identity import queries
+from streams.identity.did import lookups, plc_throttle
+from streams.identity.did.plc_throttle import DirectoryNews
+from streams.identity.handles import revalidation, watches
+from streams.identity.handles.watches import HandleTaken
 from streams.identity.tasks import HandleChecker, PlcFetcher, WebFetcher
-from streams.identity.watches import HandleTaken
 from streams.messages import Configure, Forget, Lookup, decode
 from streams.net.client import Client
-from streams.runtime.configured import adopt_config
-from streams.runtime.role import Role
-from streams.runtime.step import Incoming, Step
+from streams.runtime.api.config import adopt_config
+from streams.runtime.api.role import Role
+from streams.runtime.api.step import Incoming, Step
 from streams.settings import Settings
 
 
@@ -23,7 +25,7 @@ def build(settings: Settings) -> Role:
             "lookups": partial(_on_request, settings),
         },
         timers={
-            passes.NEXT_BATCH: partial(watches.on_next_batch, settings),
+            revalidation.NEXT_BATCH: partial(watches.on_next_batch, settings),
             lookups.EXPIRY: lookups.on_expiry,
         },
         on_open=partial(_keep_passing, settings),
@@ -44,7 +46,7 @@ def build(settings: Settings) -> Role:
 
 def _keep_passing(settings: Settings, step: Step) -> None:
     latest = step.now + settings.handle_interval
-    passes.NEXT_BATCH.set(step, "", min(passes.NEXT_BATCH.due(step) or latest, latest))
+    revalidation.NEXT_BATCH.set(step, "", min(refresh.NEXT_BATCH.due(step) or latest, latest))
 
 
 def _on_command(settings: Settings, step: Step, message: Incoming) -> None:
@@ -52,7 +54,7 @@ def _on_command(settings: Settings, step: Step, message: Incoming) -> None:
         case Configure(config=config):
             adopt_config(step, config)
         case DirectoryNews() as news:
-            directory.on_news(step, settings, news)
+            plc_throttle.on_news(step, settings, news)
         case HandleTaken() as taken:
             watches.on_taken(step, settings, taken)
 

@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from streams.messages import Priority, Resolution
 from streams.net.urls import is_plc
-from streams.runtime.queues import Entry, Queue
-from streams.runtime.rows import Row, Rows, Tallies, stamp
-from streams.runtime.step import Step, Table
+from streams.runtime.api.queues import Entry, Queue
+from streams.runtime.api.rows import Row, Rows, Tallies, stamp
+from streams.runtime.api.step import Step, Table
 
 # The priority of whatever the handle pass asks for: after every look-up of a key.
 UPKEEP = max(Priority) + 1

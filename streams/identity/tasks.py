@@ -3,17 +3,18 @@
 import math
 
 from streams.atproto.limits import MAX_DOCUMENT_BYTES
-from streams.identity import checks, directory
-from streams.identity.checks import Check
+from streams.identity.did import plc_throttle
+from streams.identity.did.documents import NO_DOCUMENT
+from streams.identity.did.fetches import Fetch, due_fetches, on_fetched
 from streams.identity.dispatch import Dispatcher, Result
-from streams.identity.documents import NO_DOCUMENT
-from streams.identity.fetches import Fetch, due_fetches, on_fetched
+from streams.identity.handles import checks
+from streams.identity.handles.checks import Check
 from streams.identity.tables import UPKEEP, Lane
 from streams.net import throttle as rules
 from streams.net.client import Client
 from streams.net.handles import Claim, HandleResolver
 from streams.net.outcomes import Reply
-from streams.runtime.role import Owner
+from streams.runtime.api.role import Owner
 from streams.settings import Settings
 
 # Each did:web is on a host of its own, and many of those are dead.
@@ -30,7 +31,7 @@ class WebFetcher(Dispatcher[Fetch]):
         self.settings = settings
         self.client = client
         self.slots = _WEB_SLOTS
-        self._upkeep_slots = directory.share(
+        self._upkeep_slots = plc_throttle.share(
             settings.handle_concurrency, owner.partition, owner.partitions
         )
 
@@ -61,14 +62,16 @@ class PlcFetcher(WebFetcher):
 
     def __init__(self, settings: Settings, client: Client, owner: Owner) -> None:
         super().__init__(settings, client, owner)
-        self.slots = directory.share(settings.host_concurrency, owner.partition, owner.partitions)
+        self.slots = plc_throttle.share(
+            settings.host_concurrency, owner.partition, owner.partitions
+        )
         self._rate = settings.host_rate.get(settings.plc, 0) / owner.partitions
         self._throttle = rules.Throttle()
 
     def blocked_until(self) -> float:
-        standing = directory.directory_of(self.owner.table, self.settings)
+        standing = plc_throttle.directory_of(self.owner.table, self.settings)
         self._throttle = standing.throttle
-        return directory.blocked_until(standing, self.settings)
+        return plc_throttle.blocked_until(standing, self.settings)
 
     def start_at(self, request: Fetch, now: float) -> float:
         allowed = rules.start_at(
@@ -95,7 +98,7 @@ class HandleChecker(Dispatcher[Check]):
         self._settings = settings
         self._client = client
         self._resolver = HandleResolver(client, settings)
-        self._slots = directory.share(
+        self._slots = plc_throttle.share(
             settings.handle_concurrency, owner.partition, owner.partitions
         )
 

@@ -15,7 +15,7 @@ from enum import StrEnum, auto
 from pydantic import BaseModel
 
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
-from streams.runtime.rows import Row
+from streams.runtime.api.rows import Row
 from streams.settings import HostSettings
 
 _BANNING_STATUSES = frozenset({502, 503, 504, 522, 530})

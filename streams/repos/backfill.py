@@ -17,7 +17,7 @@ from streams.repos.live import drain
 from streams.repos.repo import SentJob
 from streams.repos.states import Event
 from streams.repos.visit import Visit
-from streams.runtime.rows import SEP, Family
+from streams.runtime.api.rows import SEP, Family
 
 _PARKED = Family("parked")
 

@@ -1,16 +1,16 @@
 """Applies a verified commit that follows the last one: its events and both indexes."""
 
-from streams.atproto.commits import Change, Proof
+from streams.atproto.data.records import record_json
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.limits import MAX_COLLECTIONS
-from streams.atproto.records import record_json
+from streams.atproto.repo.commits import Change, Proof
 from streams.messages import Priority
 from streams.repos import records
 from streams.repos.directory import collections_of, set_collections
 from streams.repos.events import RecordChange, emit_records
 from streams.repos.repo import Reason
 from streams.repos.visit import Visit
-from streams.runtime.notices import dead_letter
+from streams.runtime.api.dead_letters import dead_letter
 
 
 def apply_commit(visit: Visit, proof: Proof, *, inverted: bool) -> None:

@@ -8,8 +8,8 @@ from streams.repos.retries import start_afresh
 from streams.repos.tracking import reconsider, remember_scope
 from streams.repos.visit import Visit
 from streams.repos.walks import SLICE, Kind, start_walk
-from streams.runtime.configured import adopt_config
-from streams.runtime.step import Step
+from streams.runtime.api.config import adopt_config
+from streams.runtime.api.step import Step
 from streams.scope import Config
 from streams.settings import Settings
 

@@ -9,8 +9,8 @@ from heapq import merge
 from itertools import groupby, islice
 
 from streams.repos.repo import Repo
-from streams.runtime.rows import SEP, Family, Names
-from streams.runtime.step import Step, Table
+from streams.runtime.api.rows import SEP, Family, Names
+from streams.runtime.api.step import Step, Table
 
 _OF_REPO = Family("collections")
 _BY_COLLECTION = Names("collection")

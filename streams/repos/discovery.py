@@ -10,9 +10,9 @@ from streams.repos.retries import sign_of_life
 from streams.repos.states import Event
 from streams.repos.tracking import introduce, set_standing
 from streams.repos.visit import Visit
-from streams.runtime.configured import config_of
-from streams.runtime.notices import dead_letter
-from streams.runtime.step import Incoming, Step
+from streams.runtime.api.config import config_of
+from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.step import Incoming, Step
 from streams.scope import Mode
 from streams.settings import Settings
 from streams.views.repos import State

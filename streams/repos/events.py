@@ -6,11 +6,11 @@ DIDs, revs, paths and handles have been checked, and hold nothing that JSON woul
 from collections.abc import Sequence
 
 from streams import metrics
-from streams.atproto.cid import cid_text
+from streams.atproto.data.cid import cid_text
 from streams.messages import INVALID_HANDLE
 from streams.repos.ledger import TOTALS
 from streams.repos.repo import Repo, Status
-from streams.runtime.step import Output, Step
+from streams.runtime.api.step import Output, Step
 
 # Action, path, CID and JSON. A delete has neither of the last two; an unreadable record no JSON.
 RecordChange = tuple[str, str, bytes | None, bytes | None]

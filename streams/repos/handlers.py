@@ -36,9 +36,9 @@ from streams.repos.retries import note_host_back, on_job_failed
 from streams.repos.strictness import on_strict
 from streams.repos.visit import Visit
 from streams.repos.walks import WALK, Kind, on_walk, start_walk
-from streams.runtime.role import Handler
-from streams.runtime.step import Incoming, Step
-from streams.runtime.timers import Timer
+from streams.runtime.api.role import Handler
+from streams.runtime.api.step import Incoming, Step
+from streams.runtime.api.timers import Timer
 from streams.settings import Settings
 
 SWEEP = Timer("sweep")

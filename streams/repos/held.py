@@ -6,8 +6,8 @@ from typing import NamedTuple
 import cbor2
 
 from streams.repos.repo import Repo
-from streams.runtime.rows import SEP, Family
-from streams.runtime.step import Incoming, Step, Table
+from streams.runtime.api.rows import SEP, Family
+from streams.runtime.api.step import Incoming, Step, Table
 
 _HELD = Family("held")
 

@@ -10,7 +10,7 @@ from streams.repos.retries import charge
 from streams.repos.states import Event
 from streams.repos.tracking import reconsider, set_standing
 from streams.repos.visit import Visit
-from streams.runtime.configured import config_of
+from streams.runtime.api.config import config_of
 from streams.views.repos import State
 
 

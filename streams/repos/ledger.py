@@ -5,8 +5,8 @@ from pydantic import Field
 
 from streams.repos.directory import set_listed
 from streams.repos.repo import REPOS, Reason, Repo, Status
-from streams.runtime.rows import SEP, Family, Names, Row, Rows, Tallies, stamp
-from streams.runtime.step import Step
+from streams.runtime.api.rows import SEP, Family, Names, Row, Rows, Tallies, stamp
+from streams.runtime.api.step import Step
 from streams.views.repos import State, Transition
 
 # Each name is a list's name, then what orders the list (if not the DID), then the DID.

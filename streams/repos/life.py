@@ -8,8 +8,8 @@ from streams.repos.repo import REPOS, Repo
 from streams.repos.requests import advance
 from streams.repos.tracking import reconcile
 from streams.repos.visit import Visit
-from streams.runtime.step import Step
-from streams.runtime.timers import Timer
+from streams.runtime.api.step import Step
+from streams.runtime.api.timers import Timer
 from streams.settings import Settings
 
 # Each repo has one timer, set for the earliest of its deadlines, retries and unfinished work.

@@ -3,11 +3,11 @@
 from enum import StrEnum
 
 from streams import metrics
-from streams.atproto.cid import cid_text
-from streams.atproto.commits import Proof, SignedCommit, open_commit, open_sync, prove
+from streams.atproto.data.cid import cid_text
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.frames import CommitFrame, SyncFrame, decode_frame
-from streams.atproto.keys import public_key
+from streams.atproto.repo.commits import Proof, SignedCommit, open_commit, open_sync, prove
+from streams.atproto.signatures import public_key
 from streams.atproto.syntax import is_far_future
 from streams.messages import FRAME_FROM_PDS, FRAME_SOURCE
 from streams.repos import held
@@ -19,8 +19,8 @@ from streams.repos.states import Event
 from streams.repos.strictness import is_strict, make_strict
 from streams.repos.tracking import set_standing
 from streams.repos.visit import Visit
-from streams.runtime.notices import dead_letter
-from streams.runtime.step import Incoming
+from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.step import Incoming
 
 SignedFrame = CommitFrame | SyncFrame
 

@@ -9,10 +9,10 @@ from streams.repos import ledger
 from streams.repos.directory import repos_with
 from streams.repos.repo import REPOS, Repo, Status
 from streams.repos.requests import next_job, wants_lookup
-from streams.runtime.configured import stored_config
-from streams.runtime.role import Query, Reading
-from streams.runtime.rows import SEP, unstamp
-from streams.runtime.step import Table
+from streams.runtime.api.config import stored_config
+from streams.runtime.api.role import Query, Reading
+from streams.runtime.api.rows import SEP, unstamp
+from streams.runtime.api.step import Table
 from streams.views.pages import Listing
 from streams.views.repos import CollectionRequest, ListRequest, RepoView, State, Totals
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from itertools import islice
 from math import ceil
 
-from streams.runtime.rows import SEP, Family
-from streams.runtime.step import Step, Table
+from streams.runtime.api.rows import SEP, Family
+from streams.runtime.api.step import Step, Table
 
 END = "\x7f"  # above every path
 DIGEST = 16

@@ -11,8 +11,8 @@ from msgspec import Struct, field, json
 
 from streams.messages import Cause, JobKind, Priority
 from streams.repos.states import TRACKED
-from streams.runtime.rows import Family
-from streams.runtime.step import Step, Table
+from streams.runtime.api.rows import Family
+from streams.runtime.api.step import Step, Table
 from streams.views.repos import State
 
 

@@ -7,8 +7,8 @@ from streams.messages import Cause, JobFailed, Priority
 from streams.repos.repo import Retry, SentJob
 from streams.repos.requests import asked_priority
 from streams.repos.visit import Visit
-from streams.runtime.rows import Row, Rows
-from streams.runtime.step import Step
+from streams.runtime.api.rows import Row, Rows
+from streams.runtime.api.step import Step
 
 MAX_ERROR = 300
 

@@ -3,7 +3,7 @@
 from streams.repos.handlers import Handlers
 from streams.repos.progress import reporting
 from streams.repos.queries import QUERIES, gauges
-from streams.runtime.role import Role
+from streams.runtime.api.role import Role
 from streams.settings import Settings
 
 

@@ -1,8 +1,8 @@
 """Which PDSes speak sync 1.1. A host is lenient until it shows that, then strict for good."""
 
 from streams.messages import Strict
-from streams.runtime.rows import Names
-from streams.runtime.step import Step
+from streams.runtime.api.rows import Names
+from streams.runtime.api.step import Step
 
 _STRICT = Names("strict")
 

@@ -6,8 +6,8 @@ from streams.repos.directory import collections_of
 from streams.repos.repo import Erase, Reason, Status
 from streams.repos.states import TRACKED, Event
 from streams.repos.visit import Visit
-from streams.runtime.rows import Row, Rows
-from streams.runtime.step import Step
+from streams.runtime.api.rows import Row, Rows
+from streams.runtime.api.step import Step
 from streams.scope import Mode, Scope
 from streams.views.repos import State
 

@@ -5,8 +5,8 @@ from streams.messages import Cancel, JobKind, Priority
 from streams.repos import ledger, states
 from streams.repos.repo import Erase, Need, Reason, Repo, Status
 from streams.repos.states import Event
-from streams.runtime.configured import config_of
-from streams.runtime.step import Step
+from streams.runtime.api.config import config_of
+from streams.runtime.api.step import Step
 from streams.settings import Settings
 from streams.views.repos import State
 

@@ -11,10 +11,10 @@ from streams.repos import ledger, life
 from streams.repos.repo import REPOS, Reason, Repo, Status
 from streams.repos.retries import start_afresh
 from streams.repos.visit import Visit
-from streams.runtime.notices import dead_letter
-from streams.runtime.rows import SEP, Family, Row, Rows, unstamp
-from streams.runtime.step import Step
-from streams.runtime.timers import Timer
+from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.rows import SEP, Family, Row, Rows, unstamp
+from streams.runtime.api.step import Step
+from streams.runtime.api.timers import Timer
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -4,11 +4,11 @@ from contextlib import nullcontext
 from random import Random
 from typing import get_args
 
-from streams.simulator.faults import FaultKind
-from streams.simulator.frames import Damage
+from streams.simulator.actions.publisher import FrameFault
+from streams.simulator.data.repository import Head
+from streams.simulator.model.faults import FaultKind
+from streams.simulator.model.frames import Damage
 from streams.simulator.network import Network
-from streams.simulator.publisher import FrameFault
-from streams.simulator.repository import Head
 
 _FORGERY_SHARE = 0.1  # of the faults: a bad frame that stands for no real write
 _LIFECYCLE = (

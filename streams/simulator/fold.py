@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from streams.simulator.accounts import Truth
+from streams.simulator.model.accounts import Truth
 from streams.simulator.network import Network
 
 _Json = dict[str, Any]

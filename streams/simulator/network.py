@@ -6,19 +6,19 @@ from dataclasses import replace
 from typing import Any, get_args
 from urllib.parse import parse_qsl, urlsplit
 
-from streams.simulator import endpoints
-from streams.simulator.accounts import Truth
-from streams.simulator.cbor import record_json
-from streams.simulator.exchange import Answer, Refusal, Request
-from streams.simulator.faults import Fault, FaultKind
-from streams.simulator.frames import Frame
-from streams.simulator.hosts import Host
-from streams.simulator.identifiers import cid_bytes
-from streams.simulator.lifecycle import Lifecycle
-from streams.simulator.log import Subscription
-from streams.simulator.publisher import FrameFault, require_one_of
-from streams.simulator.repository import compress
-from streams.simulator.world import DOMAIN, atomic
+from streams.simulator.actions.lifecycle import Lifecycle
+from streams.simulator.actions.publisher import FrameFault, require_one_of
+from streams.simulator.actions.world import DOMAIN, atomic
+from streams.simulator.data.cbor import record_json
+from streams.simulator.data.identifiers import cid_bytes
+from streams.simulator.data.repository import compress
+from streams.simulator.model.accounts import Truth
+from streams.simulator.model.exchange import Answer, Refusal, Request
+from streams.simulator.model.faults import Fault, FaultKind
+from streams.simulator.model.frame_log import Subscription
+from streams.simulator.model.frames import Frame
+from streams.simulator.model.hosts import Host
+from streams.simulator.xrpc import endpoints
 
 SUBSCRIBE_REPOS = "/xrpc/com.atproto.sync.subscribeRepos"
 

@@ -8,11 +8,11 @@ from functools import partial
 from threading import Thread
 from typing import Any, Self
 
-from streams.simulator.control import Control
-from streams.simulator.hosts import host_kinds
-from streams.simulator.listener import CONTROL_PREFIX, Listener, reserve
+from streams.simulator.model.hosts import host_kinds
 from streams.simulator.network import Network
-from streams.simulator.traffic import Traffic
+from streams.simulator.serving.control import Control
+from streams.simulator.serving.listener import CONTROL_PREFIX, Listener, reserve
+from streams.simulator.serving.traffic import Traffic
 
 
 class Simulator:

@@ -9,11 +9,11 @@ import coincurve
 import libipld
 import pytest
 
-from streams.atproto.commits import open_commit, prove
 from streams.atproto.errors import Fault, Invalid
-from streams.atproto.exports import open_export
 from streams.atproto.frames import decode_frame
-from streams.atproto.keys import public_key
+from streams.atproto.repo.commits import open_commit, prove
+from streams.atproto.repo.exports import open_export
+from streams.atproto.signatures import public_key
 
 DID = "did:plc:aaaaaaaaaaaaaaaaaaaaaaaa"
 REV = "3n5j5zlnvz72n"

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from streams.atproto.cid import cid_text
-from streams.atproto.commits import open_commit, open_sync
-from streams.atproto.documents import parse_document
-from streams.atproto.exports import open_export
+from streams.atproto.data.cid import cid_text
+from streams.atproto.data.records import record_json
+from streams.atproto.did_documents import parse_document
 from streams.atproto.frames import AccountFrame, CommitFrame, SyncFrame, decode_frame, peek
-from streams.atproto.keys import public_key
-from streams.atproto.records import record_json
+from streams.atproto.repo.commits import open_commit, open_sync
+from streams.atproto.repo.exports import open_export
+from streams.atproto.signatures import public_key
 from tests.atproto.building import verified
 
 CAPTURES = Path(__file__).parents[1] / "captures" / "reference-pds"

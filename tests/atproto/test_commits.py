@@ -1,10 +1,10 @@
 import coincurve
 import pytest
 
-from streams.atproto.commits import open_sync
 from streams.atproto.errors import Fault
 from streams.atproto.frames import SyncFrame
 from streams.atproto.limits import MAX_OPS
+from streams.atproto.repo.commits import open_sync
 from tests.atproto.building import (
     DID,
     KEY,

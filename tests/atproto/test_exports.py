@@ -4,10 +4,10 @@ import random
 import coincurve
 import pytest
 
-from streams.atproto import car as car_module
-from streams.atproto import exports
+from streams.atproto.data import car as car_module
 from streams.atproto.errors import Fault
-from streams.atproto.exports import open_export
+from streams.atproto.repo import exports
+from streams.atproto.repo.exports import open_export
 from tests.atproto.building import (
     DID,
     KEY,

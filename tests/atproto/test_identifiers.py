@@ -5,13 +5,13 @@ import pickle
 
 import pytest
 
-from streams.atproto.cid import cid_bytes, cid_text
-from streams.atproto.documents import DidDocument, parse_document
+from streams.atproto.data.cid import cid_bytes, cid_text
+from streams.atproto.did_documents import DidDocument, parse_document
 from streams.atproto.errors import Fault, Invalid
-from streams.atproto.keys import public_key
 from streams.atproto.limits import MAX_DOCUMENT_BYTES
-from streams.atproto.nodes import EMPTY_ROOT
 from streams.atproto.origins import origin
+from streams.atproto.repo.nodes import EMPTY_ROOT
+from streams.atproto.signatures import public_key
 from streams.atproto.syntax import is_far_future, is_path, tid_seconds
 from tests.atproto.building import DID, KEY, SECRET, refused
 

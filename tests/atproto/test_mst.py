@@ -4,7 +4,7 @@ import pytest
 
 from streams.atproto.errors import Fault
 from streams.atproto.limits import MAX_KEY_BYTES, MAX_NODE_ENTRIES
-from streams.atproto.mst import PartialTree, walk
+from streams.atproto.repo.mst import PartialTree, walk
 from tests.atproto.building import Tree, encode, keys_at, node, refused, store
 
 BLOCKS = {}

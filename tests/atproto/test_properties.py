@@ -7,11 +7,11 @@ from contextlib import suppress
 import cbor2
 import pytest
 
-from streams.atproto.documents import parse_document
+from streams.atproto.data.records import record_json
+from streams.atproto.did_documents import parse_document
 from streams.atproto.errors import Invalid
 from streams.atproto.frames import CommitFrame, decode_frame, peek
-from streams.atproto.mst import PartialTree, walk
-from streams.atproto.records import record_json
+from streams.atproto.repo.mst import PartialTree, walk
 from tests.atproto.building import (
     DID,
     KEY,

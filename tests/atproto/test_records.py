@@ -3,9 +3,9 @@ import json
 import cbor2
 import pytest
 
+from streams.atproto.data.records import record_json
 from streams.atproto.errors import Fault
 from streams.atproto.limits import MAX_ITEMS, MAX_NESTING, MAX_RECORD_BYTES
-from streams.atproto.records import record_json
 from tests.atproto.building import encode, link, refused
 
 RAW = b"\x01\x55\x12\x20" + bytes(32)

@@ -4,12 +4,13 @@ from random import Random
 
 import pytest
 
-from streams.atproto import frames, records
+from streams.atproto import frames
+from streams.atproto.data import records
+from streams.atproto.data.fast_path import usual_json
 from streams.atproto.errors import Invalid
-from streams.atproto.nodes import encode_node, relink
-from streams.atproto.usual import usual_json
+from streams.atproto.repo.nodes import encode_node, relink
+from streams.simulator.data.records import FOLLOW, LIKE, REPOST, random_record
 from streams.simulator.network import Network
-from streams.simulator.records import FOLLOW, LIKE, REPOST, random_record
 from tests.atproto.building import store
 
 

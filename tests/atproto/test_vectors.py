@@ -9,17 +9,17 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from streams.atproto import syntax
-from streams.atproto.car import read_car
-from streams.atproto.cid import cid_bytes, cid_of, cid_text
-from streams.atproto.commits import open_commit, open_sync, prove
-from streams.atproto.documents import parse_document
+from streams.atproto.data.car import read_car
+from streams.atproto.data.cid import cid_bytes, cid_of, cid_text
+from streams.atproto.data.records import record_json
+from streams.atproto.did_documents import parse_document
 from streams.atproto.errors import Fault, Invalid
-from streams.atproto.exports import open_export
 from streams.atproto.frames import CommitFrame, SyncFrame, decode_frame, peek
-from streams.atproto.keys import Curve, PublicKey, legacy_key, public_key
-from streams.atproto.mst import PartialTree, walk
-from streams.atproto.nodes import EMPTY_ROOT, key_height, shared_prefix
-from streams.atproto.records import record_json
+from streams.atproto.repo.commits import open_commit, open_sync, prove
+from streams.atproto.repo.exports import open_export
+from streams.atproto.repo.mst import PartialTree, walk
+from streams.atproto.repo.nodes import EMPTY_ROOT, key_height, shared_prefix
+from streams.atproto.signatures import Curve, PublicKey, legacy_key, public_key
 from tests.atproto.building import Tree, encode, frame, from_json, refused, unbase64
 from tests.support.shared import NO_VECTORS, VECTORS
 

@@ -1,7 +1,7 @@
 import pytest
 
-from streams.cli.accounts import named
-from streams.cli.failure import Refusal
+from streams.cli.errors import Refusal
+from streams.cli.settings.accounts import named
 
 CLEAN = ["did:plc:abc", "alice.example.com", "did:web:bob.example.com"]
 

@@ -4,28 +4,28 @@ import json
 
 import pytest
 
-from streams.cli import display
-from streams.cli.failure import Refusal
-from streams.cli.replay import moment_of
+from streams.cli.admin.replay import moment_of
+from streams.cli.errors import Refusal
+from streams.cli.output import console
 
 HOSTILE = "[red]x[/] :smile: \x1b]0;title\x07\x9b2J\nnext"
 SHOWN = r"[red]x[/] :smile: \x1b]0;title\x07\x9b2J\nnext"
 
 
 def test_lines_tables_and_facts_show_markup_and_escapes_as_they_are(capsys):
-    display.show(HOSTILE, display.table(["H"], [[HOSTILE]]), display.facts([("F", HOSTILE)]))
+    console.show(HOSTILE, console.table(["H"], [[HOSTILE]]), console.facts([("F", HOSTILE)]))
     assert capsys.readouterr().out.splitlines() == [SHOWN, "H", SHOWN, f"F  {SHOWN}"]
 
 
 def test_json_is_one_printable_line_of_the_same_value(capsys):
-    display.show_json({"detail": HOSTILE})
+    console.show_json({"detail": HOSTILE})
     (line,) = capsys.readouterr().out.splitlines()
     assert line.isprintable()
     assert json.loads(line) == {"detail": HOSTILE}
 
 
 def test_a_piped_table_breaks_no_line(capsys):
-    display.show(display.table(["A", "B"], [["a" * 200, "b " * 200]]))
+    console.show(console.table(["A", "B"], [["a" * 200, "b " * 200]]))
     assert len(capsys.readouterr().out.splitlines()) == 2
 
 

@@ -3,8 +3,9 @@
 `python -m tests.cli.test_docs` rewrites the tables of docs/settings.md.
 """
 
-from streams.cli import main, options, tap
-from streams.cli.sources import flag
+from streams.cli import main
+from streams.cli.settings import options, tap_compat
+from streams.cli.settings.loader import flag
 from streams.settings import Settings
 from tests.support.shared import ROOT
 
@@ -32,10 +33,10 @@ def tables():
         for title, names in options.GROUPS.items()
     ]
     taken = [
-        (code(tap.FLAGS.get(name, flag(name))), code(variable), code(flag(name)))
-        for variable, name in tap.VARIABLES.items()
+        (code(tap_compat.FLAGS.get(name, flag(name))), code(variable), code(flag(name)))
+        for variable, name in tap_compat.VARIABLES.items()
     ]
-    ignored = [(code(each.flag), code(each.variable), each.why) for each in tap.IGNORED]
+    ignored = [(code(each.flag), code(each.variable), each.why) for each in tap_compat.IGNORED]
     parts.append(table("Tap's settings that work", ["Flag", "Variable", "Same as"], taken))
     parts.append(table("Tap's settings that are ignored", ["Flag", "Variable", "Why"], ignored))
     return "\n".join(parts)

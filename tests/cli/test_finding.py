@@ -4,23 +4,25 @@ from contextlib import ExitStack
 
 import pytest
 
-from streams.cli import finding, notes
-from streams.cli.failure import Failure, Refusal
-from streams.cli.options import Choices
-from streams.cli.sources import Given
+from streams.cli.connect import instance_file, locate
+from streams.cli.errors import Failure, Refusal
+from streams.cli.settings.loader import Given
+from streams.cli.settings.options import Choices
 
 
 @pytest.fixture
 def start(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr(finding, "PATIENCE", 0)
+    monkeypatch.setattr(locate, "PATIENCE", 0)
     monkeypatch.chdir(tmp_path)
 
     def start(name, port, **settings):
         folder = tmp_path.resolve() / name
-        stack.enter_context(notes.claimed(folder))
+        stack.enter_context(instance_file.claimed(folder))
         settings = {"bind": f"127.0.0.1:{port}", "broker": f"127.0.0.1:{port + 1}", **settings}
-        note = notes.Note(pid=1, data_dir=folder, url=f"http://127.0.0.1:{port}", settings=settings)
+        note = instance_file.Note(
+            pid=1, data_dir=folder, url=f"http://127.0.0.1:{port}", settings=settings
+        )
         note.write()
         return note
 
@@ -30,7 +32,7 @@ def start(tmp_path, monkeypatch):
 
 def find(needs_broker=True, **flags):
     choices = Choices({name: Given(value, name) for name, value in flags.items()}, None, [])
-    return finding.find(choices, needs_broker=needs_broker)
+    return locate.find(choices, needs_broker=needs_broker)
 
 
 def test_the_only_instance_is_found_with_its_settings(start):
@@ -57,9 +59,9 @@ def test_the_instance_of_this_directory_comes_first(start):
 
 def test_a_note_whose_process_is_gone_is_ignored(start, tmp_path):
     live = start("a", 100)
-    with notes.claimed(gone := tmp_path / "gone"):
+    with instance_file.claimed(gone := tmp_path / "gone"):
         pass
-    notes.Note(pid=1, data_dir=gone, url="http://127.0.0.1:200", settings={}).write()
+    instance_file.Note(pid=1, data_dir=gone, url="http://127.0.0.1:200", settings={}).write()
     (tmp_path / "state/standpipe/instances/left-behind").symlink_to(gone)
     assert find().note == live
     with pytest.raises(Failure, match="No instance is running in gone"):

@@ -6,8 +6,9 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from streams.cli import main, options, tap
-from streams.cli.failure import Refusal
+from streams.cli import main
+from streams.cli.errors import Refusal
+from streams.cli.settings import options, tap_compat
 from streams.settings import Settings
 
 
@@ -185,7 +186,7 @@ def test_taps_other_settings_are_accepted_and_said_to_be_ignored(monkeypatch):
 
 
 def test_taps_names_lead_to_real_settings():
-    assert {*tap.FLAGS, *tap.VARIABLES.values()} <= set(Settings.model_fields)
+    assert {*tap_compat.FLAGS, *tap_compat.VARIABLES.values()} <= set(Settings.model_fields)
 
 
 def help_of(*arguments):

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from streams.broker.ports import free_port
-from streams.cli import notes
+from streams.cli.connect import instance_file
 from tests.cli.running import sentence, standpipe
 from tests.support.instance import flags, network_settings
 
@@ -76,7 +76,7 @@ def test_no_java(refused, tmp_path):
 
 
 def test_a_data_folder_in_use(refused, tmp_path):
-    with notes.locked(tmp_path / "data", notes.LOCK):
+    with instance_file.locked(tmp_path / "data", instance_file.LOCK):
         assert "data is in use by another Standpipe" in refused("run", data_dir="data")
 
 

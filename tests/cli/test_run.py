@@ -10,7 +10,7 @@ from itertools import islice
 import psutil
 import pytest
 
-from streams.cli.supervisor import backoff
+from streams.cli.supervisor.supervisor import backoff
 from streams.simulator.server import Simulator
 from tests.cli.running import Terminal, sentence, standpipe
 from tests.support.instance import STANDPIPE, Instance, flags

@@ -2,10 +2,10 @@
 
 import pytest
 
-from streams.cli import startup
-from streams.cli.failure import Refusal
+from streams.cli.errors import Refusal
+from streams.cli.settings import startup_diff
 from streams.messages import Track, Untrack
-from streams.runtime.control import CONFIG_KEY, config_in, revised
+from streams.runtime.cluster.control import CONFIG_KEY, config_in, revised
 from streams.scope import Activity, Mode
 from streams.settings import Settings
 
@@ -25,7 +25,7 @@ class Deployment:
 
     def start(self, accounts=(), **settings):
         accounts = accounts if isinstance(accounts, dict) else {did: did for did in accounts}
-        change = startup.plan(self.documents, Settings(**settings), accounts)
+        change = startup_diff.plan(self.documents, Settings(**settings), accounts)
         merged = self.documents | change.documents
         self.documents = {key: value for key, value in merged.items() if value is not None}
         self._store(change.config)
@@ -133,13 +133,13 @@ def test_accounts_that_come_and_go_are_tracked_and_released(site):
     site.start([A, B])
     assert commands(site.start([B, C])) == [Track(did=C), Untrack(did=A, keep_out=False)]
     assert len(commands(site.start())) == 2
-    assert startup.previous_accounts(site.documents) == {}
+    assert startup_diff.previous_accounts(site.documents) == {}
 
 
 def test_naming_an_account_by_its_handle_instead_changes_nothing(site):
     site.start([A])
     assert commands(site.start({"a.test": A})) == []
-    assert startup.previous_accounts(site.documents) == {"a.test": A}
+    assert startup_diff.previous_accounts(site.documents) == {"a.test": A}
 
 
 def test_a_long_list_fits_small_documents_of_which_an_edit_rewrites_one(site):

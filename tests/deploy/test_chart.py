@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from streams import __version__
-from streams.cli import sources
+from streams.cli.settings import loader
 from streams.settings import ScopeSettings, Settings
 from tests.support.shared import ROOT, program
 
@@ -47,9 +47,9 @@ def settings_of(workload):
         or "/".join(sorted(next(iter(each["valueFrom"].values())).values()))
         for each in variables
     }
-    layer = sources.from_environment(environment)
+    layer = loader.from_environment(environment)
     assert len(layer) == len(variables), "a variable is repeated, or is not a setting"
-    return sources.validated(layer, Settings)
+    return loader.validated(layer, Settings)
 
 
 @pytest.mark.parametrize("example", [ONE_APP, WHOLE_NETWORK], ids=lambda path: path.stem)

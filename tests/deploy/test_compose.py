@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from streams.broker.ports import free_port, is_free
-from streams.cli import sources
+from streams.cli.settings import loader
 from streams.settings import Settings
 from tests.deploy.containers import Container, stop_all
 from tests.support.kafka import TopicReader
@@ -60,8 +60,8 @@ def test_one_switch_selects_the_real_network_and_its_own_volumes():
     assert live["services"]["simulator"]["scale"] == 0
     assert live["volumes"]["redpanda"]["name"] != simulated["volumes"]["redpanda"]["name"]
     for name in ("apply", *ROLES):
-        layer = sources.from_environment(live["services"][name]["environment"])
-        settings = sources.validated(layer, Settings)
+        layer = loader.from_environment(live["services"][name]["environment"])
+        settings = loader.validated(layer, Settings)
         assert settings.signal
         assert not {"relay", "plc", "handle_resolver", "allow_private_hosts"} & layer.keys()
 

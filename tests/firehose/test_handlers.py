@@ -5,7 +5,7 @@ from streams.atproto.frames import peek
 from streams.firehose.role import build
 from streams.messages import Configure, DeadLetter, Dialled, Sweep
 from streams.net.grants import Grants
-from streams.runtime.harness import Cluster
+from streams.runtime.testing import Cluster
 from streams.scope import Activity, Config
 from streams.settings import Settings
 from streams.simulator.network import Network

@@ -8,7 +8,7 @@ from streams import metrics
 from streams.firehose import tasks
 from streams.firehose.role import build
 from streams.messages import Configure, DeadLetter
-from streams.runtime.harness import Cluster
+from streams.runtime.testing import Cluster
 from streams.scope import Config
 from streams.settings import Settings
 from streams.simulator.server import Simulator

@@ -10,9 +10,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import streams
-from streams.runtime.queues import Queue
-from streams.runtime.rows import Family
-from streams.runtime.timers import Timer
+from streams.runtime.api.queues import Queue
+from streams.runtime.api.rows import Family
+from streams.runtime.api.timers import Timer
 
 ROLES = ("firehose", "hosts", "identity", "repos")
 HERE = Path(__file__).parent

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import orjson
 import pytest
 
-from streams.runtime.step import Step
+from streams.runtime.api.step import Step
 from streams.simulator.server import Simulator
 from tests.formats.catalogue import ROLES, write
 from tests.support.instance import Instance

@@ -4,7 +4,7 @@ import pytest
 
 from streams.messages import Untrack
 from streams.repos.role import build
-from streams.runtime.harness import Cluster
+from streams.runtime.testing import Cluster
 from streams.settings import Settings
 from streams.simulator.fold import Fold
 from tests.formats import catalogue

@@ -8,9 +8,9 @@ from streams.atproto.frames import decode_frame
 from streams.messages import Message, Page
 from streams.repos import backfill, held
 from streams.repos.repo import Repo
-from streams.runtime.harness import MemoryTable, blank_step
-from streams.runtime.rows import Rows, Tallies
-from streams.runtime.timers import Timer
+from streams.runtime.api.rows import Rows, Tallies
+from streams.runtime.api.timers import Timer
+from streams.runtime.testing import MemoryTable, blank_step
 from streams.simulator.fold import Fold
 from tests.formats import catalogue
 from tests.formats.catalogue import ROLES, VERSIONS

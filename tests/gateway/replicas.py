@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack, suppress
 import aiohttp
 
 from streams.broker.ports import free_port
+from streams.consumer.group import open_group
+from streams.consumer.offsets import Bookmark
 from streams.gateway.server import serve_until
-from streams.runtime.groups import open_group
-from streams.runtime.progress import Bookmark
 from streams.settings import Settings
 from tests.gateway.samples import TOMBSTONE_HEADERS
 from tests.support.kafka import create_topic, produce

@@ -1,8 +1,8 @@
 import pytest
 
-from streams.gateway.bodies import ConfigChange
-from streams.gateway.configuration import changed
-from streams.gateway.errors import Refusal
+from streams.gateway.api.configuration import changed
+from streams.gateway.http.errors import Refusal
+from streams.gateway.http.schemas import ConfigChange
 from streams.scope import Config, Mode, Scope
 
 POST, LIKE = "app.bsky.feed.post", "app.bsky.feed.like"

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from streams.gateway.outbox import Outbox, Parcel, event_id
+from streams.gateway.delivery.outbox import Outbox, Parcel, event_id
 
 
 def filled(*events, max_events=100, max_bytes=1000):

@@ -1,6 +1,6 @@
 import json
 
-from streams.gateway.packing import Packer
+from streams.gateway.delivery.encoder import Packer
 from tests.gateway.samples import ALICE, change, identity, stored, synced, tombstone
 
 

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from streams.broker.ports import free_port
-from streams.gateway.access import CannotServe, check_exposure, credentials
+from streams.gateway.http.auth import CannotServe, check_exposure, credentials
 from streams.gateway.server import ROUTES
 from streams.settings import Settings
 from tests.gateway.replicas import Replica

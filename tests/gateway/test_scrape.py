@@ -1,6 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from streams.gateway.scrape import merge
+from streams.gateway.ops.metrics_merge import merge
 
 PAGE = """# HELP up_total Things.
 # TYPE up_total counter

@@ -1,4 +1,4 @@
-from streams.gateway.watch import History
+from streams.gateway.rates import History
 from streams.views.repos import State, Totals
 
 

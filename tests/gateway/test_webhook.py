@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from streams.gateway.webhook import retry_delay
+from streams.gateway.delivery.webhook import retry_delay
 from tests.gateway.replicas import rkey
 from tests.gateway.samples import ALICE, BOB, change, synced
 from tests.support.waiting import async_wait_until

@@ -4,10 +4,10 @@ import gzip
 
 import orjson
 
-from streams.atproto.documents import parse_document
-from streams.hosts.exports import order_for, send_pages
-from streams.hosts.paging import verify
-from streams.hosts.results import on_outcome
+from streams.atproto.did_documents import parse_document
+from streams.hosts.export.paging import verify
+from streams.hosts.export.publish import order_for, send_pages
+from streams.hosts.jobs.results import on_outcome
 from streams.hosts.role import Hosts
 from streams.messages import (
     Configure,
@@ -28,8 +28,8 @@ from streams.messages import (
 )
 from streams.net.outcomes import Failure, Reply, Trouble
 from streams.net.urls import host_of
-from streams.runtime.harness import Cluster
-from streams.runtime.step import partition_for
+from streams.runtime.api.step import partition_for
+from streams.runtime.testing import Cluster
 from streams.scope import Config, Mode, Scope
 from streams.settings import Settings
 from streams.simulator.network import Network

@@ -3,10 +3,10 @@ from itertools import pairwise
 import pytest
 
 from streams import metrics
-from streams.hosts import bans, refusals
+from streams.hosts.jobs import bans, refusals
 from streams.messages import Ban, Cause, JobKind, Priority, Unban
 from streams.net.outcomes import Reply
-from streams.simulator.hosts import RateLimit
+from streams.simulator.model.hosts import RateLimit
 from tests.hosts.bench import Bench
 
 

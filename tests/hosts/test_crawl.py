@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from streams import __version__
-from streams.simulator.hosts import RateLimit
+from streams.simulator.model.hosts import RateLimit
 from streams.simulator.server import Simulator
 from tests.hosts.crawl import NOTE, WANTED, Crawl
 from tests.support.instance import Instance

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from streams.hosts import downloads, paging, room
+from streams.hosts.export import downloads, paging
+from streams.hosts.export.verifier_pool import HUGE_BYTES, VerifierDied, Verifiers
+from streams.hosts.export.verifier_process import Request
 from streams.hosts.role import Hosts
-from streams.hosts.verifier import Request
-from streams.hosts.verifiers import HUGE_BYTES, VerifierDied, Verifiers
+from streams.hosts.scheduling import admission
 from streams.messages import Cancel, Cause, DeadLetter, HostBack, Job, JobFailed, JobKind, Page
-from streams.runtime.harness import Cluster
+from streams.runtime.testing import Cluster
 from streams.scope import Filter
 from streams.settings import Settings
 from streams.simulator.server import Simulator
@@ -29,7 +30,7 @@ def sim():
         notes = {f"com.example.note/{n:04}": {"text": f"{n} " * 1000} for n in range(700)}
         sim.large = sim.network.create_account(records=notes)
         sim.small = sim.network.create_account(records=20)
-        assert len(sim.network.export(sim.large)) > room.SMALL_EXPORT_BYTES
+        assert len(sim.network.export(sim.large)) > admission.SMALL_EXPORT_BYTES
         yield sim
 
 
@@ -113,7 +114,7 @@ async def test_a_small_export_that_stands_for_many_pages_is_verified_elsewhere(
 ):
     same = {f"com.example.note/{n}": {"text": "x" * 100_000} for n in range(60)}
     did = sim.network.create_account(records=same)
-    assert len(sim.network.export(did)) < room.SMALL_EXPORT_BYTES
+    assert len(sim.network.export(did)) < admission.SMALL_EXPORT_BYTES
     rig = Rig(sim, tmp_path)
     async with rig.cluster.running():
         rig.export(did)
@@ -165,7 +166,7 @@ async def test_a_stalled_or_oversize_download_is_refused(sim, tmp_path, fault, c
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 async def test_a_full_disk_pauses_downloads_and_loses_nothing(sim, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(room, "_DISK_REST", 0.2)
+    monkeypatch.setattr(admission, "_DISK_REST", 0.2)
     full = True
 
     class OnFullDisk(downloads.Spooled):
@@ -286,5 +287,5 @@ async def test_a_huge_export_leaves_a_verifier_for_others(sim, tmp_path, process
 
 def test_a_busy_verifier_ends_with_its_worker(sim, tmp_path):
     line = request_for(sim, tmp_path, "endless", endless=True).model_dump_json() + "\n"
-    command = [sys.executable, "-m", "streams.hosts.verifier"]
+    command = [sys.executable, "-m", "streams.hosts.export.verifier_process"]
     subprocess.run(command, input=line, text=True, timeout=60, check=True)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from streams.simulator.hosts import RateLimit
+from streams.simulator.model.hosts import RateLimit
 from streams.simulator.server import Simulator
 from tests.support.instance import Workers
 

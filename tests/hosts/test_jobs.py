@@ -1,7 +1,7 @@
 import pytest
 
-from streams.hosts import paging
-from streams.hosts.exports import order_for, send_pages
+from streams.hosts.export import paging
+from streams.hosts.export.publish import order_for, send_pages
 from streams.messages import Cancel, Cause, Hurry, JobKind, Priority
 from streams.net.outcomes import Failure, Reply, Trouble
 from streams.scope import Filter

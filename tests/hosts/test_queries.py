@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from streams import metrics
-from streams.hosts.progress import Progress
+from streams.hosts.progress_log import Progress
 from streams.messages import Ban, JobKind, Priority, Sweep, Unban
 from tests.hosts.bench import PARTITIONS, Bench
 

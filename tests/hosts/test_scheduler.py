@@ -3,11 +3,11 @@ from itertools import pairwise
 
 import pytest
 
-from streams.hosts import room
-from streams.hosts.results import on_outcome
+from streams.hosts.jobs.results import on_outcome
+from streams.hosts.scheduling import admission
 from streams.messages import Hurry, JobKind, Priority
 from streams.net.outcomes import Reply
-from streams.runtime.harness import MemoryTable
+from streams.runtime.testing import MemoryTable
 from streams.scope import Activity
 from tests.hosts.bench import Bench
 
@@ -133,7 +133,7 @@ def test_hosts_that_begin_to_hang_soon_give_up_their_slots_and_places():
     for host in slow:
         queue(bench, host, 10)
         queue(bench, host, 10, **EXPORT)
-    assert len(bench.take()) == room.SLOTS
+    assert len(bench.take()) == admission.SLOTS
     queue(bench, healthy, 4)
     queue(bench, healthy, 4, **EXPORT)
     assert bench.take() == []

@@ -172,7 +172,7 @@ def test_a_full_spool_holds_up_only_planned_exports_and_is_reused_after_kill_9(c
     [verifier] = [
         child
         for child in psutil.Process(hosts.pid).children()
-        if "streams.hosts.verifier" in child.cmdline()
+        if "streams.hosts.export.verifier_process" in child.cmdline()
     ]
     verifier.suspend()
     try:

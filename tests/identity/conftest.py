@@ -2,8 +2,8 @@ import pytest
 
 from streams.identity.role import build
 from streams.messages import Handle, Identity, Lookup
-from streams.runtime.harness import Cluster
-from streams.runtime.step import partition_for
+from streams.runtime.api.step import partition_for
+from streams.runtime.testing import Cluster
 from streams.settings import Settings
 from streams.simulator.network import Network
 from tests.identity.driver import Resolver

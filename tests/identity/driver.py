@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from streams.identity import checks
-from streams.identity.fetches import due_fetches, on_fetched
+from streams.identity.did.fetches import due_fetches, on_fetched
+from streams.identity.handles import checks
 from streams.identity.tables import Lane
 from streams.net.handles import Claim, claim_from_service, resolve_handle_url
 from streams.net.outcomes import Failure, Reply, Trouble

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from streams.identity.fetches import due_fetches
+from streams.identity.did.fetches import due_fetches
 from streams.identity.tables import CHECKS, Lane, Stage
 from streams.messages import INVALID_HANDLE, Forget
 

@@ -1,7 +1,7 @@
 import pytest
 
 from streams import metrics
-from streams.identity.fetches import PROBE_DID
+from streams.identity.did.fetches import PROBE_DID
 from streams.messages import Priority
 
 DAY = 86400

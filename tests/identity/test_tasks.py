@@ -6,9 +6,9 @@ import pytest
 
 from streams.identity.role import build
 from streams.messages import Handle, Identity, Lookup, decode
-from streams.runtime.harness import Cluster
+from streams.runtime.testing import Cluster
 from streams.settings import Settings
-from streams.simulator.hosts import RateLimit
+from streams.simulator.model.hosts import RateLimit
 from streams.simulator.server import Simulator
 from tests.support.waiting import async_wait_until
 

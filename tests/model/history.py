@@ -4,8 +4,8 @@ from random import Random
 from unittest.mock import patch
 
 from streams.messages import Configure, Resync, ResyncAll, Track, Untrack
-from streams.runtime.control import revised
-from streams.runtime.harness import START
+from streams.runtime.cluster.control import revised
+from streams.runtime.testing import START
 from streams.scope import Config, Mode, Scope
 from streams.settings import Settings
 from streams.simulator.chaos import Chaos
@@ -21,12 +21,12 @@ SILENT_LOSSES = ("lost", "garbled", "future-rev")
 SWEEP_INTERVAL = 3600
 # Small enough that a repo of a few records has several pages, chunks and windows.
 SIZES = {
-    "streams.hosts.paging.PAGE_BYTES": 900,
+    "streams.hosts.export.paging.PAGE_BYTES": 900,
     "streams.repos.records.CHUNK_RECORDS": 3,
     "streams.repos.records.WINDOW_CHUNKS": 1,
     "streams.repos.records.FOLD_ODDS": 3,
     "streams.repos.walks.SLICE": 2,
-    "streams.runtime.step.MAX_WRITES": 25,
+    "streams.runtime.api.step.MAX_WRITES": 25,
 }
 
 

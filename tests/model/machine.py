@@ -6,13 +6,13 @@ happen in between, a crash included.
 
 from streams import metrics
 from streams.firehose.role import build as build_firehose
-from streams.hosts.exports import order_for, send_pages
-from streams.hosts.paging import verify
-from streams.hosts.results import on_outcome
+from streams.hosts.export.paging import verify
+from streams.hosts.export.publish import order_for, send_pages
+from streams.hosts.jobs.results import on_outcome
 from streams.hosts.role import Hosts
 from streams.identity.role import build as build_identity
 from streams.repos.role import build as build_repos
-from streams.runtime.harness import Cluster
+from streams.runtime.testing import Cluster
 from tests.firehose.driver import Follower
 from tests.hosts.bench import outcome_of
 from tests.identity.driver import Resolver

@@ -2,8 +2,8 @@
 
 import pytest
 
-from streams.hosts.entries import read_page
-from streams.identity.checks import on_checked
+from streams.hosts.crawl.parse import read_page
+from streams.identity.handles.checks import on_checked
 from streams.net.handles import Claim
 from streams.repos import events
 from tests.model.history import check
@@ -51,9 +51,13 @@ BUGS = {
     "live changes are not indexed": ("streams.repos.records.change", nothing, "of a present"),
     "a wider filter gets no history": ("streams.repos.tracking._refilter", nothing, "missing"),
     "held frames are forgotten": ("streams.repos.backfill.drain", nothing, "in the held queue"),
-    "a listing ends after a page": ("streams.hosts.discovery.read_page", last_page, "not tracked"),
+    "a listing ends after a page": (
+        "streams.hosts.crawl.pages.read_page",
+        last_page,
+        "not tracked",
+    ),
     "handles are believed one way": (
-        "streams.identity.checks.on_checked",
+        "streams.identity.handles.checks.on_checked",
         believe_any_handle,
         "not handle.invalid",
     ),

@@ -11,7 +11,7 @@ import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
 
 from streams import metrics
-from streams.simulator.records import LIKE, POST
+from streams.simulator.data.records import LIKE, POST
 from streams.simulator.server import Simulator
 from tests.monitoring.files import ALERTS, PANELS, RUNBOOK, panel_queries, series_of
 from tests.monitoring.prometheus import Prometheus

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 import orjson
 
 from streams import messages as m
-from streams.atproto.cid import cid_text
-from streams.atproto.documents import parse_document
+from streams.atproto.data.cid import cid_text
+from streams.atproto.data.records import record_json
+from streams.atproto.did_documents import parse_document
 from streams.atproto.errors import Invalid
-from streams.atproto.exports import open_export
 from streams.atproto.frames import peek
-from streams.atproto.keys import public_key
-from streams.atproto.records import record_json
+from streams.atproto.repo.exports import open_export
+from streams.atproto.signatures import public_key
 from streams.repos.role import build
-from streams.runtime.harness import Cluster
+from streams.runtime.testing import Cluster
 from streams.scope import Config, Scope
 from streams.settings import Settings
 from streams.simulator.fold import Fold

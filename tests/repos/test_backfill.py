@@ -1,5 +1,5 @@
 from streams import messages as m
-from streams.runtime import step as steps
+from streams.runtime.api import step as steps
 from tests.repos.stage import POST, Stage
 
 

@@ -17,7 +17,7 @@ def test_the_index_follows_a_collection_that_appears_and_empties(stage):
 def test_the_pds_is_asked_when_the_proof_does_not_show_whether_a_collection_emptied(
     stage, monkeypatch
 ):
-    monkeypatch.setattr("streams.atproto.commits.Proof.holds", lambda *_: None)
+    monkeypatch.setattr("streams.atproto.repo.commits.Proof.holds", lambda *_: None)
     did = stage.synced({f"{NOTE}/a": {"n": 1}, f"{POST}/a": {"n": 2}, f"{POST}/b": {"n": 3}})
     stage.net.write(did, {f"{NOTE}/a": None, f"{POST}/a": None})
     stage.run()

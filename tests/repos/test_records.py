@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from streams.repos import records
-from streams.runtime.harness import MemoryTable, blank_step
+from streams.runtime.testing import MemoryTable, blank_step
 from tests.repos.stage import Stage
 
 DID = "did:plc:abc"

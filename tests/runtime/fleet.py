@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streams.broker.ports import free_port
 from streams.broker.tether import tethered
-from streams.runtime import provision
+from streams.runtime.kafka import provision
 from streams.settings import Settings
 from tests.runtime.toy import link
 from tests.support.kafka import TopicReader, produce

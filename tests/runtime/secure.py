@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from streams.broker.server import Broker
-from streams.runtime.acls import PRINCIPALS, acls
+from streams.runtime.kafka.acls import PRINCIPALS, acls
 from tests.support.kafka import admin
 from tests.support.kafka_servers import PATIENT
 

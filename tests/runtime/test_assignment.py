@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from streams.runtime.assignment import Claim, Share, assign
+from streams.runtime.group.assignment import Claim, Share, assign
 
 
 def caught_up(share):

@@ -3,8 +3,8 @@ from aiokafka.consumer.fetcher import PartitionRecords
 from confluent_kafka import Producer
 
 from streams.broker.ports import free_port
-from streams.runtime import clients
 from streams.runtime.errors import BrokerUnreachable, TopicsUnfit, Unusable
+from streams.runtime.kafka import clients
 from streams.settings import Settings
 from tests.support.kafka import create_topic, produce, read_topic
 from tests.support.waiting import async_wait_until

@@ -7,10 +7,10 @@ import pytest
 
 from streams.broker.ports import free_port
 from streams.messages import Configure, ResyncAll, Track, decode
-from streams.runtime import provision
-from streams.runtime.control import Change, Control, config_in, revised
+from streams.runtime.api.step import partition_for
+from streams.runtime.cluster.control import Change, Control, config_in, revised
 from streams.runtime.errors import BrokerUnreachable, TopicsUnfit
-from streams.runtime.step import partition_for
+from streams.runtime.kafka import provision
 from streams.scope import Activity, Config, Mode, Scope
 from streams.settings import Settings
 from tests.support.kafka import read_topic

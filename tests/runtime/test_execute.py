@@ -7,11 +7,11 @@ import pytest
 
 from streams import metrics
 from streams.messages import DeadLetter, Sweep, decode
-from streams.runtime.execute import MAX_INPUTS, MAX_MESSAGE, PATIENCE, Executor, Submission
-from streams.runtime.harness import START, Cluster, MemoryTable
-from streams.runtime.role import Role
-from streams.runtime.step import MAX_BYTES, Incoming
-from streams.runtime.timers import Timer
+from streams.runtime.api.role import Role
+from streams.runtime.api.step import MAX_BYTES, Incoming
+from streams.runtime.api.timers import Timer
+from streams.runtime.engine.executor import MAX_INPUTS, MAX_MESSAGE, PATIENCE, Executor, Submission
+from streams.runtime.testing import START, Cluster, MemoryTable
 from tests.runtime import toy
 from tests.support.waiting import async_wait_until
 

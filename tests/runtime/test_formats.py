@@ -1,7 +1,7 @@
 """What workers of different releases read from each other and from the changelog."""
 
-from streams.runtime.owners import Directory
-from streams.runtime.replica import BARRIER, CHECKPOINT
+from streams.runtime.cluster.registry import Directory
+from streams.runtime.engine.changelog import BARRIER, CHECKPOINT
 
 ANNOUNCED = b'{"v":1,"role":"repos","worker":"w","url":"http://127.0.0.1:1","partitions":4}'
 

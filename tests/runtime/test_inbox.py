@@ -1,6 +1,6 @@
-from streams.runtime.fetch import Fetched
-from streams.runtime.inbox import MAX_BYTES, Inbox
-from streams.runtime.step import Incoming
+from streams.runtime.api.step import Incoming
+from streams.runtime.engine.input_buffer import MAX_BYTES, Inbox
+from streams.runtime.kafka.fetcher import Fetched
 
 
 def batch(start, position, offsets=(), *, at=100, end=None, value=b"x", **more):

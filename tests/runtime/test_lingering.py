@@ -1,8 +1,7 @@
 import pytest
 
-from streams.runtime.execute import Executor
-from streams.runtime.harness import MemoryTable
-from streams.runtime.lingering import (
+from streams.runtime.api.role import Role
+from streams.runtime.engine.commit_policy import (
     GATHER_PACES,
     GATHERED_BYTES,
     LINGER_CHANGED,
@@ -10,7 +9,8 @@ from streams.runtime.lingering import (
     LULL_PACES,
     Lingering,
 )
-from streams.runtime.role import Role
+from streams.runtime.engine.executor import Executor
+from streams.runtime.testing import MemoryTable
 
 ROLE = Role("repos", {})
 

@@ -1,4 +1,4 @@
-from streams.runtime.progress import Bookmark, Progress, Span
+from streams.consumer.offsets import Bookmark, Progress, Span
 from tests.gateway.samples import ALICE, change, stored, tombstone
 
 

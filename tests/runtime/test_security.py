@@ -2,8 +2,8 @@
 
 import pytest
 
-from streams.runtime import provision
 from streams.runtime.errors import BrokerUnreachable, LoginRefused, TopicsUnfit
+from streams.runtime.kafka import provision
 from streams.settings import Settings
 from tests.runtime.fleet import Fleet
 from tests.runtime.secure import SecureBroker

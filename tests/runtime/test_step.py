@@ -3,8 +3,8 @@ import random
 import pytest
 
 from streams import metrics
-from streams.runtime.harness import MemoryTable, blank_step
-from streams.runtime.step import MAX_BYTES, MAX_WRITES, murmur2, partition_for
+from streams.runtime.api.step import MAX_BYTES, MAX_WRITES, murmur2, partition_for
+from streams.runtime.testing import MemoryTable, blank_step
 from tests.support.kafka import create_topic, produce, read_topic
 
 

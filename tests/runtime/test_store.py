@@ -5,14 +5,14 @@ from itertools import islice
 
 import pytest
 
-from streams.runtime import store as store_module
+from streams.runtime.api.rows import encode_row
+from streams.runtime.api.step import Incoming
+from streams.runtime.engine import store as store_module
+from streams.runtime.engine.changelog import BARRIER, CHECKPOINT, Checkpointed, Replica
+from streams.runtime.engine.store import KEEP_UNUSED, Shelf
 from streams.runtime.errors import Unusable
-from streams.runtime.fetch import Fetched
-from streams.runtime.harness import MemoryTable
-from streams.runtime.replica import BARRIER, CHECKPOINT, Checkpointed, Replica
-from streams.runtime.rows import encode_row
-from streams.runtime.step import Incoming
-from streams.runtime.store import KEEP_UNUSED, Shelf
+from streams.runtime.kafka.fetcher import Fetched
+from streams.runtime.testing import MemoryTable
 
 DAY = 86400
 

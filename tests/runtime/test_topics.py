@@ -3,10 +3,10 @@ import asyncio
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
-from streams.runtime import provision
-from streams.runtime.acls import acls
 from streams.runtime.errors import TopicsUnfit
-from streams.runtime.topics import declared, overrides, partition_counts
+from streams.runtime.kafka import provision
+from streams.runtime.kafka.acls import acls
+from streams.runtime.kafka.topics import declared, overrides, partition_counts
 from streams.settings import Settings
 from tests.support.kafka import admin, create_topic
 from tests.support.shared import ROOT

@@ -8,8 +8,8 @@ import time
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions
 
-from streams.runtime.peers import BadQuery, Peers, Unavailable
-from streams.runtime.step import partition_for
+from streams.runtime.api.step import partition_for
+from streams.runtime.cluster.peers import BadQuery, Peers, Unavailable
 from streams.settings import Settings
 from tests.runtime.fleet import KEYS, Fleet
 from tests.support.kafka import admin

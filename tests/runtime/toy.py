@@ -12,10 +12,10 @@ import time
 from pydantic import BaseModel
 
 from streams import metrics
+from streams.runtime.api.role import Reading, Role
+from streams.runtime.api.rows import Family, Tallies
+from streams.runtime.api.timers import Timer
 from streams.runtime.errors import Unusable
-from streams.runtime.role import Reading, Role
-from streams.runtime.rows import Family, Tallies
-from streams.runtime.timers import Timer
 from streams.settings import Settings
 
 CHAINS = Family("chain")
@@ -95,7 +95,7 @@ ROLE = Role(
 )
 
 if __name__ == "__main__":
-    from streams.runtime.worker import run_worker
+    from streams.runtime.worker.process import run_worker
 
     settings = Settings()
     level = logging.DEBUG if settings.log_level == "debug" else logging.INFO

@@ -3,14 +3,14 @@
 import orjson
 import pytest
 
-from streams.atproto.cid import cid_text
-from streams.atproto.commits import open_commit, prove
-from streams.atproto.documents import parse_document
+from streams.atproto.data.cid import cid_text
+from streams.atproto.data.records import record_json
+from streams.atproto.did_documents import parse_document
 from streams.atproto.errors import Fault, Invalid
-from streams.atproto.exports import open_export
 from streams.atproto.frames import decode_frame
-from streams.atproto.keys import public_key
-from streams.atproto.records import record_json
+from streams.atproto.repo.commits import open_commit, prove
+from streams.atproto.repo.exports import open_export
+from streams.atproto.signatures import public_key
 from streams.atproto.syntax import is_far_future
 from tests.simulator.reading import xrpc
 

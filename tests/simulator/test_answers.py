@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from streams.simulator.hosts import RateLimit
+from streams.simulator.model.hosts import RateLimit
 from tests.simulator.reading import read_car, xrpc
 
 

@@ -8,13 +8,14 @@ import cbor2
 import coincurve
 import pytest
 
-from streams.simulator import frames, tree
-from streams.simulator.car import write_car
-from streams.simulator.cbor import decode, encode, from_json, record_json
-from streams.simulator.identifiers import cid_bytes, cid_of, cid_text, tid
-from streams.simulator.keys import SigningKey, legacy_key, multikey
+from streams.simulator.data import mst
+from streams.simulator.data.car import write_car
+from streams.simulator.data.cbor import decode, encode, from_json, record_json
+from streams.simulator.data.identifiers import cid_bytes, cid_of, cid_text, tid
+from streams.simulator.data.keys import SigningKey, legacy_key, multikey
+from streams.simulator.data.repository import Repository
+from streams.simulator.model import frames
 from streams.simulator.network import Network
-from streams.simulator.repository import Repository
 from tests.simulator.reading import (
     CAPTURES,
     captured,
@@ -104,7 +105,7 @@ def test_known_identifiers():
     assert cid_text(cid_of(encode({"e": [], "l": None}))) == (
         "bafyreie5737gdxlw5i64vzichcalba3z2v5n6icifvx5xytvske7mr3hpm"
     )
-    assert tree.layer_of(b"app.bsky.feed.post/9adeb165882c") == 8
+    assert mst.layer_of(b"app.bsky.feed.post/9adeb165882c") == 8
     rev = FRAMES[3][1]["rev"]
     digits = "234567abcdefghijklmnopqrstuvwxyz"
     microseconds = sum(digits.index(c) << 5 * n for n, c in enumerate(reversed(rev))) >> 10

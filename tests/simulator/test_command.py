@@ -4,7 +4,7 @@ import subprocess
 import sys
 from urllib.request import Request, urlopen
 
-COMMAND = [sys.executable, "-c", "from streams.cli.simulate import simulate; simulate()"]
+COMMAND = [sys.executable, "-c", "from streams.cli.commands.simulate import simulate; simulate()"]
 
 
 def call(url, body=None):

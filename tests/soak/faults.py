@@ -6,7 +6,7 @@ from collections import Counter
 
 import httpx
 
-from streams.simulator.records import BLOCK, FOLLOW, LIKE, POST
+from streams.simulator.data.records import BLOCK, FOLLOW, LIKE, POST
 
 GAP = (2, 6)  # seconds between faults
 ABSENCE = (1, 12)  # seconds that a worker stays away: on both sides of the session timeout

@@ -1,0 +1,1 @@
+"""The data model's encodings: CBOR, CIDs, CAR files, and records as JSON."""

@@ -1,0 +1,1 @@
+"""Verifying repositories: the Merkle search tree, signed commits and whole exports."""

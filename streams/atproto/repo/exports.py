@@ -1,0 +1,89 @@
+"""A whole repo, as `getRepo` serves it."""
+
+import re
+from collections.abc import Iterator
+from typing import Final
+
+from streams.atproto.data.car import BlockIndex, Buffer, read_car, read_header
+from streams.atproto.errors import Fault, Invalid
+from streams.atproto.limits import (
+    EXPORT_EXPANSION_ALLOWANCE_BYTES,
+    MAX_COLLECTIONS,
+    MAX_EXPORT_EXPANSION,
+)
+from streams.atproto.repo.commits import SignedCommit, missing_record, read_commit
+from streams.atproto.repo.mst import Lookup, walk
+from streams.atproto.signatures import PublicKey
+from streams.atproto.syntax import RECORD_KEY_PATTERN, is_path
+
+IN_MEMORY_BYTES: Final = 64 * 2**20  # up to here a dict of the blocks is worth its memory
+BAD_PATHS_LISTED: Final = 100
+
+_record_key = re.compile(RECORD_KEY_PATTERN).fullmatch
+
+
+class Export:
+    """An export whose blocks and signature are verified, and whose tree `records` verifies."""
+
+    def __init__(self, commit: SignedCommit, lookup: Lookup, size: int) -> None:
+        self.commit = commit
+        self.bad_paths: list[str] = []  # the first few keys that `records` skipped
+        self.bad_path_count = 0
+        self._lookup = lookup
+        self._size = size
+
+    def records(self) -> Iterator[tuple[str, bytes, bytes]]:
+        """Yield each record's path, CID and block, in the order of the paths.
+
+        A defect or a missing block raises `Invalid` when the walk reaches it, so trust nothing
+        before the end. A key that is not a record path is skipped, and noted in `bad_paths`.
+        """
+        self.bad_paths, self.bad_path_count = [], 0
+        lookup = self._lookup
+        # Paths can share a block, so a small export could otherwise stand for terabytes.
+        allowance = EXPORT_EXPANSION_ALLOWANCE_BYTES + MAX_EXPORT_EXPANSION * self._size
+        prefix, collections = "", 0
+        for keys, cids in walk(lookup, self.commit.root):
+            for index, key in enumerate(keys):
+                path = key.decode("latin-1")
+                if not (prefix and path.startswith(prefix) and _record_key(path, len(prefix))):
+                    if not is_path(path):
+                        self._skip(path)
+                        continue
+                    prefix, collections = path[: path.index("/") + 1], collections + 1
+                    if collections > MAX_COLLECTIONS:
+                        raise Invalid(
+                            Fault.TOO_LARGE, f"The repo has over {MAX_COLLECTIONS:,} collections."
+                        )
+                cid = cids[index]
+                block = lookup(cid)
+                if block is None:
+                    raise missing_record(path, cid)
+                allowance -= len(block)
+                if allowance < 0:
+                    raise Invalid(Fault.TOO_LARGE, "The repo repeats large records too often.")
+                yield path, cid, block
+
+    def _skip(self, path: str) -> None:
+        self.bad_path_count += 1
+        if len(self.bad_paths) < BAD_PATHS_LISTED:
+            self.bad_paths.append(path)
+
+
+def open_export(data: Buffer, did: str, key: PublicKey) -> Export:
+    """Hash every block, and check that the commit is `did`'s and is signed by `key`.
+
+    Map a large file with `ACCESS_READ`, so that its pages can be given back as the work goes
+    on, and keep it open and unchanged until `records` is exhausted.
+    """
+    lookup: Lookup
+    if len(data) <= IN_MEMORY_BYTES:
+        root, blocks = read_car(data)
+        lookup = blocks.get
+    else:
+        root, start = read_header(data)
+        lookup = BlockIndex(data, start).get
+    commit = read_commit(root, lookup(root), did)
+    if not commit.signed_by(key):
+        raise Invalid(Fault.BAD_SIGNATURE, f"The export is not signed by the key of {did}.")
+    return Export(commit, lookup, len(data))

@@ -1,0 +1,161 @@
+"""`standpipe verify`."""
+
+import asyncio
+import random
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from streams.cli.admin import compare
+from streams.cli.admin.compare import Copy, Difference, Folding, Unfetched
+from streams.cli.admin.repos import send_dids
+from streams.cli.connect import kafka, remote
+from streams.cli.connect.remote import Remote
+from streams.cli.errors import Refusal
+from streams.cli.output.humanize import counted
+from streams.cli.settings import options
+from streams.net.client import Client
+from streams.runtime.kafka.reader import open_reader
+from streams.scope import Config
+from streams.settings import Settings
+
+SAMPLED_FROM = 200_000  # repos listed, at most, to draw a sample from
+_AT_ONCE = 4
+_SHOWN = 20  # differences of one repo, for people
+
+
+@dataclass
+class Finding:
+    did: str
+    records: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    error: str = ""
+
+    @property
+    def result(self) -> Literal["same", "differs", "unchecked"]:
+        return "unchecked" if self.error else "differs" if self.differences else "same"
+
+
+@remote.command(
+    more=(*options.CONNECTION, *remote.RESOLVING, "plc", "grants_file", "max_export_bytes"),
+    needs_broker=True,
+)
+@click.argument("names", nargs=-1, metavar="[DID-OR-HANDLE]...")
+@remote.file_option
+@click.option("--sample", type=click.IntRange(min=1), metavar="N", help="N active repos at random.")
+@click.option("--repair", is_flag=True, help="Queue a resync of each repo that differs.")
+@click.option(
+    "--settle",
+    type=options.Span(),
+    default="3s",
+    help="How long a recent change may take to reach the topic.  [3s]",
+)
+def verify(
+    to: Remote,
+    names: tuple[str, ...],
+    file: Path | None,
+    sample: int | None,
+    repair: bool,
+    settle: float,
+) -> None:
+    """Fetch repos afresh, and compare them with what the topic folds to.
+
+    The exit code is 0 if all are the same, 1 if any differs, and 3 if none differs but some could
+    not be checked.
+    """
+    if bool(names or file) == bool(sample):
+        raise Refusal("Say what to verify with just one of these: DIDs or handles, --sample N.")
+    config = Config.model_validate(to.admin.get("/admin/config"))
+    if sample:
+        active = [
+            repo["did"] for repo in to.admin.items("/admin/repos", SAMPLED_FROM, state="active")
+        ]
+        findings = [Finding(did) for did in random.sample(active, min(sample, len(active)))]
+    else:
+        findings = [
+            Finding(did, error="" if to.tracks(did) else "it is not tracked")
+            for did in to.dids(names, file)
+        ]
+    kafka.complete(_compare(findings, to.settings, config, settle))
+
+    differing = [each.did for each in findings if each.result == "differs"]
+    if repair:
+        send_dids(to, "/admin/resync", differing)
+    data = [
+        vars(each)
+        | {
+            "result": each.result,
+            "differences": [difference._asdict() for difference in each.differences],
+            "resync_queued": repair and each.result == "differs",
+        }
+        for each in findings
+    ]
+    to.answer(data, *_report(findings, repair))
+    sys.exit(1 if differing else 3 if any(each.error for each in findings) else 0)
+
+
+async def _compare(
+    findings: list[Finding], settings: Settings, config: Config, settle: float
+) -> None:
+    """Fill in `findings`.
+
+    A repo that is being written to differs for a moment, in other records each time. So a
+    difference counts only if a second look finds it too.
+    """
+    turns = asyncio.Semaphore(_AT_ONCE)
+    truths: dict[str, Copy] = {}
+
+    async def fetch(finding: Finding) -> None:
+        try:
+            async with turns:
+                truth = await compare.fetch(client, settings, finding.did, config.scope.filter)
+            truths[finding.did], finding.records = truth, len(truth.records)
+        except Unfetched as why:
+            finding.error, finding.differences = str(why), []
+
+    async def look(at: list[Finding], pause: float) -> dict[str, list[Difference]]:
+        await asyncio.gather(*map(fetch, at))
+        await asyncio.sleep(pause)
+        await folding.catch_up()
+        return {
+            each.did: []
+            if each.error
+            else [*folding.copies[each.did].differences(truths[each.did])]
+            for each in at
+        }
+
+    checkable = [each for each in findings if not each.error]
+    async with Client(settings) as client, open_reader(settings, "events") as reader:
+        client.trust(config.sources)
+        folding = Folding(reader, [each.did for each in checkable])
+        first = await look(checkable, 0)
+        if suspects := [each for each in checkable if first[each.did]]:
+            second = await look(suspects, settle)
+            for each in suspects:
+                paths = {difference.path for difference in first[each.did]}
+                each.differences = [found for found in second[each.did] if found.path in paths]
+
+
+def _report(findings: list[Finding], repair: bool) -> Iterator[str]:
+    for each in findings:
+        if each.error:
+            yield f"{each.did}: not checked, as {each.error}"
+        elif not each.differences:
+            yield f"{each.did}: the same, {counted(each.records, 'record')}"
+        else:
+            yield f"{each.did}: {counted(len(each.differences), 'difference')}"
+            for path, problem in each.differences[:_SHOWN]:
+                yield f"  {path}: {problem}" if path else f"  {problem}"
+            if more := each.differences[_SHOWN:]:
+                yield f"  and {len(more):,} more, which --json lists"
+    results = [each.result for each in findings]
+    yield (
+        f"Of {counted(len(results), 'repo')}: {results.count('same'):,} the same, "
+        f"{results.count('differs'):,} different, {results.count('unchecked'):,} not checked."
+    )
+    if "differs" in results:
+        yield "A resync of those that differ is queued." if repair else "--repair queues a resync."

@@ -1,0 +1,96 @@
+"""`standpipe run`: every role, and a broker if need be, on one machine."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+from streams import logs
+from streams.cli.connect import instance_file, kafka
+from streams.cli.errors import Refusal
+from streams.cli.settings import accounts, options, preflight
+from streams.cli.settings.options import Choices
+from streams.cli.supervisor.progress import Progress
+from streams.cli.supervisor.supervisor import Supervisor
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@options.command(
+    main=(
+        "did",
+        "dids_file",
+        "signal",
+        "full_network",
+        "collection",
+        "allow_narrowing",
+        "relay",
+        "plc",
+        "handle_resolver",
+        "allow_private_hosts",
+        "bind",
+        "data_dir",
+        "workers",
+        "broker",
+        "broker_port",
+        "topic_prefix",
+        "admin_password",
+    ),
+    more=options.EVERY_SETTING,
+    tap_flags=True,
+)
+def run(choices: Choices) -> None:
+    """Sync repos into the Kafka topic `standpipe.events`, until Ctrl-C.
+
+    With no scope, only repos added by hand are tracked. For example:
+
+    \b
+      standpipe run --did atproto.com
+      standpipe run --signal xyz.statusphere.status --collection 'xyz.statusphere.*'
+    """
+    settings = choices.settings()
+    logs.set_up(settings, "run")
+    choices.warn()
+    if settings.workers.get("gateway", 1) > 1:
+        raise Refusal(
+            "--workers cannot give several gateways one --bind: "
+            "start the others with `standpipe worker gateway`."
+        )
+    named = accounts.named(settings.did, settings.dids_file, "--did")
+    preflight.check_grants(settings)
+    settings = _anchored(settings)
+    with instance_file.claimed(settings.data_dir), Progress(settings) as progress:
+        settings = settings.model_copy(update={"bind": preflight.free_bind(settings.bind)})
+        supervisor = Supervisor(settings, named, progress)
+        del named
+        kafka.complete(until_signal(supervisor.run(), supervisor.kill))
+    log.info("Stopped")
+
+
+def _anchored(settings: Settings) -> Settings:
+    """With absolute paths, which mean the same to a command in another directory."""
+    paths = {name: value.resolve() for name, value in settings if isinstance(value, Path)}
+    return settings.model_copy(update=paths)
+
+
+async def until_signal(work: Coroutine[Any, Any, None], hurry: Callable[[], None]) -> None:
+    """Do `work`. The first signal to stop cancels it, and any further one calls `hurry`."""
+    task = asyncio.create_task(work)
+
+    def stop() -> None:
+        if task.cancelling():
+            hurry()
+        else:
+            task.cancel()
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()

@@ -1,0 +1,102 @@
+"""`standpipe topics`."""
+
+from collections.abc import Callable, Iterator
+from shlex import join
+
+import click
+
+from streams import logs
+from streams.cli.connect import kafka, locate
+from streams.cli.output import console
+from streams.cli.output.humanize import counted
+from streams.cli.settings import options
+from streams.cli.settings.options import Choices
+from streams.runtime.kafka import acls, provision
+from streams.settings import KafkaSettings, Settings
+
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def _command(name: str) -> Callable[[Callable[..., None]], click.Command]:
+    return options.command(
+        name,
+        main=("broker", "topic_prefix", "partitions", "replication", "min_isr", "topic_config"),
+        more=(*KafkaSettings.model_fields, "data_dir", "bind"),
+    )
+
+
+def _settings(choices: Choices) -> Settings:
+    settings, _ = locate.find(choices, needs_broker=True)
+    logs.set_up(settings, "topics")
+    choices.warn()
+    return settings
+
+
+@_command("plan")
+@_json
+def _plan(choices: Choices, as_json: bool) -> None:
+    """Show what `apply` would change."""
+    _report(kafka.complete(provision.plan(_settings(choices))), "to make", as_json)
+
+
+@_command("apply")
+@_json
+def _apply(choices: Choices, as_json: bool) -> None:
+    """Create the missing topics, and correct the others' settings.
+
+    It never deletes a topic or changes a partition count.
+    """
+    _report(kafka.complete(provision.apply(_settings(choices))), "made", as_json)
+
+
+def _report(plan: provision.Plan, tense: str, as_json: bool) -> None:
+    if as_json:
+        changes = [{"topic": c.topic, "action": c.action, "detail": str(c)} for c in plan.changes]
+        console.show_json({"changes": changes, "notes": plan.notes, "partitions": plan.counts})
+    elif plan.changes:
+        total = f"{counted(len(plan.changes), 'change')} {tense}."
+        console.show(*map(str, plan.changes), *plan.notes, total)
+    else:
+        console.show(*plan.notes, "The topics are as they should be.")
+
+
+@options.command("acls", main=("topic_prefix",))
+@click.argument("roles", nargs=-1, type=click.Choice(acls.PRINCIPALS))
+@click.option(
+    "--commands",
+    "user",
+    metavar="USER",
+    help="Print kafka-acls.sh commands for this user; {role} in it stands for the role.",
+)
+@_json
+def _acls(choices: Choices, roles: tuple[str, ...], user: str | None, as_json: bool) -> None:
+    """List the least that each role must be allowed. `admin` is whoever runs `standpipe apply`."""
+    prefix = choices.settings().topic_prefix
+    needs = {role: acls.acls(role, prefix) for role in roles or acls.PRINCIPALS}
+    if as_json:
+        console.show_json({role: [acl._asdict() for acl in each] for role, each in needs.items()})
+    elif user:
+        console.show(*_commands(needs, user))
+    else:
+        rows = [
+            (role, acl.resource, acl.name + "*" * acl.prefixed, ", ".join(acl.operations))
+            for role, each in needs.items()
+            for acl in each
+        ]
+        console.show(console.table(("Role", "Resource", "Name", "Operations"), rows))
+
+
+def _commands(needs: dict[str, list[acls.Acl]], user: str) -> Iterator[str]:
+    for role, each in needs.items():
+        for acl in each:
+            words = ["--add", "--allow-principal", "User:" + user.replace("{role}", role)]
+            words += ["--cluster"] if acl.resource == "cluster" else [f"--{acl.resource}", acl.name]
+            words += ["--resource-pattern-type", "prefixed"] * acl.prefixed
+            words += [word for operation in acl.operations for word in ("--operation", operation)]
+            # Saved as a script, it passes on its own arguments, such as --bootstrap-server.
+            yield f'kafka-acls.sh "$@" {join(words)}'
+
+
+topics = click.Group(
+    "topics", [_plan, _apply, _acls], help="The Kafka topics that Standpipe needs, and their ACLs."
+)

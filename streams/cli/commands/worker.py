@@ -1,0 +1,92 @@
+"""`standpipe worker`: one role in one process."""
+
+import asyncio
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import get_args
+
+import click
+import uvloop
+
+from streams import logs
+from streams.cli.connect import kafka
+from streams.cli.errors import Refusal
+from streams.cli.settings import options
+from streams.cli.settings.options import Choices
+from streams.cli.settings.preflight import check_grants
+from streams.cli.supervisor.process import NAME_VARIABLE
+from streams.runtime.errors import BrokerUnreachable, TopicsUnfit
+from streams.runtime.kafka import provision
+from streams.settings import RoleName, Settings
+
+
+@options.command(
+    main=(
+        "broker",
+        "topic_prefix",
+        "data_dir",
+        "bind",
+        "worker_bind",
+        "advertise_host",
+        "cluster_secret",
+        "member_id",
+        "plc",
+        "allow_private_hosts",
+        "log_format",
+    ),
+    more=options.EVERY_SETTING,
+    tap_flags=True,
+)
+@click.argument("role", type=click.Choice(get_args(RoleName)), metavar="ROLE")
+@options.wait
+def worker(choices: Choices, role: str, wait: float) -> None:
+    """Run one ROLE: firehose, hosts, identity, repos or gateway.
+
+    Workers of a role share its partitions; each needs a --data-dir of its own. A worker takes what
+    to sync from Kafka, where `standpipe apply` puts it, and never from its own settings.
+    """
+    # As the first process of a container, it would otherwise ignore this signal until it serves.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # Imports come before the settings, which `run` hands over only once Kafka is ready.
+    if role == "gateway":
+        import_module("streams.gateway.server")
+    else:
+        import_module("streams.runtime.worker.process")
+        import_module(f"streams.{role}.role")
+
+    settings = choices.settings()
+    logs.set_up(settings, os.environ.get(NAME_VARIABLE, role))
+    choices.warn()
+    kafka.need_broker(settings, "worker")
+    if role != "repos":
+        check_grants(settings)
+    if role == "gateway":
+        _serve_gateway(settings)
+    else:
+        _run_role(role, settings, wait)
+
+
+def _serve_gateway(settings: Settings) -> None:
+    from streams.gateway.http.auth import CannotServe
+    from streams.gateway.server import serve
+
+    try:
+        with kafka.plain_errors():
+            uvloop.run(serve(settings))
+    except CannotServe as error:
+        raise Refusal(str(error)) from None
+
+
+def _run_role(role: str, settings: Settings, wait: float) -> None:
+    from streams.runtime.worker.process import run_worker
+
+    with kafka.plain_errors():
+        if wait:
+            asyncio.run(
+                kafka.patiently(
+                    lambda: provision.check(settings), wait, BrokerUnreachable, TopicsUnfit
+                )
+            )
+        sys.exit(run_worker(import_module(f"streams.{role}.role").build(settings), settings))

@@ -1,0 +1,129 @@
+"""How other commands find a running instance.
+
+`run` holds a lock in its data folder, writes a note there, and links to the folder from the
+user's state folder. The kernel drops the lock however the process ends, so a note counts only
+while its lock is held. A note holds no secret.
+"""
+
+import fcntl
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from streams.cli.errors import Refusal
+
+log = logging.getLogger(__name__)
+
+NOTE = "instance.json"
+LOCK = "run.lock"
+
+
+class WorkerNote(BaseModel):
+    name: str
+    pid: int
+    data_dir: Path
+    url: str
+
+
+class Note(BaseModel):
+    v: Literal[1] = 1
+    pid: int
+    data_dir: Path
+    url: str
+    # Those that a client needs in order to act as the instance does, `broker` among them.
+    settings: dict[str, Any]
+    workers: list[WorkerNote] = []
+
+    def write(self) -> None:
+        draft = self.data_dir / f"{NOTE}.new"
+        draft.write_text(self.model_dump_json(indent=2))
+        draft.replace(self.data_dir / NOTE)
+
+
+def folder_id(folder: Path) -> str:
+    """A short name for a data folder, which differs from machine to machine."""
+    return hashlib.sha256(os.fsencode(f"{os.uname().nodename}:{folder}")).hexdigest()[:8]
+
+
+def _links() -> Path:
+    state = os.environ.get("XDG_STATE_HOME") or Path("~/.local/state")
+    return Path(os.path.expanduser(state), "standpipe", "instances")  # noqa: PTH111 (never raises)
+
+
+@contextmanager
+def locked(folder: Path, name: str) -> Iterator[None]:
+    """Make `folder` if need be, and keep other processes that ask for `name` out of it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / name).open("a")
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise Refusal(f"Cannot keep data in {folder} ({cause}): give another --data-dir.") from None
+    with lock:
+        # A command that looks for instances holds the lock for a moment.
+        deadline = time.monotonic() + 0.5
+        while not _take(lock.fileno(), fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise Refusal(
+                    f"The data folder {folder} is in use by another Standpipe: "
+                    "stop that one, or give this one another --data-dir."
+                )
+            time.sleep(0.02)
+        yield
+
+
+def _take(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold `folder`, an absolute path, for one instance, and let `running` find it."""
+    link = _links() / folder_id(folder)
+    with locked(folder, LOCK):
+        (folder / NOTE).unlink(missing_ok=True)
+        try:
+            link.parent.mkdir(parents=True, exist_ok=True)
+            for other in link.parent.iterdir():
+                if other == link or not other.exists():
+                    other.unlink(missing_ok=True)
+            link.symlink_to(folder)
+        except OSError as error:
+            log.warning(
+                "Cannot write to %s (%s): other commands will need --data-dir to find this one.",
+                link.parent,
+                error.strerror,
+            )
+        try:
+            yield
+        finally:
+            for path in (folder / NOTE, link):
+                with suppress(OSError):
+                    path.unlink()
+
+
+def read(folder: Path) -> Note | None:
+    """The note of the instance that is running in `folder`, if one is."""
+    try:
+        with (folder / LOCK).open() as lock:
+            if _take(lock.fileno(), fcntl.LOCK_SH):
+                return None
+        return Note.model_validate_json((folder / NOTE).read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+def running() -> list[Note]:
+    """This user's running instances."""
+    return sorted(filter(None, map(read, _links().glob("*"))), key=lambda note: note.data_dir)

@@ -1,0 +1,63 @@
+"""What the commands that talk to Kafka share: waiting for it, and its errors as sentences."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from aiokafka.errors import KafkaError
+
+from streams.cli.errors import Failure, Refusal
+from streams.runtime.errors import BrokerUnreachable, Unusable
+from streams.runtime.kafka.clients import quiet_logs
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def need_broker(settings: Settings, command: str) -> None:
+    if not settings.broker:
+        raise Refusal(
+            f"`standpipe {command}` needs --broker HOST:PORT: only `standpipe run` starts its own."
+        )
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Quieten the Kafka client, and turn what it raises into a sentence."""
+    quiet_logs()
+    try:
+        yield
+    except BrokerUnreachable as error:
+        raise Failure(str(error)) from error
+    except Unusable as error:
+        raise Refusal(str(error)) from error
+    except (KafkaError, TimeoutError) as error:
+        raise Failure(f"A request to Kafka failed ({error!r}): check the broker.") from error
+
+
+def complete(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on a loop of its own."""
+    with plain_errors():
+        return asyncio.run(work)
+
+
+async def patiently(
+    attempt: Callable[[], Awaitable[T]], seconds: float, *passing: type[Exception]
+) -> T:
+    """Repeat `attempt` for up to `seconds`, while it raises one of `passing`."""
+    deadline = time.monotonic() + seconds
+    said = ""
+    while True:
+        try:
+            return await attempt()
+        except passing as error:
+            if time.monotonic() >= deadline:
+                raise
+            if said != (said := str(error)):
+                log.info("Waiting up to %g s: %s", seconds, said)
+        await asyncio.sleep(0.5)

@@ -1,0 +1,1 @@
+"""What commands print: tables, the live panel, and numbers for people."""

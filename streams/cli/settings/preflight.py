@@ -1,0 +1,43 @@
+"""What can be refused before anything has started."""
+
+import os
+import socket
+
+from streams.cli.errors import Refusal
+from streams.settings import Settings, address
+
+_EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def check_grants(settings: Settings) -> None:
+    if settings.grants_file:
+        from streams.net.grants import read_grants
+
+        try:
+            read_grants(settings.grants_file)
+        except ValueError as error:
+            raise Refusal(str(error)) from None
+
+
+def free_bind(bind: str) -> str:
+    """`bind`, with a port picked in place of 0, if the gateway could listen there now."""
+    host, port = address(bind)
+    try:
+        family, _, _, _, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        with socket.create_server(where[:2], family=family) as probe:
+            return _joined(host, probe.getsockname()[1])
+    except (socket.gaierror, UnicodeError):
+        cause = "no such host"
+    except OSError as error:
+        cause = os.strerror(error.errno or 0).lower()
+    raise Refusal(f"Cannot listen on {bind} ({cause}): give another --bind.")
+
+
+def url_of(bind: str) -> str:
+    """Where this machine reaches a server that listens on `bind`."""
+    host, port = address(bind)
+    return f"http://{_joined(_EVERY_INTERFACE.get(host, host), port)}"
+
+
+def _joined(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

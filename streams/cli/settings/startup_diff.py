@@ -1,0 +1,119 @@
+"""What a start changes: only the settings that differ from the previous start's.
+
+So a restart keeps whatever was changed while running. The previous start's settings are documents
+in the `config` topic. Its accounts are spread over many, to stay within a Kafka message and so that
+a small edit of a long file writes little.
+"""
+
+import zlib
+from collections.abc import Mapping
+from typing import Literal, Self
+
+import orjson
+from pydantic import BaseModel
+
+from streams.cli.errors import Refusal
+from streams.messages import Message, Track, Untrack
+from streams.runtime.cluster.control import Change, Documents, config_in
+from streams.scope import Config, Mode, matches
+from streams.settings import Settings
+
+START_KEY = "start"
+ACCOUNTS_KEY = "start/accounts/"
+_BUCKETS = 256
+
+
+class Start(BaseModel):
+    """The settings of one start that are part of the configuration."""
+
+    v: Literal[1] = 1
+    mode: Mode
+    signals: tuple[str, ...]
+    collections: tuple[str, ...]
+    excludes: tuple[str, ...]
+    sources: tuple[str, ...]
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """Lists are sorted, since their order means nothing."""
+        return cls(
+            mode=settings.mode,
+            signals=tuple(sorted(settings.signal)),
+            collections=tuple(sorted(settings.collection)),
+            excludes=tuple(sorted(settings.exclude)),
+            sources=tuple(sorted(settings.relay)),
+        )
+
+
+def previous_accounts(documents: Documents) -> dict[str, str]:
+    """The DID behind each DID or handle that the previous start named."""
+    return {
+        name: did or name
+        for key, bucket in documents.items()
+        if key.startswith(ACCOUNTS_KEY)
+        for name, did in orjson.loads(bucket)["accounts"].items()
+    }
+
+
+def plan(documents: Documents, settings: Settings, accounts: Mapping[str, str]) -> Change:
+    """The change that a start with these settings and these accounts (name to DID) makes."""
+    start, current = Start.of(settings), config_in(documents)
+    previous = Start.model_validate_json(documents[START_KEY]) if START_KEY in documents else None
+    config = _applied(current, previous, start)
+    dropped = current.scope.filter.dropped_by(config.scope.filter)
+    if dropped and current.version and not settings.allow_narrowing:
+        raise Refusal(_narrowing(dropped, config))
+
+    wanted = {START_KEY: start.model_dump_json().encode()} | _buckets(accounts)
+    stale = {key: None for key in documents if key.startswith(ACCOUNTS_KEY) and key not in wanted}
+    changed = {key: value for key, value in wanted.items() if documents.get(key) != value}
+
+    before = dict.fromkeys(previous_accounts(documents).values())
+    after = dict.fromkeys(accounts.values())
+    commands: list[tuple[str, Message]] = [(d, Track(did=d)) for d in after if d not in before]
+    commands += [(did, Untrack(did=did, keep_out=False)) for did in before if did not in after]
+    return Change(config, {**changed, **stale}, commands)
+
+
+def _applied(current: Config, previous: Start | None, start: Start) -> Config:
+    def differs(*names: str) -> bool:
+        return not previous or any(getattr(previous, n) != getattr(start, n) for n in names)
+
+    # An exclusion made while running is a promise to someone, so only the start's own are lifted.
+    before, after = set(previous.excludes if previous else ()), set(start.excludes)
+    scope: dict[str, object] = {
+        "excludes": current.scope.excludes - (before - after) | (after - before)
+    }
+    if differs("mode", "signals"):
+        scope |= {"mode": start.mode, "signals": start.signals}
+    if differs("collections"):
+        scope["collections"] = start.collections
+    sources = start.sources if differs("sources") else current.sources
+    return current.model_copy(
+        update={"scope": current.scope.model_copy(update=scope), "sources": sources}
+    )
+
+
+def _narrowing(dropped: list[str], config: Config) -> str:
+    kept = config.scope.filter
+    lost = "every collection" if dropped == ["*"] else ", ".join(dropped)
+    spared = [p for p in kept.patterns if matches(dropped, p)]
+    if spared and not kept.nothing:
+        lost += f" except {', '.join(spared)}"
+    return (
+        f"These settings would delete the records of {lost} from the topic: "
+        "start with --allow-narrowing if you mean that, or with the earlier settings if not."
+    )
+
+
+def _buckets(accounts: Mapping[str, str]) -> dict[str, bytes]:
+    buckets: dict[int, dict[str, str]] = {}
+    for name, did in accounts.items():
+        bucket = buckets.setdefault(zlib.crc32(name.encode()) % _BUCKETS, {})
+        bucket[name] = "" if did == name else did
+    return {
+        f"{ACCOUNTS_KEY}{number}": orjson.dumps(
+            {"v": 1, "accounts": bucket}, option=orjson.OPT_SORT_KEYS
+        )
+        for number, bucket in buckets.items()
+    }

@@ -1,0 +1,1 @@
+"""What `standpipe run` uses to keep a broker and every role running on one machine."""

@@ -1,0 +1,236 @@
+"""Keeps a broker and every role running on one machine."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import SecretStr
+
+from streams.broker.errors import BrokerError
+from streams.broker.ports import free_port, is_free, reserve
+from streams.broker.server import Broker
+from streams.cli.commands.apply import apply_all
+from streams.cli.connect import instance_file
+from streams.cli.errors import Failure, Refusal
+from streams.cli.settings.options import CONNECTION
+from streams.cli.settings.preflight import url_of
+from streams.cli.supervisor.process import Child
+from streams.cli.supervisor.progress import Progress
+from streams.settings import NetworkSettings, RoleName, ScopeSettings, Settings, address
+
+log = logging.getLogger(__name__)
+
+STOP_TIMEOUT = 15  # seconds that workers get to finish
+STEADY = 30  # seconds of running after which a death is no longer part of a series
+FAILED_STARTS = 3  # deaths of one worker, before the first health, at which `run` gives up
+# What `tail` and `verify` take over from a running instance.
+_NOTED = {*CONNECTION, *NetworkSettings.model_fields, "bind"} - {"sasl_password"}
+
+
+def backoff() -> Iterator[float]:
+    """Seconds to wait before each restart in a series."""
+    yield from (0.0, 1.0, 2.0, 4.0, 8.0, 16.0)
+    while True:
+        yield 30.0
+
+
+class Supervisor:
+    """Runs one instance in a data folder that the caller has claimed."""
+
+    def __init__(self, settings: Settings, accounts: Mapping[str, str], progress: Progress) -> None:
+        self._accounts = accounts
+        self._progress = progress
+        self._broker = None
+        reserve(address(settings.bind)[1])
+        if not settings.broker:
+            port = settings.broker_port or _usual_port(settings.data_dir / "broker.port")
+            self._broker = Broker(settings.data_dir / "kafka", port=port)
+        self.settings = settings.model_copy(
+            update={
+                "broker": self._broker.bootstrap if self._broker else settings.broker,
+                "cluster_secret": settings.cluster_secret or SecretStr(secrets.token_urlsafe(32)),
+            }
+        )
+        counts: dict[str, int] = {
+            role: settings.workers.get(role, 1) for role in get_args(RoleName)
+        }
+        self._children = [
+            Child(role, number, settings.data_dir)
+            for role, count in counts.items()
+            for number in range(count)
+        ]
+
+    async def run(self) -> None:
+        """Run until cancelled. Raises a `Failure` if the instance cannot start."""
+        try:
+            await self._start()
+            keepers = [self._keep(child) for child in self._children]
+            keepers += [self._keep_broker(self._broker)] if self._broker else []
+            tasks = [*map(asyncio.create_task, [*keepers, self._progress.follow(self.settings)])]
+            try:
+                await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+        finally:
+            await self._stop()
+
+    def kill(self) -> None:
+        """Cut a stop short."""
+        for child in self._children:
+            child.kill()
+
+    async def _start(self) -> None:
+        self._write_note()
+        if self._broker:
+            self._progress.stage("Starting Kafka")
+            starting = self._start_broker(self._broker)
+            await self._spawn_all()
+            try:
+                await starting
+            except BrokerError as error:
+                raise Failure(str(error)) from None
+        else:
+            await self._spawn_all()
+        self._progress.stage("Preparing topics")
+        await apply_all(self.settings, self._accounts)
+        self._accounts = {}
+        self._progress.stage("Starting workers")
+
+    async def _spawn_all(self) -> None:
+        for child in self._children:
+            await child.spawn()
+        self._write_note()
+
+    def _start_broker(self, broker: Broker) -> asyncio.Future[None]:
+        return _in_background(lambda: broker.start(self._progress.download))
+
+    async def _keep(self, child: Child) -> None:
+        delays, deaths = backoff(), 0
+        while True:
+            await child.hand_over(self._settings_of(child))
+            began = time.monotonic()
+            code = await child.exited()
+            deaths += code > 0
+            why = child.last_words or _ending(code)
+            if not self._progress.healthy.is_set():
+                if code == Refusal.exit_code and child.last_words:
+                    raise Refusal(why)
+                if deaths == FAILED_STARTS:
+                    raise Failure(f"Worker {child.name} cannot start: {why}")
+            if time.monotonic() - began > STEADY:
+                delays = backoff()
+            delay = next(delays)
+            log.warning("Worker %s ended; restarting it in %g s. %s", child.name, delay, why)
+            await asyncio.sleep(delay)
+            await child.spawn()
+            self._write_note()
+
+    async def _keep_broker(self, broker: Broker) -> None:
+        delays, began = backoff(), time.monotonic()
+        while True:
+            await asyncio.sleep(1)
+            if broker.running:
+                continue
+            if time.monotonic() - began > STEADY:
+                delays = backoff()
+            delay = next(delays)
+            log.warning("Kafka ended; restarting it in %g s. Its log is %s.", delay, broker.log)
+            await asyncio.sleep(delay)
+            try:
+                await self._start_broker(broker)
+            except BrokerError as error:
+                log.error("%s", error)
+            began = time.monotonic()
+
+    async def _stop(self) -> None:
+        """Workers go first: they need the broker to finish their last step."""
+        self._progress.stage("Stopping")
+        exits = [asyncio.create_task(child.exited()) for child in self._children if child.pid]
+        for child in self._children:
+            child.ask_to_stop()
+        if exits:
+            await asyncio.wait(exits, timeout=STOP_TIMEOUT)
+            self.kill()
+            await asyncio.wait(exits)
+        if self._broker:
+            await _in_background(self._broker.stop)
+
+    def _settings_of(self, child: Child) -> dict[str, Any]:
+        given = self.settings.model_fields_set - {*ScopeSettings.model_fields, "broker_port"}
+        values = self.settings.model_dump(mode="json", include=given)
+        for name in given:
+            if isinstance(secret := getattr(self.settings, name), SecretStr):
+                values[name] = secret.get_secret_value()
+        return values | {
+            "data_dir": str(child.data_dir),
+            "worker_bind": child.address,
+            "advertise_host": None,
+            # The folder is part of it, so that a second instance cannot fence this one's workers.
+            "member_id": f"{child.name}-{instance_file.folder_id(self.settings.data_dir)}",
+            "gather_metrics": True,
+        }
+
+    def _write_note(self) -> None:
+        url = url_of(self.settings.bind)
+        workers = [
+            instance_file.WorkerNote(
+                name=child.name,
+                pid=child.pid,
+                data_dir=child.data_dir,
+                url=url if child.role == "gateway" else f"http://{child.address}",
+            )
+            for child in self._children
+            if child.pid
+        ]
+        # A full disk is no reason to stop restarting workers.
+        with suppress(OSError):
+            instance_file.Note(
+                pid=os.getpid(),
+                data_dir=self.settings.data_dir,
+                url=url,
+                settings=self.settings.model_dump(mode="json", include=_NOTED, exclude_none=True),
+                workers=workers,
+            ).write()
+
+
+def _usual_port(memo: Path) -> int:
+    """The last start's port if it is still free, so that consumers find the broker again."""
+    with suppress(OSError, ValueError, OverflowError):
+        if is_free(port := int(memo.read_text())):
+            return port
+    port = free_port()
+    with suppress(OSError):
+        memo.write_text(str(port))
+    return port
+
+
+def _ending(code: int) -> str:
+    if code < 0:
+        return f"It was killed by signal {-code} ({signal.strsignal(-code)})."
+    return f"It exited with status {code}."
+
+
+def _in_background(work: Callable[[], None]) -> asyncio.Future[None]:
+    """Like `asyncio.to_thread`, but a download under way does not hold up the exit."""
+    outcome: Future[None] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(outcome)

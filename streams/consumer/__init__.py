@@ -1,0 +1,1 @@
+"""Reading `events` in a consumer group, for the client and the gateway alike."""

@@ -1,0 +1,279 @@
+"""Consuming `events` as a member of a group, and rewinding a group.
+
+Kafka lets only a member commit for a group that has members. So a rewind joins, under a name for
+which our assignor hands it every partition; it commits and leaves, and the others carry on from
+there. Nobody has to be stopped, on however many machines the group runs.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Protocol
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
+from aiokafka.structs import OffsetAndMetadata
+
+from streams.consumer.offsets import Bookmark, Progress, Span
+from streams.runtime.errors import Unusable
+from streams.runtime.kafka import clients, topics
+from streams.runtime.kafka.reader import Offsets, Reader, Record
+from streams.settings import KafkaSettings
+
+log = logging.getLogger(__name__)
+
+_REWINDER = "standpipe-rewind"
+_COMMIT_INTERVAL = 1.0
+_COMMIT_TIMEOUT = 3.0
+_IDLE_COMMIT_INTERVAL = 600
+
+
+class FellBehind(Unusable):
+    """Compaction may have erased deletes that the consumer has not seen."""
+
+
+class GroupBusy(Unusable):
+    """A group cannot be rewound while these members of it run."""
+
+
+class Holder(Protocol):
+    """Whoever holds fetched records until they are finished."""
+
+    def unfinished(self, partition: int) -> Iterable[Span]:
+        """What it still holds of a partition, in order."""
+
+    def forget(self) -> None:
+        """Drop it all: the group is sharing out its partitions afresh."""
+
+
+class _Assignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
+    name = "standpipe"
+
+    @classmethod
+    def assign(cls, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
+        rewinders = sorted(member for member in members if member.startswith(_REWINDER))
+        chosen = {rewinders[0]: members[rewinders[0]]} if rewinders else members
+        nothing = ConsumerProtocolMemberAssignment(cls.version, [], b"")
+        return dict.fromkeys(members, nothing) | dict(super().assign(cluster, chosen))
+
+
+class Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Fetches what its partitions have left to finish, and commits what the holder lets go.
+
+    The holder must take what `fetch` returns before anything is awaited, or it counts as finished.
+    """
+
+    def __init__(self, group: "Group", holder: Holder, horizon: float) -> None:
+        self.partitions = group.reader.partitions
+        self._group = group
+        self._holder = holder
+        self._horizon = horizon
+        self._owned: dict[int, Progress] = {}
+        self._committed: dict[int, Bookmark] = {}
+        self._committing = asyncio.Lock()
+        self._assigned = asyncio.Event()
+        self._joined = False
+        self._failure: Exception | None = None
+
+    @property
+    def owned(self) -> list[int]:
+        return list(self._owned)
+
+    def has_reached(self, ends: Offsets) -> bool:
+        """Whether it is in the group, and has fetched its own partitions up to `ends`."""
+        return self._joined and all(each.position >= ends[n] for n, each in self._owned.items())
+
+    async def fetch(self, wanted: list[int], limit: int, timeout: float) -> list[list[Record]]:
+        """Up to `limit` records of some owned partitions, a batch for each. Raises `FellBehind`."""
+        consumer, owned = self._group.consumer, self._owned
+        if self._failure:
+            raise self._failure
+        if not wanted:
+            self._assigned.clear()
+            await consumer.getmany(self._group.at(-1))  # raises whatever keeps us from joining
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await self._assigned.wait()
+            return []
+        asked = [self._group.at(number) for number in wanted]
+        fetched = await consumer.getmany(*asked, timeout_ms=timeout * 1000, max_records=limit)
+        if owned is not self._owned:  # a rebalance came between: what was fetched is fetched again
+            for partition in fetched:
+                if progress := self._owned.get(partition.partition):
+                    consumer.seek(partition, progress.position)
+            return []
+        positions = {partition: await consumer.position(partition) for partition in asked}
+        now = time.time()
+        if any(self._is_stale(owned[at.partition], positions[at], now) for at in asked):
+            raise FellBehind(
+                f"The group {self._group.name} is further behind than deletes are kept "
+                f"({self._horizon / 86400:g} days): empty its copy, then rewind it to the start "
+                "with `standpipe replay`."
+            )
+        batches = []
+        for partition, position in positions.items():
+            progress, batch = owned[partition.partition], fetched.get(partition)
+            end = consumer.last_stable_offset(partition)
+            if end is not None and position >= end:
+                progress.advance(position, now)
+            else:
+                progress.advance(position, batch[-1].timestamp / 1000 if batch else 0)
+            if batch and (batch := progress.inherited.unfinished(batch)):
+                batches.append(batch)
+        return batches
+
+    async def commit(self) -> None:
+        """Record what is finished. If that fails, the worst that follows is a repeat."""
+        try:
+            async with asyncio.timeout(_COMMIT_TIMEOUT), self._committing:
+                changed = {}
+                for number, progress in self._owned.items():
+                    bookmark = progress.bookmark(self._holder.unfinished(number))
+                    if _is_news(bookmark, self._committed.get(number)):
+                        changed[number] = bookmark
+                if changed:
+                    await self._group.commit(changed)
+                    self._committed |= changed
+        except clients.KAFKA_ERRORS as error:
+            log.debug("Could not commit for %s: %r", self._group.name, error)
+
+    async def on_partitions_revoked(self, revoked: object) -> None:
+        await self.commit()
+        self._owned, self._committed, self._joined = {}, {}, False
+        self._holder.forget()
+
+    async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        try:
+            found = await self._group.bookmarks()
+        except clients.KAFKA_ERRORS as error:  # aiokafka would log it and go on
+            self._failure = error
+            return
+        owned, fresh = {}, Bookmark(read=0, as_of=time.time())
+        for partition in assigned:
+            owned[partition.partition] = progress = Progress(found.get(partition.partition, fresh))
+            self._group.consumer.seek(partition, progress.position)
+        self._owned, self._joined = owned, True
+        self._assigned.set()
+
+    def _is_stale(self, progress: Progress, position: int, now: float) -> bool:
+        return position > progress.position and now - progress.as_of > self._horizon
+
+
+class Group:
+    """A consumer group's place in `events`, seen from outside until `join` or `rewind`."""
+
+    def __init__(self, settings: KafkaSettings, name: str, consumer: Any, partitions: int) -> None:
+        self.name = name
+        self.consumer: AIOKafkaConsumer = consumer
+        self._settings = settings
+        self._topic = settings.topic_prefix + "events"
+        self.reader = Reader(consumer, self._topic, partitions)
+
+    def at(self, partition: int) -> TopicPartition:
+        return TopicPartition(self._topic, partition)
+
+    async def bookmarks(self) -> dict[int, Bookmark]:
+        """Those of the partitions for which the group has ever committed."""
+        partitions = [self.at(number) for number in range(self.reader.partitions)]
+        # The public call gives the offset without its metadata.
+        found = await self.consumer._coordinator.fetch_committed_offsets(partitions)
+        now = time.time()
+        return {
+            at.partition: Bookmark.restore(c.offset, c.metadata, now) for at, c in found.items()
+        }
+
+    async def commit(self, bookmarks: Mapping[int, Bookmark]) -> None:
+        await self.consumer.commit(
+            {
+                self.at(number): OffsetAndMetadata(bookmark.offset, bookmark.model_dump_json())
+                for number, bookmark in bookmarks.items()
+            }
+        )
+
+    @asynccontextmanager
+    async def join(self, holder: Holder) -> AsyncIterator[Member]:
+        """Be a member. What is finished is committed each second, and on leaving."""
+        member = Member(self, holder, _tombstones_kept(self._settings))
+        self.consumer.subscribe([self._topic], listener=member)
+        committing = asyncio.create_task(_keep_committing(member))
+        try:
+            yield member
+        finally:
+            committing.cancel()
+            await member.on_partitions_revoked(member.owned)
+
+    async def rewound(self, target: Offsets) -> dict[int, Bookmark]:
+        """The bookmarks after a rewind, which never skips what the group has yet to finish."""
+        found, now = await self.bookmarks(), time.time()
+        moved = {}
+        for number, offset in target.items():
+            before = found.get(number)
+            # Only reading all again makes up for the deletes that a consumer has missed.
+            as_of = before.as_of if before and offset else now
+            read = min(offset, before.offset) if before else offset
+            moved[number] = Bookmark(read=read, as_of=as_of)
+        return moved
+
+
+@asynccontextmanager
+async def open_group(settings: KafkaSettings, name: str, **options: Any) -> AsyncIterator[Group]:
+    """The group with exactly this id."""
+    session = int(settings.session_timeout * 1000)
+    async with clients.consumer(
+        settings,
+        group_id=name,
+        partition_assignment_strategy=(_Assignor,),
+        session_timeout_ms=session,
+        heartbeat_interval_ms=min(1000, session // 4),
+        max_poll_interval_ms=2**31 - 1,  # a slow consumer is not a dead one
+        fetch_max_wait_ms=200,
+        consumer_timeout_ms=100,
+        **options,
+    ) as consumer:
+        partitions = await clients.partition_count(consumer, settings.topic_prefix + "events")
+        yield Group(settings, name, consumer, partitions)
+
+
+async def rewind(settings: KafkaSettings, name: str, target: Offsets) -> Offsets:
+    """Move a group back, and return where it now stands. Raises `GroupBusy`."""
+    async with open_group(settings, name) as group:
+        with suppress(errors.CommitFailedError):  # it has members
+            group.consumer.assign([group.at(number) for number in target])
+            return await _move(group, target)
+    async with open_group(settings, name, client_id=_REWINDER) as group:
+        with suppress(errors.KafkaError, TimeoutError):
+            group.consumer.subscribe([group.at(0).topic])
+            async with asyncio.timeout(settings.session_timeout + clients.REQUEST_TIMEOUT):
+                while len(group.consumer.assignment()) < len(target):
+                    await group.consumer.getmany(group.at(-1), timeout_ms=50)
+                return await _move(group, target)
+    raise GroupBusy(
+        f"The group {name} has consumers running, and Kafka lets nobody else move it: "
+        "stop them, replay, and start them again."
+    )
+
+
+async def _move(group: Group, target: Offsets) -> Offsets:
+    bookmarks = await group.rewound(target)
+    await group.commit(bookmarks)
+    return {number: bookmark.offset for number, bookmark in bookmarks.items()}
+
+
+async def _keep_committing(member: Member) -> None:
+    while True:
+        await asyncio.sleep(_COMMIT_INTERVAL)
+        await member.commit()
+
+
+def _is_news(bookmark: Bookmark, last: Bookmark | None) -> bool:
+    if last is None or (bookmark.read, bookmark.open) != (last.read, last.open):
+        return True
+    return bookmark.as_of - last.as_of > _IDLE_COMMIT_INTERVAL
+
+
+def _tombstones_kept(settings: KafkaSettings) -> float:
+    config = topics.declared().topics["events"].config() | topics.overrides(settings)["events"]
+    return int(config["delete.retention.ms"]) / 1000

@@ -1,0 +1,1 @@
+"""The routes of the admin API, of Tap's API and of the collection directory."""

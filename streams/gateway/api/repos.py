@@ -1,0 +1,145 @@
+"""The admin API for repos: track, untrack, resync, list, and explain."""
+
+import asyncio
+from contextlib import suppress
+
+from streams.atproto.syntax import is_did, is_handle
+from streams.gateway.api import dead_letters
+from streams.gateway.context import Gateway
+from streams.gateway.http import schemas
+from streams.gateway.http.errors import Refusal
+from streams.gateway.http.routing import Routes
+from streams.gateway.http.schemas import Count, Done, Page, Why
+from streams.messages import INVALID_HANDLE, Resync, ResyncAll, Track, Untrack
+from streams.runtime.cluster.peers import Unavailable
+from streams.runtime.kafka.clients import KAFKA_ERRORS
+from streams.views.hosts import HostState, JobView
+from streams.views.identity import LookupView
+from streams.views.pages import Listing
+from streams.views.repos import RepoView, State
+
+routes = Routes("Repos")
+
+_MEANINGS = {
+    State.DISCOVERED: "has been found, and is being checked for a signal collection",
+    State.NO_SIGNAL: "is not tracked, because it has no signal collection",
+    State.EXCLUDED: "is not tracked, because the configuration excludes it",
+    State.UNTRACKED: "is not tracked",
+    State.PENDING: "is tracked, and has yet to be fetched",
+    State.SYNCING: "is being fetched",
+    State.ACTIVE: "is in sync",
+    State.DESYNCHRONIZED: "is out of sync, and will be fetched again",
+    State.FAILED: "could not be fetched, and its attempts are spent",
+}
+
+
+@routes("POST", "/admin/repos/add")
+async def add_repos(gateway: Gateway, body: schemas.Dids) -> Count:
+    """Track repos, whatever the mode."""
+    dids = dict.fromkeys(body.dids)
+    await gateway.control.send("repos", [(did, Track(did=did)) for did in dids])
+    return Count(count=len(dids))
+
+
+@routes("POST", "/admin/repos/remove")
+async def remove_repos(gateway: Gateway, body: schemas.Removal) -> Count:
+    """Stop tracking repos, whatever the mode, until they are added again."""
+    dids = dict.fromkeys(body.dids)
+    await gateway.control.send("repos", [(did, Untrack(did=did, purge=body.purge)) for did in dids])
+    return Count(count=len(dids))
+
+
+@routes("POST", "/admin/resync")
+async def resync(gateway: Gateway, body: schemas.ResyncOrder) -> Done:
+    """Fetch tracked repos again: some, those of one PDS, or all. Only differences are emitted."""
+    if body.dids is None:
+        await gateway.control.broadcast("repos", ResyncAll(host=body.host))
+    else:
+        await gateway.control.send("repos", [(did, Resync(did=did)) for did in body.dids])
+    return Done()
+
+
+@routes("GET", "/admin/repos")
+async def list_repos(gateway: Gateway, params: schemas.RepoPaging) -> Page[RepoView]:
+    """The tracked repos, or those in one state."""
+    return await _page(gateway, params.state or "tracked", params)
+
+
+@routes("GET", "/admin/queues/{queue}")
+async def list_queue(gateway: Gateway, params: schemas.QueuePaging) -> Page[RepoView]:
+    """The repos that wait for a resync, or for another attempt."""
+    return await _page(gateway, params.queue, params)
+
+
+@routes("GET", "/admin/why/{subject}")
+async def why(gateway: Gateway, params: schemas.Subject) -> Why:
+    """A repo's state, what it waits for, its last error, and how it got there."""
+    repo = await _find(gateway, params.subject)
+    answer = Why(summary="", repo=repo, host=None, jobs=[], dead_letters=[])
+    # These add detail: the answer stands without any of them.
+    lookup, *_ = await asyncio.gather(
+        _lookup(gateway, repo), _add_host(gateway, answer), _add_letters(gateway, answer)
+    )
+    answer.summary = summary(answer, lookup)
+    return answer
+
+
+def summary(found: Why, lookup: LookupView | None) -> str:
+    repo, host = found.repo, found.host
+    name = repo.did if repo.handle in ("", INVALID_HANDLE) else repo.handle
+    sentences = [f"{name} {_MEANINGS[repo.state]}"]
+    if not repo.active:
+        sentences.append(f"The account is {repo.status}")
+    if repo.waiting_for:
+        sentences.append(f"It waits for {repo.waiting_for}")
+    if lookup and lookup.waiting_for:
+        sentences.append(f"Its look-up waits for {lookup.waiting_for}")
+    if host and host.state is not HostState.HEALTHY:
+        trouble = host.reason if host.state is HostState.BANNED else f"{host.state}: {host.reason}"
+        sentences.append(f"Its PDS, {host.host}, is {trouble}")
+    elif found.jobs:
+        sentences.append(f"Its {found.jobs[0].kind} job waits for {found.jobs[0].waiting_for}")
+    return " ".join(sentence.rstrip(".") + "." for sentence in sentences)
+
+
+async def _page(gateway: Gateway, which: str, paging: schemas.Paging) -> Page[RepoView]:
+    asked = {"list": which}
+    return await gateway.cluster.page(RepoView, "repos", "list", asked, paging.limit, paging.cursor)
+
+
+async def _find(gateway: Gateway, subject: str) -> RepoView:
+    name = subject.strip().removeprefix("at://").removeprefix("@").partition("/")[0]
+    if is_did(name):
+        if repo := await gateway.cluster.repo(name):
+            return repo
+        raise Refusal(
+            404,
+            f"{name} is not tracked: nobody has added it, and no listing or frame has brought it "
+            "in. `standpipe add` tracks it.",
+        )
+    if not is_handle(name):
+        raise Refusal(400, f"{subject[:80]!r} is neither a DID nor a handle")
+    if found := await gateway.cluster.each(RepoView, "repos", "handle", handle=name.lower()):
+        return max(found, key=lambda repo: (repo.tracked, repo.active))
+    raise Refusal(404, f"No tracked repo has the verified handle {name}: ask by its DID.")
+
+
+async def _lookup(gateway: Gateway, repo: RepoView) -> LookupView | None:
+    with suppress(Unavailable):
+        return await gateway.cluster.one(LookupView, "identity", "lookup", did=repo.did)
+    return None
+
+
+async def _add_host(gateway: Gateway, answer: Why) -> None:
+    if pds := answer.repo.pds:
+        with suppress(Unavailable):
+            answer.host = await gateway.cluster.host(pds)
+            shape = Listing[JobView]
+            jobs = await gateway.cluster.one(shape, "hosts", "jobs", host=pds, did=answer.repo.did)
+            answer.jobs = jobs.items if jobs else []
+
+
+async def _add_letters(gateway: Gateway, answer: Why) -> None:
+    with suppress(*KAFKA_ERRORS):
+        async with asyncio.timeout(3):
+            answer.dead_letters = await dead_letters.recent(gateway.settings, answer.repo.did)

@@ -1,0 +1,87 @@
+"""Records of `events` as Tap's messages, by joining bytes: nothing is parsed on the way out."""
+
+import struct
+from collections.abc import Iterator, Sequence
+
+from streams.consumer.events import SYNCED, Bodies, did_of, is_live, is_synced
+from streams.gateway.delivery.outbox import Parcel, event_id
+from streams.runtime.kafka.reader import Record
+
+_TEXT = 0x81  # a whole text message in one WebSocket frame
+_SHORT, _MEDIUM, _LONG = (struct.Struct(form).pack for form in ("!BB", "!BBH", "!BBQ"))
+_RUN_BYTES = 256 * 1024
+
+
+def text_frame(message: bytes) -> bytes:
+    """A server's WebSocket frame (RFC 6455, section 5.2), so that many can go in one write."""
+    size = len(message)
+    if size < 126:
+        return _SHORT(_TEXT, size) + message
+    if size < 65536:
+        return _MEDIUM(_TEXT, 126, size) + message
+    return _LONG(_TEXT, 127, size) + message
+
+
+class Packer:
+    """Makes parcels of batches, each of one partition and in that partition's order."""
+
+    def __init__(self, partitions: int) -> None:
+        self._partitions = partitions
+        self._bodies = Bodies()
+
+    def singly(self, batch: Sequence[Record]) -> Iterator[Parcel]:
+        """One parcel an event, holding its JSON."""
+        for record, number, body, message in self._messages(batch):
+            yield Parcel(
+                number,
+                record.partition,
+                record.offset,
+                record.offset + 1,
+                record.timestamp / 1000,
+                did_of(record.key or b""),
+                is_live(body),
+                message,
+            )
+
+    def in_runs(self, batch: Sequence[Record]) -> Iterator[Parcel]:
+        """Parcels that hold many frames ready to write. A partition's go out one at a time."""
+        body_of, partitions = self._bodies.of, self._partitions
+        first_id = event_id(batch[0].partition, 0, partitions)
+        frames: list[bytes] = []
+        size, first = 0, batch[0]
+        # This is `_messages` without its calls: a backfill spends most of the gateway's time here.
+        for record in batch:
+            body = body_of(record)
+            if body is None or body.startswith(SYNCED):
+                continue
+            if size >= _RUN_BYTES:
+                yield self._run(first, record.offset, frames)
+                first, frames, size = record, [], 0
+            message = b'{"id":%d,%b' % (first_id + record.offset * partitions, body[1:])
+            length = len(message)
+            usual = 125 < length < 65536
+            frames.append(_MEDIUM(_TEXT, 126, length) + message if usual else text_frame(message))
+            size += length
+        if frames:
+            yield self._run(first, batch[-1].offset + 1, frames)
+
+    def _messages(self, batch: Sequence[Record]) -> Iterator[tuple[Record, int, bytes, bytes]]:
+        body_of, partitions = self._bodies.of, self._partitions
+        for record in batch:
+            body = body_of(record)
+            if body is not None and not is_synced(body):
+                number = event_id(record.partition, record.offset, partitions)
+                yield record, number, body, b'{"id":%d,%b' % (number, body[1:])
+
+    def _run(self, first: Record, end: int, frames: list[bytes]) -> Parcel:
+        return Parcel(
+            event_id(first.partition, first.offset, self._partitions),
+            first.partition,
+            first.offset,
+            end,
+            first.timestamp / 1000,
+            lane=b"",
+            barrier=True,
+            data=b"".join(frames),
+            events=len(frames),
+        )

@@ -1,0 +1,88 @@
+"""`--webhook-url`: one POST for each event, again and again until it is answered 2xx."""
+
+import asyncio
+import logging
+import random
+import time
+
+import aiohttp
+
+from streams import __version__, metrics
+from streams.gateway.delivery.dispatcher import Delivery
+from streams.gateway.delivery.outbox import Parcel
+from streams.gateway.http.auth import credentials, password_of
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_LOG_INTERVAL = 60
+
+
+def retry_delay(failures: int) -> float:
+    """Tap's schedule: 1, 2, 4, 8, then 10 seconds, each with up to a second more."""
+    return min(1 << min(failures - 1, 4), 10) + random.random()
+
+
+class Webhook:
+    """An event that waits for its next attempt takes up no request, so it delays only its DID."""
+
+    def __init__(self, delivery: Delivery, settings: Settings, url: str) -> None:
+        self._delivery = delivery
+        self._url = url
+        self._concurrency = settings.webhook_concurrency
+        self._headers = {
+            "Content-Type": "application/json",
+            "User-Agent": f"tap/standpipe-{__version__}",
+        }
+        if (password := password_of(settings)) and "@" not in url.split("/")[2]:
+            self._headers["Authorization"] = credentials(password)
+        self._failures = 0  # in a row, over all events
+        self._quiet_until = 0.0
+
+    async def run(self) -> None:
+        connector = aiohttp.TCPConnector(limit=0)
+        with self._delivery.taker() as holder:
+            async with (
+                aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as session,
+                asyncio.TaskGroup() as senders,
+            ):
+                for _ in range(self._concurrency):
+                    senders.create_task(self._keep_sending(session, holder))
+
+    async def _keep_sending(self, session: aiohttp.ClientSession, holder: object) -> None:
+        while True:
+            [parcel] = await self._delivery.take(holder, 1, 1)
+            if failure := await self._post(session, parcel):
+                self._note(failure)
+                delay = retry_delay(parcel.sends)
+                asyncio.get_running_loop().call_later(delay, self._delivery.resend, [parcel])
+                if self._failures > self._concurrency:
+                    await asyncio.sleep(1)  # it is down: do not throw the whole window at it
+            else:
+                self._failures = 0
+                self._delivery.sending_problem = ""
+                if not parcel.done:  # else a rebalance has taken it, and its id may be in use again
+                    self._delivery.ack(parcel.id)
+
+    async def _post(self, session: aiohttp.ClientSession, parcel: Parcel) -> str:
+        """Send an event. Returns what went wrong, or the empty string."""
+        try:
+            async with session.post(
+                self._url, data=parcel.data, headers=self._headers, allow_redirects=False
+            ) as response:
+                await response.content.read(65536)  # a short body, read, frees the connection
+                return "" if 200 <= response.status < 300 else f"it answered {response.status}"
+        except TimeoutError:
+            return f"it gave no answer in {_TIMEOUT.total:g} seconds"
+        except (aiohttp.ClientError, ValueError) as error:
+            return f"it cannot be reached ({type(error).__name__})"
+
+    def _note(self, failure: str) -> None:
+        metrics.WEBHOOK_FAILURES.add()
+        self._failures += 1
+        # It never names the URL, which may hold a secret.
+        self._delivery.sending_problem = problem = f"The webhook is failing: {failure}."
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + _LOG_INTERVAL
+            log.warning("%s Its events are sent again until it answers 2xx.", problem)

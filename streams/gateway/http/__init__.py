@@ -1,0 +1,1 @@
+"""What every route shares: routing, authentication, errors, schemas and OpenAPI."""

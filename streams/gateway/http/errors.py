@@ -1,0 +1,86 @@
+"""How a request fails: always JSON, with one sentence that names the cause."""
+
+import logging
+from collections.abc import Mapping
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import ValidationError
+
+from streams.runtime.cluster.peers import BadQuery, Unavailable
+from streams.runtime.errors import Unusable
+from streams.runtime.kafka.clients import KAFKA_ERRORS
+
+log = logging.getLogger(__name__)
+
+MAX_BODY = 4 * 1024 * 1024
+# XRPC clients expect a name with every error.
+_XRPC_NAMES = {400: "InvalidRequest", 501: "MethodNotImplemented", 503: "ServiceUnavailable"}
+
+
+class Refusal(Exception):
+    def __init__(
+        self, status: int, message: str, *, name: str = "", headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.name = name
+        self.headers = headers
+
+
+def explain(error: ValidationError) -> str:
+    """The most telling of a validation's complaints."""
+    # Each arm of a union complains: prefer the one that got as far as a value.
+    first = max(error.errors(include_url=False), key=lambda each: each["type"] == "value_error")
+    place = ".".join(str(part)[:80] for part in first["loc"] if "[" not in str(part))
+    cause = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "extra_forbidden":
+        cause = "there is no such field"
+    return f"{place}: {cause}" if place else cause
+
+
+def outage(error: Exception) -> str:
+    """A sentence for one of `KAFKA_ERRORS`."""
+    if isinstance(error, Unusable):
+        return str(error)
+    return f"Kafka is not answering as it should ({type(error).__name__})."
+
+
+@web.middleware
+async def as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Refusal as error:
+        refusal = error
+    except web.HTTPClientError as error:
+        refusal = _from_aiohttp(request, error)
+    except web.RequestPayloadError:
+        refusal = Refusal(400, "The body is not encoded as its headers say.")
+    except BadQuery as error:
+        refusal = Refusal(400, str(error))
+    except Unavailable as error:
+        refusal = Refusal(503, str(error))
+    except KAFKA_ERRORS as error:
+        refusal = Refusal(503, outage(error))
+    except Exception:
+        log.exception("%s %r failed", request.method, request.path)
+        refusal = Refusal(500, "The gateway failed; its log has the cause.")
+    name = refusal.name
+    if not name and request.path.startswith("/xrpc/"):
+        name = _XRPC_NAMES.get(refusal.status, "")
+    body = ({"error": name} if name else {}) | {"message": str(refusal)}
+    return web.json_response(body, status=refusal.status, headers=refusal.headers)
+
+
+def _from_aiohttp(request: web.Request, error: web.HTTPClientError) -> Refusal:
+    if isinstance(error, web.HTTPRequestEntityTooLarge):
+        return Refusal(
+            413, f"The body is over the limit of {MAX_BODY >> 20} MiB: send it in parts."
+        )
+    if isinstance(error, web.HTTPMethodNotAllowed):
+        allowed = ", ".join(sorted(error.allowed_methods))
+        return Refusal(405, f"This route takes {allowed}.", headers={"Allow": allowed})
+    if isinstance(error, web.HTTPNotFound):
+        status = 501 if request.path.startswith("/xrpc/") else 404
+        return Refusal(status, "There is no such route; /openapi.json lists them.")
+    return Refusal(error.status, error.text or error.reason)

@@ -1,0 +1,1 @@
+"""What operators and their tools watch: probes, metrics and the status page."""

@@ -1,0 +1,1 @@
+"""Discovery: which hosts are listed, each listing's cursor, and the pages that come back."""

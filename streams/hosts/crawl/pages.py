@@ -1,0 +1,129 @@
+"""A listing's page has come back: its DIDs and its cursor go into the same step."""
+
+from collections import Counter
+
+from streams import metrics
+from streams.hosts.context import Context
+from streams.hosts.crawl import listings, sources
+from streams.hosts.crawl.listings import LISTINGS, Listing
+from streams.hosts.crawl.parse import Unparsable, host_entry, json_object, read_page, repo_entry
+from streams.hosts.crawl.sources import LISTERS, Lister
+from streams.hosts.model.host_state import Barrier
+from streams.hosts.model.messages import Fetched, Named
+from streams.messages import Cause, Configure, Discovered, PassEnded
+from streams.runtime.api.config import config_of
+from streams.runtime.api.rows import Tallies
+from streams.runtime.api.step import Step
+from streams.views.hosts import ListingState
+
+_NOT_SERVED = frozenset({400, 401, 404, 501})
+_NOT_A_PDS = _NOT_SERVED | {403, 405, 410}
+
+TOTALS = Tallies("crawled")
+_ANNOUNCED = Tallies("announced-config")
+
+
+def not_served(method: str, status: int) -> bool:
+    """Whether a status means that the host does without a method that it need not have."""
+    if method == listings.SERVER:
+        return status in _NOT_A_PDS
+    return method in (listings.HOSTS, listings.BY_COLLECTION) and status in _NOT_SERVED
+
+
+def on_fetched(step: Step, context: Context, page: Fetched) -> None:
+    listing = LISTINGS.get(step, page.key)
+    if listing is None or listing.request != page.id:
+        return
+    listing.request = 0
+    if page.cause in (Cause.HOST, Cause.REFUSED):
+        listings.wait_behind(step, listing, Barrier(page.cause, page.detail, page.retry_at))
+    elif page.status != 200 and not not_served(listing.method, page.status):
+        listings.retry(step, context, listing, page.detail)
+    elif listing.name == listings.SERVER:
+        _identify(step, context, listing, page)
+    elif page.status != 200:
+        listing.error = page.detail
+        listings.rest(step, context, listing, ListingState.NOT_SERVED)
+    else:
+        _read(step, context, listing, page)
+
+
+def _identify(step: Step, context: Context, listing: Listing, page: Fetched) -> None:
+    lister = LISTERS.get(step, listing.host) or Lister()
+    try:
+        json_object(page.body)
+        lister.pds = lister.pds or page.status == 200
+    except Unparsable:  # such as a home page that is served for every path
+        lister.pds = bool(lister.pds)
+    listing.error = ""
+    listings.rest(step, context, listing, ListingState.NOT_SERVED)
+    sources.arrange(step, context, listing.host, lister)
+
+
+def _read(step: Step, context: Context, listing: Listing, page: Fetched) -> None:
+    of_hosts = listing.name == listings.HOSTS
+    try:
+        entries, cursor = read_page(page.body, "hosts" if of_hosts else "repos")
+    except Unparsable as error:
+        listings.retry(step, context, listing, str(error))
+        return
+    if of_hosts:
+        _name_hosts(step, listing.host, entries)
+    else:
+        _discover(step, listing.host, entries, page.at)
+    listing.failures, listing.error = 0, ""
+    listing.pages += 1
+    listing.listed += len(entries)
+    if cursor in ("", listing.cursor, listing.landmark):
+        _end_pass(step, context, listing)
+        return
+    listing.cursor = cursor
+    if listing.pages.bit_count() == 1:  # Brent's method: any circle comes back to the landmark
+        listing.landmark = cursor
+    if of_hosts:
+        listings.ask(step, context, listing)
+    else:
+        listings.count_pending(step, listing, ListingState.RUNNING)
+
+
+def _discover(step: Step, host: str, entries: list[object], at: float) -> None:
+    config = config_of(step)
+    if behind := config.version - _ANNOUNCED.get(step):
+        step.broadcast("discovered", Configure(config=config).encode())
+        _ANNOUNCED.add(step, "", behind)
+    from_pds = bool((LISTERS.get(step, host) or Lister()).pds)
+    outcomes: Counter[str] = Counter()
+    for entry in map(repo_entry, entries):
+        if entry is None:
+            outcomes["bad"] += 1
+        elif entry.did in config.scope.excludes:
+            outcomes["excluded"] += 1
+        else:
+            outcomes["active" if entry.active else "inactive"] += 1
+            found = Discovered(lister=host, from_pds=from_pds, at=at, **entry._asdict())
+            step.send("discovered", entry.did, found.encode())
+    for outcome, amount in outcomes.items():
+        step.count(metrics.LISTED, outcome, amount=amount)
+    TOTALS.add(step, "listed", len(entries))
+
+
+def _name_hosts(step: Step, source: str, entries: list[object]) -> None:
+    version = config_of(step).version
+    for entry in entries:
+        named = host_entry(entry, source)
+        if named is None:
+            step.count(metrics.LISTED, "bad")
+            continue
+        host, banned = named
+        if not banned:
+            step.send("jobs", host, Named(host=host, source=source, version=version).encode())
+
+
+def _end_pass(step: Step, context: Context, listing: Listing) -> None:
+    if listing.name == listings.REPOS:
+        ended = PassEnded(lister=listing.host, started=listing.started)
+        step.broadcast("discovered", ended.encode())
+        TOTALS.add(step, "passes", 1)
+    step.count(metrics.PASSES, listing.method)
+    listing.passes += 1
+    listings.rest(step, context, listing, ListingState.RESTING)

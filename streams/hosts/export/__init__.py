@@ -1,0 +1,1 @@
+"""A `getRepo` export: downloaded, spooled, verified and published as pages."""

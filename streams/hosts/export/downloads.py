@@ -1,0 +1,181 @@
+"""An export's way from its host, through the spool and a verifier, to `snapshots`."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from streams import metrics
+from streams.hosts.context import Context
+from streams.hosts.export import spool
+from streams.hosts.export.paging import Report, paginate
+from streams.hosts.export.publish import order_for, send_pages
+from streams.hosts.export.spool import Spooled, size_of
+from streams.hosts.export.verifier_pool import VerifierDied, Verifiers
+from streams.hosts.export.verifier_process import Request, read_pages
+from streams.hosts.jobs.results import give_up, on_outcome
+from streams.hosts.model.attempt import Call
+from streams.hosts.scheduling.admission import SMALL_EXPORT_BYTES, verifier_count
+from streams.hosts.scheduling.scheduler import Scheduler
+from streams.net.client import Client
+from streams.net.outcomes import Failure, Outcome, Reply, Trouble
+from streams.runtime.api.role import Owner
+from streams.runtime.api.step import Step
+
+log = logging.getLogger(__name__)
+
+_PAGES_PER_STEP = 7  # enough that the step waits for no other work
+_MAX_SMALL_PAGE_BYTES = 4 << 20
+# Most exports are shorter than this, and a file would cost more than verifying them.
+_IN_MEMORY_BYTES = 192 << 10
+_LAG_WAIT = 0.25
+
+
+class _NotSmall(Exception):
+    """A small export stands for many pages, because its paths share blocks."""
+
+
+class Downloads:
+    def __init__(self, context: Context, scheduler: Scheduler, client: Client) -> None:
+        self.root = context.settings.data_dir.absolute() / "spool"
+        self.verifiers = Verifiers(verifier_count(context.settings))
+        self.under_way: dict[Call, Spooled] = {}
+        self._context = context
+        self._scheduler = scheduler
+        self._client = client
+        self._folders: set[Path] = set()  # known to exist
+        self._turn = asyncio.Lock()
+        self._complained = False
+        self._stirred = False
+
+    async def run(self, owner: Owner, call: Call) -> None:
+        files = self.under_way[call] = Spooled(self.root / str(call.partition), call)
+        finished, self._stirred = False, True
+        try:
+            await self._export(owner, call, files)
+            finished = True
+        except VerifierDied as error:
+            await owner.submit(
+                partial(give_up, context=self._context, call=call, detail=str(error))
+            )
+            finished = True
+        except OSError as error:
+            self._disk_trouble(str(error))
+            finished = True  # what is on a full disk has to go, or nothing else could be written
+        finally:
+            del self.under_way[call]
+            files.remove(keep_whole=not (finished or call.withdrawn))
+
+    def tidy(self, owner: Owner) -> None:
+        in_use = {files.name for files in self.under_way.values()}
+        spool.tidy(self.root / str(owner.partition), owner.table, in_use)
+
+    def stirred(self) -> bool:
+        """Whether any export has been under way since this was last asked."""
+        stirred, self._stirred = self._stirred, bool(self.under_way)
+        return stirred
+
+    def measure(self) -> None:
+        """Count unfinished downloads against the spool's cap."""
+        room = self._scheduler.room
+        for call, files in self.under_way.items():
+            if call in room.connections:
+                room.resize(call, size_of(files.car) or 0)
+
+    async def _export(self, owner: Owner, call: Call, files: Spooled) -> None:
+        kept = files.reuse()
+        outcome = await self._download(call, files) if kept is None else Reply("", 200, size=kept)
+        ended = time.time()
+        self._scheduler.answered(call, outcome)
+
+        def record(step: Step) -> bool:
+            return kept is not None or on_outcome(step, self._context, call, outcome, ended)
+
+        if isinstance(outcome, Failure) or outcome.status != 200:
+            await owner.submit(record)
+        elif small := await self._verify_here(call, files, outcome):
+            await owner.submit(
+                lambda step: record(step) and send_pages(step, self._context, call, *small)
+            )
+        elif await owner.submit(record):
+            self._scheduler.observed(call)
+            await self._verify_elsewhere(owner, call, files, outcome.size)
+
+    async def _download(self, call: Call, files: Spooled) -> Outcome:
+        if files.folder not in self._folders:
+            files.folder.mkdir(parents=True, exist_ok=True)
+            self._folders.add(files.folder)
+        limit = self._context.settings.max_export_bytes
+        outcome = await self._client.download(
+            call.url,
+            files.car,
+            stall=call.timeout,
+            limit=limit,
+            via=call.via,
+            memory=_IN_MEMORY_BYTES,
+        )
+        if isinstance(outcome, Reply) and outcome.status == 200:
+            if outcome.size > SMALL_EXPORT_BYTES:
+                files.keep()
+            self._complained = False
+            metrics.EXPORT_BYTES.add(amount=outcome.size)
+        elif isinstance(outcome, Failure) and outcome.kind is Trouble.DISK:
+            self._disk_trouble(outcome.detail)
+        return outcome
+
+    async def _verify_here(
+        self, call: Call, files: Spooled, export: Reply
+    ) -> tuple[list[bytes], Report] | None:
+        """Verify an export if it is small. If it is not, it is left in its file."""
+        if export.size > SMALL_EXPORT_BYTES:
+            return None
+        pages: list[bytes] = []
+
+        def keep(page: bytes) -> None:
+            pages.append(page)
+            if sum(map(len, pages)) > _MAX_SMALL_PAGE_BYTES:
+                raise _NotSmall
+
+        async with self._turn:
+            await asyncio.sleep(0)  # one export for each turn of the loop, so that sockets are read
+            car = export.body if export.size < _IN_MEMORY_BYTES else files.car.read_bytes()
+            try:
+                report = paginate(order_for(call.work, time.time()), car, keep)
+            except _NotSmall:
+                files.car.write_bytes(car)
+                return None
+        self._scheduler.room.verified(call, sum(map(len, pages)))
+        self._scheduler.on_news()
+        return pages, report
+
+    async def _verify_elsewhere(self, owner: Owner, call: Call, files: Spooled, size: int) -> None:
+        job = call.work
+        request = Request(order=order_for(job, time.time()), car=files.car, pages=files.pages)
+        response = await self.verifiers.verify(request, size, (job.priority, job.queued_at))
+        report = response.report
+        if report is None:
+            raise OSError(response.disk_error)
+        send = partial(send_pages, context=self._context, call=call)
+        if report.fault:
+            await owner.submit(partial(send, pages=(), report=report))
+            return
+        with files.pages.open("rb") as file:
+            pages, wanted = read_pages(file), True
+            while wanted:
+                while self._scheduler.room.repos_lags:  # noqa: ASYNC110 (another role's lag has no event)
+                    await asyncio.sleep(_LAG_WAIT)
+                batch = list(islice(pages, _PAGES_PER_STEP))
+                last = not file.peek(1)
+                sent = await owner.submit(
+                    partial(send, pages=batch, report=report if last else None)
+                )
+                wanted = sent and not last
+
+    def _disk_trouble(self, detail: str) -> None:
+        self._scheduler.room.disk_full(time.time())
+        self._folders.clear()
+        if not self._complained:
+            self._complained = True
+            log.warning("Downloads are paused until the spool can be written: %s", detail)

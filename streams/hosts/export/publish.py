@@ -1,0 +1,47 @@
+"""The end of an export job: its pages go out, or it is refused."""
+
+from collections.abc import Sequence
+
+from streams import metrics
+from streams.atproto.errors import Fault
+from streams.hosts.context import Context
+from streams.hosts.export.paging import Order, Report
+from streams.hosts.jobs import handlers
+from streams.hosts.model import queue
+from streams.hosts.model.attempt import Call
+from streams.hosts.model.queue import Work
+from streams.messages import Cause
+from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.step import Step
+
+_CAUSES = {Fault.BAD_SIGNATURE: Cause.SIGNATURE, Fault.INCOMPLETE: Cause.CUT}
+
+
+def order_for(job: Work, now: float) -> Order:
+    return Order(did=job.name, job=job.id, key=job.key, filter=job.filter, now=now)
+
+
+def send_pages(
+    step: Step, context: Context, call: Call, pages: Sequence[bytes], report: Report | None
+) -> bool:
+    """Send verified pages, unless the job is gone. The `report` comes with the last ones."""
+    job = queue.current(step, call.host, call.work)
+    if job is None:
+        return False
+    if report and report.fault:
+        detail = f"The export from {call.host} is refused. {report.detail}"
+        dead_letter(step, job.name, report.fault, detail)
+        cause = _CAUSES.get(report.fault, Cause.UNREADABLE)
+        handlers.fail(step, context, call.host, job, cause, detail)
+        return True
+    for page in pages:
+        step.send("snapshots", job.name, page)
+    if report:
+        for flaw in report.flaws:
+            dead_letter(step, job.name, flaw.fault, flaw.detail)
+        if more := report.flaw_count - len(report.flaws):
+            detail = f"{more:,} more records of this export cannot be read."
+            dead_letter(step, job.name, Fault.BAD_RECORD, detail)
+        queue.remove(step, call.host, job)
+        step.count(metrics.JOBS, job.kind, "done")
+    return True

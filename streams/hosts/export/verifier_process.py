@@ -1,0 +1,77 @@
+"""The program that verifies large exports: a `Request` a line in, a `Response` a line out.
+
+It ends as soon as its input does, even in the middle of an export, so it cannot outlive a worker
+that was killed.
+"""
+
+import gc
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from queue import SimpleQueue
+from typing import BinaryIO
+
+from pydantic import BaseModel
+
+from streams.hosts.export.paging import Order, Report, paginate
+
+_LENGTH_BYTES = 4
+
+
+class Request(BaseModel):
+    order: Order
+    car: Path
+    pages: Path
+
+
+class Response(BaseModel):
+    """A report, or else why the disk did not allow one."""
+
+    report: Report | None = None
+    disk_error: str = ""
+
+
+def read_pages(file: BinaryIO) -> Iterator[bytes]:
+    while length := int.from_bytes(file.read(_LENGTH_BYTES)):
+        yield file.read(length)
+
+
+def serve(request: Request) -> Response:
+    try:
+        with (
+            request.car.open("rb") as source,
+            mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as car,
+            request.pages.open("wb") as pages,
+        ):
+
+            def keep(page: bytes) -> None:
+                pages.writelines((len(page).to_bytes(_LENGTH_BYTES), page))
+
+            return Response(report=paginate(request.order, car, keep))
+    except OSError as error:
+        return Response(disk_error=str(error))
+
+
+def main() -> None:
+    lines: SimpleQueue[bytes] = SimpleQueue()
+
+    def listen() -> None:
+        for line in sys.stdin.buffer:
+            lines.put(line)
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    os.nice(5)  # live commits come before history
+    gc.disable()  # an export makes millions of objects and no cycles to speak of
+    while True:
+        response = serve(Request.model_validate_json(lines.get()))
+        sys.stdout.buffer.write(response.model_dump_json().encode() + b"\n")
+        sys.stdout.buffer.flush()
+        gc.collect()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""Bans: releasing a host's work, probing it, and telling its faults from a repo's.
+
+A request that fails in a way that bans its host becomes a suspect. If a suspect fails again,
+nothing is banned: it is set aside, the host is probed at once, and the probe says who is at fault.
+"""
+
+import logging
+
+from streams import metrics
+from streams.hosts.context import BATCH, Context
+from streams.hosts.crawl import listings
+from streams.hosts.jobs import handlers
+from streams.hosts.model import queue
+from streams.hosts.model.host_state import (
+    FOREVER,
+    STANDINGS,
+    Standing,
+    ban_barrier,
+    save,
+    standing_of,
+)
+from streams.hosts.model.queue import Kind, Lane, Work
+from streams.messages import Cause, HostBack, Priority
+from streams.net.throttle import lift
+from streams.runtime.api.rows import SEP
+from streams.runtime.api.step import Step
+from streams.runtime.api.timers import Timer
+from streams.views.hosts import ListingState
+
+log = logging.getLogger(__name__)
+
+RELEASE = Timer("release")
+# A request is a suspect for as long as it has this timer; nothing happens when it fires.
+SUSPECT = Timer("suspect")
+
+
+def on_ban(step: Step, context: Context, host: str, seconds: float | None) -> None:
+    standing = standing_of(step, host)
+    standing.by_hand_until = (
+        FOREVER if seconds is None else min(step.now + max(seconds, 0), FOREVER)
+    )
+    save(step, context, host, standing)
+    step.count(metrics.BANS, "by-hand")
+    step.after_commit(lambda: log.info("%s is banned by hand", host))
+    _drop_probe(step, context, host)
+    release(step, context, host)
+
+
+def on_unban(step: Step, context: Context, host: str) -> None:
+    standing = standing_of(step, host)
+    was_banned = standing.banned
+    lift(standing)
+    standing.by_hand_until = 0
+    save(step, context, host, standing)
+    if was_banned:
+        announce_return(step, context, host)
+
+
+def begin_ban(step: Step, context: Context, host: str, standing: Standing, detail: str) -> None:
+    """Act on a ban that the throttle has just begun or renewed."""
+    step.count(metrics.BANS, standing.cause)
+    level = logging.INFO if standing.bans == 1 else logging.DEBUG
+    seconds = standing.banned_until - step.now
+    step.after_commit(lambda: log.log(level, "%s is banned for %.0f s: %s", host, seconds, detail))
+    _drop_probe(step, context, host)
+    release(step, context, host)
+
+
+def announce_return(step: Step, context: Context, host: str) -> None:
+    step.broadcast("repos-commands", HostBack(host=host).encode())
+    listings.resume(step, context, host, ListingState.BANNED)
+    step.after_commit(lambda: log.info("%s is no longer banned", host))
+
+
+def release(step: Step, context: Context, host: str) -> None:
+    """Hand back a banned host's work, waiting or running, a batch at a time."""
+    held = [
+        job
+        for lane in (Lane.DOUBTED, Lane.CALLS, Lane.EXPORTS)
+        for job in queue.first(step, host, lane, BATCH)
+        if not context.listener.has_fetched(host, job.subject)
+    ]
+    if held and (blocked := ban_barrier(step, context, host)):
+        for job in held:
+            handlers.fail(step, context, host, job, *blocked)
+        RELEASE.set(step, host, step.now)
+
+
+def review(step: Step, context: Context, host: str) -> None:
+    """A ban has run out, or a healthy host's row has no more to say."""
+    standing = STANDINGS.get(step, host)
+    if standing is None:
+        return
+    if standing.by_hand_until:
+        standing.by_hand_until = 0
+        save(step, context, host, standing)
+        if not standing.banned:
+            announce_return(step, context, host)
+    elif not standing.banned_until:
+        save(step, context, host, standing)
+    elif _abandoned(step, context, standing):
+        save(step, context, host, Standing())
+    else:
+        _queue_probe(step, context, host)
+
+
+def suspect(step: Step, context: Context, host: str, job: Work) -> None:
+    # Long enough to span the wait between a failed repo's attempts.
+    until = step.now + 2 * context.settings.failed_retry_delay
+    SUSPECT.set(step, host + SEP + job.subject, until)
+
+
+def is_suspect(step: Step, host: str, job: Work) -> bool:
+    return SUSPECT.due(step, host + SEP + job.subject) is not None
+
+
+def acquit(step: Step, host: str, job: Work) -> None:
+    SUSPECT.clear(step, host + SEP + job.subject)
+
+
+def doubt(step: Step, context: Context, host: str, job: Work, detail: str) -> None:
+    """Set aside a request that keeps failing, until a probe shows whether the host is well."""
+    suspect(step, context, host, job)
+    job.error = detail
+    queue.update(step, context, host, job, Lane.DOUBTED)
+    _queue_probe(step, context, host)
+
+
+def on_probe_answered(step: Step, context: Context, host: str, probe: Work) -> None:
+    queue.remove(step, host, probe)
+    doubted = queue.first(step, host, Lane.DOUBTED, BATCH)
+    for job in doubted:
+        detail = f"{job.error}, while {host} answers other requests"
+        handlers.fail(step, context, host, job, Cause.OTHER, detail)
+    if len(doubted) == BATCH:
+        _queue_probe(step, context, host)
+
+
+def _abandoned(step: Step, context: Context, standing: Standing) -> bool:
+    """Whether nothing has asked for a banned host for longer than anything would wait."""
+    settings = context.settings
+    longest = max(settings.dead_ban_max_delay, settings.ban_max_delay)
+    return step.now - max(standing.wanted_at, standing.banned_since) > 3 * longest
+
+
+def _queue_probe(step: Step, context: Context, host: str) -> None:
+    if queue.find(step, host, Kind.PROBE, "") is None:
+        url = f"{host}/xrpc/_health"
+        probe = Work(kind=Kind.PROBE, priority=Priority.REPAIR, queued_at=step.now, url=url)
+        queue.add(step, context, host, probe)
+
+
+def _drop_probe(step: Step, context: Context, host: str) -> None:
+    if probe := queue.find(step, host, Kind.PROBE, ""):
+        queue.withdraw(step, context, host, probe)

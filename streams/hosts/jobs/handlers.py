@@ -1,0 +1,173 @@
+"""Jobs arriving, being withdrawn, moving with a redirect, and ending without an answer."""
+
+from streams import metrics
+from streams.atproto.origins import origin
+from streams.hosts.context import Context
+from streams.hosts.crawl import pages
+from streams.hosts.model import queue
+from streams.hosts.model.host_state import barrier
+from streams.hosts.model.messages import Fetched, Redirected
+from streams.hosts.model.queue import Kind, Work
+from streams.messages import Cancel, Cause, Hurry, Job, JobFailed, Priority
+from streams.net.client import MAX_REDIRECTS
+from streams.net.urls import host_of
+from streams.runtime.api.rows import SEP, Row, Rows
+from streams.runtime.api.step import Step
+from streams.runtime.api.timers import Timer
+
+_MAX_URL = 8192
+
+
+class Forward(Row):
+    """Where a redirect took a job, so that a `Cancel` or a `Hurry` can follow it."""
+
+    id: int
+    to: str
+    priority: Priority
+
+
+FORWARDS = Rows("forward", Forward)
+FORGET_FORWARD = Timer("forget-forward")
+
+
+def on_job(step: Step, context: Context, job: Job) -> None:
+    if origin(job.host) != job.host:
+        raise ValueError(f"the job's host must be spelled {origin(job.host)}")
+    kind = Kind(job.kind)
+    forward = FORWARDS.get(step, _forward_name(job))
+    if forward and forward.id != job.id:
+        _pass_on(step, Cancel(host=job.host, did=job.did, kind=job.kind, id=forward.id))
+    old = queue.find(step, job.host, kind, job.did)
+    if old and old.id == job.id:
+        return
+    new = Work(
+        kind=kind,
+        name=job.did,
+        id=job.id,
+        priority=job.priority,
+        queued_at=step.now,
+        key=job.key,
+        filter=job.filter,
+    )
+    _admit(step, context, job.host, new, old)
+
+
+def on_redirected(step: Step, context: Context, message: Redirected) -> None:
+    new = message.work
+    old = queue.find(step, message.host, new.kind, new.name)
+    if old is None or old.id < new.id:
+        _admit(step, context, message.host, new, old)
+
+
+def on_hurry(step: Step, context: Context, order: Hurry) -> None:
+    found = queue.find(step, order.host, Kind(order.kind), order.did)
+    if found is None or found.id != order.id:
+        _pass_on(step, order)
+    elif order.priority < found.priority:
+        found.priority = order.priority
+        queue.update(step, context, order.host, found)
+
+
+def on_cancel(step: Step, context: Context, order: Cancel) -> None:
+    found = queue.find(step, order.host, Kind(order.kind), order.did)
+    if found is None or found.id != order.id:
+        _pass_on(step, order)
+    else:
+        queue.withdraw(step, context, order.host, found)
+        step.count(metrics.JOBS, found.kind, "cancelled")
+
+
+def redirect(step: Step, context: Context, host: str, job: Work, url: str) -> None:
+    """Move queued work to the host that `url` names, to wait its turn there."""
+    asked, target = job.url_at(host), host_of(url)
+    if target is None or len(url) > _MAX_URL:
+        fail(step, context, host, job, Cause.OTHER, f"{host} redirects to an unusable address")
+    elif job.hops >= MAX_REDIRECTS:
+        fail(step, context, host, job, Cause.OTHER, f"over {MAX_REDIRECTS} redirects")
+    elif host.startswith("https:") and not target.startswith("https:"):
+        fail(step, context, host, job, Cause.OTHER, f"{host} redirects away from HTTPS")
+    elif target == host:
+        job.url, job.hops = url, job.hops + 1
+        queue.update(step, context, host, job)
+    else:
+        queue.remove(step, host, job)
+        job.url, job.via, job.hops, job.timeouts = url, asked, job.hops + 1, 0
+        step.send("jobs", target, Redirected(host=target, work=job).encode())
+        if job.kind is not Kind.PAGE:  # a listing just ignores a page that it has given up
+            name = host + SEP + job.subject
+            FORWARDS.put(step, name, Forward(id=job.id, to=target, priority=job.priority))
+            # If the job takes longer, its asker sends it again, which renews this.
+            FORGET_FORWARD.set(step, name, step.now + 2 * context.settings.request_deadline)
+
+
+def fail(
+    step: Step,
+    context: Context,
+    host: str,
+    job: Work,
+    cause: Cause,
+    detail: str,
+    retry_at: float = 0,
+) -> None:
+    """Take work out of the queue, and tell whoever asked for it why."""
+    queue.withdraw(step, context, host, job)
+    _report(step, context, job, cause, detail, retry_at)
+
+
+def deliver_page(step: Step, context: Context, page: Fetched) -> None:
+    if step.owns("jobs", page.host):
+        pages.on_fetched(step, context, page)
+    else:
+        step.send("jobs", page.host, page.encode())
+
+
+def fetched(job: Work, at: float) -> Fetched:
+    """An answer to a request for a page, for the caller to fill in."""
+    return Fetched(host=job.name.partition(SEP)[0], key=job.name, id=job.id, at=at)
+
+
+def _admit(step: Step, context: Context, host: str, new: Work, old: Work | None) -> None:
+    blocked = barrier(step, context, host, new.resource)
+    if blocked is None:
+        queue.add(step, context, host, new)
+        return
+    if old:
+        queue.withdraw(step, context, host, old)
+    _report(step, context, new, *blocked)
+
+
+def _report(
+    step: Step, context: Context, job: Work, cause: Cause, detail: str, retry_at: float
+) -> None:
+    if job.kind is Kind.PAGE:
+        page = fetched(job, step.now)
+        page.cause, page.detail, page.retry_at = cause, detail, retry_at
+        deliver_page(step, context, page)
+        return
+    if cause is Cause.HOST and job.priority is Priority.BULK and not job.via:
+        # `HostBack` wakes them, so a dead host's thousands need not return after each short ban.
+        retry_at = max(retry_at, step.now + context.settings.ban_max_delay)
+    failed = JobFailed(did=job.name, job=job.id, cause=cause, detail=detail, retry_at=retry_at)
+    step.send("retries", job.name, failed.encode())
+    step.count(metrics.JOBS, job.kind, cause)
+
+
+def _pass_on(step: Step, order: Cancel | Hurry) -> None:
+    name = _forward_name(order)
+    forward = FORWARDS.get(step, name)
+    if forward is None or forward.id != order.id:
+        return
+    # Each order changes the forward that it follows, so none can go round a circle of them.
+    if isinstance(order, Cancel):
+        FORWARDS.delete(step, name)
+        FORGET_FORWARD.clear(step, name)
+    elif order.priority < forward.priority:
+        forward.priority = order.priority
+        FORWARDS.put(step, name, forward)
+    else:
+        return
+    step.send("jobs", forward.to, order.model_copy(update={"host": forward.to}).encode())
+
+
+def _forward_name(message: Job | Cancel | Hurry) -> str:
+    return SEP.join((message.host, message.kind, message.did))

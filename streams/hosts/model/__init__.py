@@ -1,0 +1,1 @@
+"""The rows of `hosts`: each host's queue of requests, and its throttle and refusals."""

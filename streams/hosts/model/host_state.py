@@ -1,0 +1,107 @@
+"""What stands between us and a host: its throttle, a ban by hand, and what it has refused."""
+
+from typing import NamedTuple
+
+from streams.hosts.context import Context
+from streams.messages import Cause
+from streams.net.throttle import Throttle, forget_at
+from streams.runtime.api.rows import SEP, Names, Row, Rows, Tallies, encode_row
+from streams.runtime.api.step import Step, Table
+from streams.runtime.api.timers import Timer
+
+FOREVER = 9e10  # still fits a timer's key
+
+
+class Standing(Throttle):
+    by_hand_until: float = 0
+    wanted_at: float = 0  # about when a ban last turned work away
+
+    @property
+    def banned(self) -> bool:
+        return bool(self.banned_until or self.by_hand_until)
+
+    @property
+    def limited_until(self) -> float:
+        """The end of a pause, or of the window of a budget that is spent."""
+        spent = [each.reset for each in (self.calls, self.exports) if each and each.remaining <= 0]
+        return max([self.paused_until, *spent])
+
+    @property
+    def ban_reason(self) -> str:
+        return "banned by hand" if self.by_hand_until else f"banned after a failure ({self.cause})"
+
+
+class Mark(Row):
+    detail: str
+    until: float
+
+
+class SpentGrant(Row):
+    """The fingerprint of the grant, if any, that a host has turned down."""
+
+    fingerprint: str = ""
+
+
+class Barrier(NamedTuple):
+    """Why a request cannot be made, and when to ask again."""
+
+    cause: Cause
+    detail: str
+    retry_at: float
+
+
+STANDINGS = Rows("standing", Standing)
+MARKS = Rows("refusal", Mark)  # by host and resource
+MARK_COUNTS = Tallies("refusals-of-host")
+SPENT_GRANTS = Rows("spent-grant", SpentGrant)
+# Kept so that counting the troubled does not read thousands of dead or busy hosts.
+BANNED_COUNT = Tallies("banned-hosts")
+LIMITED = Names("limited-host")  # those whose `limited_until` lay ahead when it was saved
+REVIEW = Timer("review-host")
+
+
+def standing_of(table: Table, host: str) -> Standing:
+    return STANDINGS.get(table, host) or Standing()
+
+
+def save(step: Step, context: Context, host: str, standing: Standing) -> None:
+    """Store a standing and time its next review, or drop it if it no longer says anything."""
+    key = STANDINGS.key(host)
+    stored = step.get(key)
+    was_banned = stored is not None and Standing.model_validate_json(stored).banned
+    BANNED_COUNT.add(step, "", standing.banned - was_banned)
+    if (limited := standing.limited_until > step.now) != LIMITED.has(step, host):
+        (LIMITED.add if limited else LIMITED.delete)(step, host)
+    review = standing.by_hand_until or standing.banned_until or forget_at(standing) or 0
+    if not standing.banned and review <= step.now:
+        if stored is not None:
+            step.delete(key)
+            REVIEW.clear(step, host)
+            context.touch(step, host)
+        return
+    REVIEW.set(step, host, review)
+    if (value := encode_row(standing)) != stored:
+        step.put(key, value)
+        context.touch(step, host)
+
+
+def ban_barrier(step: Step, context: Context, host: str) -> Barrier | None:
+    """The ban that turns work away from `host`, if any. Asking shows that the host is wanted."""
+    standing = STANDINGS.get(step, host)
+    if standing is None or not standing.banned:
+        return None
+    settings = context.settings
+    if step.now - standing.wanted_at > settings.ban_max_delay:
+        standing.wanted_at = step.now
+        STANDINGS.put(step, host, standing)
+    by_hand = min(standing.by_hand_until, step.now + settings.dead_ban_max_delay)
+    # Leave time for the probe: if it succeeds, `HostBack` ends the wait sooner.
+    retry_at = max(standing.banned_until, by_hand, step.now) + settings.request_timeout
+    return Barrier(Cause.HOST, f"{host} is {standing.ban_reason}", retry_at)
+
+
+def barrier(step: Step, context: Context, host: str, resource: str) -> Barrier | None:
+    mark = MARKS.get(step, host + SEP + resource)
+    if mark is not None and mark.until > step.now:
+        return Barrier(Cause.REFUSED, mark.detail, mark.until)
+    return ban_barrier(step, context, host)

@@ -1,0 +1,81 @@
+"""The line that says, each minute, what the crawl did and why it is paused if it is."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+
+from streams.hosts.crawl.pages import TOTALS
+from streams.hosts.model.queue import BY_KIND, Kind
+from streams.hosts.queries import listing_states
+from streams.hosts.scheduling.scheduler import Scheduler
+from streams.runtime.api.role import Owner
+from streams.scope import Activity
+from streams.views.hosts import ListingState
+
+log = logging.getLogger(__name__)
+
+_JOBS = (Kind.DESCRIBE, Kind.HEAD, Kind.EXPORT)
+_LISTINGS_WAIT = {
+    ListingState.BACKLOG: "too many pending repos",
+    ListingState.PAUSED: "an operator's pause",
+    ListingState.BANNED: "a banned host",
+    ListingState.RATE_LIMITED: "a rate limit",
+    ListingState.REFUSED: "a refusal",
+    ListingState.RETRYING: "a page that failed",
+}
+_EXPORTS_WAIT = {
+    "disk-full": "the spool cannot be written",
+    "repos-lags": "repos is behind on snapshots",
+    "spool-full": "the spool is full",
+}
+
+
+class Progress:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.requests: Counter[Kind] = Counter()
+        self._scheduler = scheduler
+        self._owners: dict[int, Owner] = {}
+        self._listed: dict[int, int] = {}  # each partition's total at the last line
+        self._since = time.time()
+
+    def open(self, owner: Owner) -> None:
+        self._owners[owner.partition] = owner
+        self._listed[owner.partition] = TOTALS.get(owner.table, "listed")
+
+    def close(self, partition: int) -> None:
+        del self._owners[partition], self._listed[partition]
+
+    async def run(self, interval: float) -> None:
+        while True:
+            await asyncio.sleep(interval)
+            if line := self.line(time.time()):
+                log.info("%s", line)
+
+    def line(self, now: float) -> str:
+        """What happened since the last line; nothing if there is no crawl and no job."""
+        seconds, self._since = max(now - self._since, 0.001), now
+        listed = queued = 0
+        states: Counter[ListingState] = Counter()
+        for partition, owner in self._owners.items():
+            total = TOTALS.get(owner.table, "listed")
+            listed += total - self._listed[partition]
+            self._listed[partition] = total
+            queued += sum(BY_KIND.get(owner.table, kind) for kind in _JOBS)
+            states += listing_states(owner.table, now)
+        counts = {"listed": listed} | {f"{kind} requests": self.requests[kind] for kind in _JOBS}
+        self.requests.clear()
+        if not (states or queued or any(counts.values())):
+            return ""
+        rates = ", ".join(f"{name} {n:,} ({n / seconds:.1f}/s)" for name, n in counts.items())
+        parts = [f"Crawl: {rates}", f"jobs queued {queued:,}"]
+        parts += [
+            f"listings held up by {why}: {states[state]:,}"
+            for state, why in _LISTINGS_WAIT.items()
+            if states[state]
+        ]
+        pauses = self._scheduler.room.pauses(now)
+        parts += [f"exports paused: {_EXPORTS_WAIT[why]}" for why, holds in pauses.items() if holds]
+        if any(Activity.BACKFILL in each.paused for each in self._scheduler.configs.values()):
+            parts.append("exports paused by an operator")
+        return "; ".join(parts)

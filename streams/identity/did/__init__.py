@@ -1,0 +1,1 @@
+"""Resolving DIDs to documents, within the PLC directory's throttle."""

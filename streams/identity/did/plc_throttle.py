@@ -1,0 +1,120 @@
+"""The PLC directory's throttle, of which every partition keeps a copy.
+
+Each partition uses its share of the limits, and tells the others of bans, recoveries and pauses.
+The partition that began a ban probes it; the others do only if no news comes in time.
+"""
+
+import logging
+from typing import Literal
+
+from streams import metrics
+from streams.messages import Message
+from streams.net import throttle as rules
+from streams.net.outcomes import Outcome
+from streams.net.throttle import Throttle, Verdict
+from streams.runtime.api.rows import Row, Rows
+from streams.runtime.api.step import Step, Table
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Directory(Row):
+    throttle: Throttle = Throttle()
+    answers: int = 0  # ever given to this partition
+    banned_elsewhere: bool = False
+    changed_at: float = 0  # when a ban last began or ended
+
+
+class DirectoryNews(Message):
+    """To every partition of `identity`: how the directory stood with `partition` at `at`."""
+
+    type: Literal["directory"] = "directory"
+    host: str
+    partition: int
+    at: float
+    verdict: Verdict
+    throttle: Throttle
+
+
+_DIRECTORIES = Rows("directory", Directory)
+
+
+def directory_of(table: Table, settings: Settings) -> Directory:
+    return _DIRECTORIES.get(table, settings.plc) or Directory()
+
+
+def share(total: int, partition: int, partitions: int) -> int:
+    """One partition's part of a limit on the whole cluster. None goes without."""
+    return max(1, total // partitions + (partition < total % partitions))
+
+
+def blocked_until(directory: Directory, settings: Settings) -> float:
+    """Before this time nothing is sent, not even a probe."""
+    throttle = directory.throttle
+    probe_at = throttle.banned_until
+    if probe_at and directory.banned_elsewhere:
+        probe_at += rules.timeout(throttle, settings) + settings.request_timeout
+    return max(probe_at, throttle.paused_until)
+
+
+def observe(step: Step, settings: Settings, outcome: Outcome, started: float) -> Verdict:
+    """Let an outcome count for or against the directory."""
+    directory = directory_of(step, settings)
+    verdict = rules.observe(directory.throttle, outcome, settings, started=started, now=step.now)
+    directory.answers += verdict in (Verdict.ANSWERED, Verdict.RECOVERED)
+    _save(step, settings, directory, verdict)
+    return verdict
+
+
+def ban(step: Step, settings: Settings, cause: str, started: float) -> None:
+    """Ban the directory, whose probe has failed, unless it was banned meanwhile."""
+    directory = directory_of(step, settings)
+    if started >= directory.throttle.banned_until:
+        rules.ban(directory.throttle, cause, settings, step.now)
+        _save(step, settings, directory, Verdict.BANNED)
+
+
+def on_news(step: Step, settings: Settings, news: DirectoryNews) -> None:
+    if news.partition == step.partition or news.host != settings.plc:
+        return
+    directory = directory_of(step, settings)
+    ours, theirs = directory.throttle, news.throttle
+    ours.paused_until = max(ours.paused_until, theirs.paused_until)
+    # Of two bans begun together the later stands, or that of the lower partition.
+    is_later = (news.at, step.partition) > (directory.changed_at, news.partition)
+    if news.verdict is Verdict.BANNED and is_later:
+        ours.bans, ours.cause = theirs.bans, theirs.cause
+        ours.banned_since, ours.banned_until = theirs.banned_since, theirs.banned_until
+        directory.banned_elsewhere, directory.changed_at = True, news.at
+    elif news.verdict is Verdict.RECOVERED and news.at >= directory.changed_at:
+        rules.lift(ours)
+        directory.banned_elsewhere, directory.changed_at = False, news.at
+        directory.answers += 1
+    _DIRECTORIES.put(step, settings.plc, directory)
+
+
+def _save(step: Step, settings: Settings, directory: Directory, verdict: Verdict) -> None:
+    throttle = directory.throttle
+    if verdict in (Verdict.BANNED, Verdict.RECOVERED):
+        directory.banned_elsewhere, directory.changed_at = False, step.now
+    _DIRECTORIES.put(step, settings.plc, directory)
+    if verdict is Verdict.BANNED:
+        step.count(metrics.BANS, throttle.cause)
+        words = f"is down ({throttle.cause}) for {throttle.banned_until - step.now:.0f} s at least"
+    elif verdict is Verdict.PAUSED:
+        step.count(metrics.RATE_LIMITS, step.role)
+        words = f"asks for a pause of {throttle.paused_until - step.now:.0f} s"
+    elif verdict is Verdict.RECOVERED:
+        words = "is back"
+    else:
+        return
+    news = DirectoryNews(
+        host=settings.plc,
+        partition=step.partition,
+        at=step.now,
+        verdict=verdict,
+        throttle=throttle,
+    )
+    step.broadcast("identity-commands", news.encode())
+    step.after_commit(lambda: log.warning("The directory %s %s", settings.plc, words))

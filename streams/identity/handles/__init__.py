@@ -1,0 +1,1 @@
+"""Keeping the handles of tracked accounts verified."""

@@ -1,0 +1,212 @@
+"""Keeps the handles of watched DIDs verified.
+
+    a look-up, or a pass --> (DOCUMENT) --> QUEUED --> verdict --> RESTING --> a pass
+
+Each move takes a new ticket, so the answer to a check that was under way counts for nothing.
+"""
+
+from typing import Literal
+
+from streams.identity.handles import revalidation
+from streams.identity.tables import (
+    CHECKS,
+    KNOWN,
+    UPKEEP,
+    WATCHES,
+    Known,
+    Stage,
+    Watch,
+    new_ticket,
+    rank,
+    want_document,
+    want_of,
+)
+from streams.messages import INVALID_HANDLE, Handle, Lookup, Message
+from streams.net.handles import Claim
+from streams.net.throttle import doubled
+from streams.net.urls import document_url
+from streams.runtime.api.rows import SEP, Names, Row, stamp, unstamp
+from streams.runtime.api.step import Step
+from streams.settings import Settings
+
+# An outage that lasts this long is not a passing one.
+_LONGEST_OUTAGE = 7 * 86400
+_HOLDERS = Names("holder")  # a verified handle, and its DID
+
+
+class HandleTaken(Message):
+    """To every partition of `identity`: a check begun at `at` gave this handle to this DID."""
+
+    type: Literal["handle-taken"] = "handle-taken"
+    handle: str
+    did: str
+    at: float
+
+
+def on_watch(step: Step, settings: Settings, lookup: Lookup) -> None:
+    did = lookup.did
+    watch = WATCHES.get(step, did) or Watch()
+    if watch.handle and not (lookup.fresh or watch.owed):
+        step.send("identities", did, Handle(did=did, handle=watch.handle).encode())
+        return
+    watch.owed, watch.priority, watch.failures = True, min(watch.priority, lookup.priority), 0
+    _begin(step, settings, did, watch, refresh=not _has_current_document(step, settings, did))
+
+
+def on_forget(step: Step, did: str) -> None:
+    if watch := WATCHES.get(step, did):
+        CHECKS.remove(step, watch.stage, did)
+        _HOLDERS.delete(step, watch.handle + SEP + did)
+        WATCHES.delete(step, did)
+        if watch.batch:
+            revalidation.leave_batch(step, watch.batch, "skipped")
+
+
+def on_document(
+    step: Step, settings: Settings, did: str, before: Known | None, known: Known
+) -> None:
+    """A fetch has ended, perhaps one that was made for the key alone."""
+    watch = WATCHES.get(step, did)
+    if watch is None:
+        return
+    if watch.refresh or (before and before.handle != known.handle):
+        _begin(step, settings, did, watch, refresh=False)
+
+
+def on_next_batch(settings: Settings, step: Step, _: str) -> None:
+    """Take the DIDs that have rested long enough, longest overdue first."""
+    resting = CHECKS.first(step, Stage.RESTING, settings.handle_batch)
+    due = [entry.subject for entry in resting if unstamp(entry.rank) <= step.now]
+    revalidation.NEXT_BATCH.set(step, "", step.now + settings.handle_interval)
+    if not due:
+        revalidation.report(step)
+        return
+    batch = revalidation.begin_batch(step, len(due))
+    for did in due:
+        watch = WATCHES.get(step, did) or Watch(stage=Stage.RESTING)
+        watch.batch = batch
+        refresh = not (watch.unsure and _has_current_document(step, settings, did))
+        _begin(step, settings, did, watch, refresh=refresh)
+
+
+def on_taken(step: Step, settings: Settings, taken: HandleTaken) -> None:
+    """A handle names one DID: any other that holds it here loses it, unless its check is newer."""
+    for name in _HOLDERS.names(step, taken.handle + SEP, limit=100):
+        did = name.partition(SEP)[2]
+        watch = WATCHES.get(step, did)
+        if did == taken.did or watch is None:
+            continue
+        if watch.verified_at > taken.at:
+            newer = HandleTaken(handle=taken.handle, did=did, at=watch.verified_at)
+            step.broadcast("identity-commands", newer.encode())
+            continue
+        watch.error = "its handle now names another DID"
+        _tell(step, did, watch, INVALID_HANDLE)
+        if watch.stage is Stage.RESTING:
+            # Not at once: a name that answers with each DID in turn would never let them rest.
+            _rest(step, did, watch, settings.handle_interval)
+        else:
+            _begin(step, settings, did, watch, refresh=watch.refresh)
+
+
+def await_document(step: Step, settings: Settings, did: str, watch: Watch) -> None:
+    """Have the document fetched, since nothing else says which handle the DID claims."""
+    if document_url(did, settings.plc) is None:
+        watch.error = "DIDs of its kind are not resolved"
+        _tell(step, did, watch, INVALID_HANDLE)
+        _finish(step, did, watch, "skipped", settings.handle_rest)
+        return
+    want_document(step, did, watch.priority)
+    _move(step, did, watch, Stage.DOCUMENT, "")
+
+
+def conclude(
+    step: Step, settings: Settings, did: str, watch: Watch, handle: str, claim: Claim, at: float
+) -> None:
+    """Give the verdict on `handle`, which the DID claims and which itself answered `claim`."""
+    if claim.outage != watch.unsure:
+        watch.unsure, watch.failures = claim.outage, 0
+    if claim.did == did:
+        if handle != watch.handle:
+            step.broadcast("identity-commands", HandleTaken(handle=handle, did=did, at=at).encode())
+        watch.verified_at, watch.failures, watch.outage_since, watch.error = at, 0, 0, ""
+        _tell(step, did, watch, handle)
+        _finish(step, did, watch, "resolved", settings.identity_ttl)
+        return
+    if claim.outage:
+        delay = doubled(settings.handle_interval, watch.failures, settings.handle_rest)
+    else:
+        delay = doubled(settings.handle_rest, watch.failures, settings.identity_ttl)
+    watch.error = f"{handle} does not verify: {claim.detail or 'it names another DID'}"
+    _fail(step, did, watch, delay, outage=claim.outage and handle == watch.handle)
+
+
+def conclude_unclaimed(step: Step, settings: Settings, did: str, watch: Watch) -> None:
+    """Give the verdict on a DID whose latest fetch yielded no handle to check."""
+    known = KNOWN.get(step, did) or Known()
+    watch.error = known.error or "its document claims no handle"
+    if known.error:
+        _fail(step, did, watch, settings.handle_rest, outage=known.outage)
+        return
+    _tell(step, did, watch, INVALID_HANDLE)
+    _finish(step, did, watch, "skipped", settings.identity_ttl)
+
+
+def claimed_handle(known: Known | None) -> str:
+    return known.handle if known and not known.outage else ""
+
+
+def _has_current_document(step: Step, settings: Settings, did: str) -> bool:
+    known = KNOWN.get(step, did)
+    if known is None or want_of(step, did):
+        return False
+    return known.is_current(step.now, settings.identity_ttl)
+
+
+def _begin(step: Step, settings: Settings, did: str, watch: Watch, *, refresh: bool) -> None:
+    watch.refresh = refresh
+    if settings.local_pds or (not refresh and claimed_handle(KNOWN.get(step, did))):
+        _move(step, did, watch, Stage.QUEUED, rank(watch.priority, step.now))
+    elif refresh:
+        await_document(step, settings, did, watch)
+    else:
+        conclude_unclaimed(step, settings, did, watch)
+
+
+def _fail(step: Step, did: str, watch: Watch, delay: float, *, outage: bool) -> None:
+    """With `outage`, a handle that was good stays so."""
+    watch.failures += 1
+    watch.outage_since = (watch.outage_since or step.now) if outage else 0
+    keep = outage and watch.handle and step.now < watch.outage_since + _LONGEST_OUTAGE
+    _tell(step, did, watch, watch.handle if keep else INVALID_HANDLE)
+    _finish(step, did, watch, "failed", delay)
+
+
+def _tell(step: Step, did: str, watch: Watch, handle: str) -> None:
+    if handle != watch.handle or watch.owed:
+        step.send("identities", did, Handle(did=did, handle=handle).encode())
+    if handle != watch.handle:
+        if watch.handle not in ("", INVALID_HANDLE):
+            _HOLDERS.delete(step, watch.handle + SEP + did)
+        if handle != INVALID_HANDLE:
+            _HOLDERS.add(step, handle + SEP + did)
+    watch.handle = handle
+
+
+def _finish(step: Step, did: str, watch: Watch, result: revalidation.Result, delay: float) -> None:
+    revalidation.count(step, watch.batch, result)
+    watch.owed, watch.batch, watch.priority = False, 0, UPKEEP
+    _rest(step, did, watch, delay)
+
+
+def _rest(step: Step, did: str, watch: Watch, delay: float) -> None:
+    watch.refresh = False
+    _move(step, did, watch, Stage.RESTING, stamp(step.now + delay))
+
+
+def _move(step: Step, did: str, watch: Watch, stage: Stage, place: str) -> None:
+    CHECKS.remove(step, watch.stage, did)
+    watch.stage, watch.ticket = stage, new_ticket(step)
+    if stage is not Stage.DOCUMENT:
+        CHECKS.put(step, stage, did, place, Row())
+    WATCHES.put(step, did, watch)

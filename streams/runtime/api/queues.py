@@ -1,0 +1,61 @@
+"""Queues: rows that handlers write and background tasks read in order."""
+
+from typing import Generic, NamedTuple
+
+from streams.runtime.api.rows import SEP, Family, R, Rows, Tallies
+from streams.runtime.api.step import Step, Table
+
+
+class Entry(NamedTuple, Generic[R]):
+    subject: str
+    rank: str
+    item: R
+
+
+class Queue(Generic[R]):
+    """Lanes of items, one item for each subject in a lane, ordered by rank and then by subject.
+
+    Lanes and ranks hold no spaces. Build a rank from a priority digit and `rows.stamp`.
+    """
+
+    def __init__(self, name: str, model: type[R]) -> None:
+        self._items = Rows(name, model)
+        self._ranks = Family(f"{name}-rank")
+        self._depths = Tallies(f"{name}-depth")
+
+    def get(self, table: Table, lane: str, subject: str) -> Entry[R] | None:
+        rank = self._rank(table, lane, subject)
+        item = None if rank is None else self._items.get(table, SEP.join((lane, rank, subject)))
+        return None if rank is None or item is None else Entry(subject, rank, item)
+
+    def put(self, step: Step, lane: str, subject: str, rank: str, item: R) -> None:
+        """Add an item, or replace the one that `subject` has."""
+        self.remove(step, lane, subject)
+        self._items.put(step, SEP.join((lane, rank, subject)), item)
+        step.put(self._ranks.key(lane + SEP + subject), b"\1" + rank.encode())
+        self._depths.add(step, lane, 1)
+
+    def remove(self, step: Step, lane: str, subject: str) -> None:
+        rank = self._rank(step, lane, subject)
+        if rank is not None:
+            self._items.delete(step, SEP.join((lane, rank, subject)))
+            self._ranks.delete(step, lane + SEP + subject)
+            self._depths.add(step, lane, -1)
+
+    def first(self, table: Table, lane: str, limit: int) -> list[Entry[R]]:
+        entries = []
+        for name, item in self._items.page(table, lane + SEP, limit=limit):
+            _, rank, subject = name.split(SEP, 2)
+            entries.append(Entry(subject, rank, item))
+        return entries
+
+    def depth(self, table: Table, lane: str) -> int:
+        return self._depths.get(table, lane)
+
+    def depths(self, table: Table) -> dict[str, int]:
+        """Every lane that is not empty."""
+        return self._depths.all(table)
+
+    def _rank(self, table: Table, lane: str, subject: str) -> str | None:
+        value = table.get(self._ranks.key(lane + SEP + subject))
+        return None if value is None else value[1:].decode()

@@ -1,0 +1,89 @@
+"""What a role gives the runtime, and what its background tasks get in return.
+
+Each role has a `build(settings) -> Role` in `streams/ROLE/role.py`.
+"""
+
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from streams.metrics import Metric
+from streams.runtime.api.step import Incoming, Step, Table
+from streams.runtime.api.timers import Timer
+
+T = TypeVar("T")
+
+
+class Owner(Protocol):
+    """A partition that this worker owns, as its background tasks see it.
+
+    Tasks start once the table is restored, and are cancelled when the partition is revoked or a
+    checkpoint fails. They keep nothing in memory that a restart from the table would miss.
+    """
+
+    @property
+    def partition(self) -> int: ...
+
+    @property
+    def partitions(self) -> int:
+        """How many partitions the role has."""
+
+    @property
+    def table(self) -> Table:
+        """The committed rows."""
+
+    async def submit(self, work: Callable[[Step], T]) -> T:
+        """Run `work` in the next step, in order of submission; return once that is committed.
+
+        If `work` raises, its changes are undone and the exception is raised here.
+        """
+
+    async def changed(self, timeout: float | None = None) -> None:
+        """Wait for the next committed step, or for `timeout` seconds."""
+
+    async def lag(self, role: str, topic: str) -> int:
+        """About how many messages of `topic` the given role has yet to handle."""
+
+
+class Reading(NamedTuple):
+    """One partition's share of a gauge."""
+
+    metric: Metric
+    value: float
+    labels: tuple[str, ...] = ()
+
+
+Handler = Callable[[Step, Incoming], None]
+Task = Callable[[Owner], Coroutine[Any, Any, None]]
+Query = Callable[[Table, Mapping[str, Any]], BaseModel | None]
+
+
+def _nothing(*_: object) -> None:
+    """The default for a hook that a role does not need."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """One consumer group and its table."""
+
+    name: str
+    # By input topic, most urgent first. A handler that raises is undone and its message
+    # dead-lettered; `on_failure` then gets the message's key or the timer's subject.
+    handlers: Mapping[str, Handler]
+    timers: Mapping[Timer, Callable[[Step, str], None]] = field(default_factory=dict)
+    on_failure: Callable[[Step, str], None] = _nothing
+    # The first step after this worker takes a partition.
+    on_open: Callable[[Step], None] = _nothing
+    # Each runs once for every owned partition. One that raises stops the worker.
+    tasks: Sequence[Task] = ()
+    # Holds what the tasks of all partitions share, such as an HTTP client.
+    lifespan: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+    # Read-only, by name, with JSON parameters. A `ValueError` means a bad parameter.
+    queries: Mapping[str, Query] = field(default_factory=dict)
+    # Read from each owned partition at the given time; `Metric.combine` says how they add up.
+    gauges: Callable[[Table, float], Iterable[Reading]] = lambda _table, _now: ()
+    # If given, only these topics are committed at the full pace; other work is gathered.
+    prompt: Collection[str] | None = None

@@ -1,0 +1,1 @@
+"""How processes find, query and steer the workers of a deployment."""

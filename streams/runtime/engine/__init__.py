@@ -1,0 +1,1 @@
+"""One partition at work: its input, its executor, its table, and the checkpoint that commits."""

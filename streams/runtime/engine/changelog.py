@@ -1,0 +1,144 @@
+"""A local table as a copy of its changelog: following it, and knowing when to start afresh."""
+
+import logging
+from collections.abc import Mapping
+
+from streams.runtime.api.rows import Row, encode_row
+from streams.runtime.engine.store import Store
+from streams.runtime.kafka.fetcher import Fetched
+
+log = logging.getLogger(__name__)
+
+# The last record of every checkpoint.
+CHECKPOINT = b"\0checkpoint"
+# What a new owner commits, so as to know when it has read all that came before.
+BARRIER = b"\0barrier"
+# On disk only.
+_PROGRESS = b"\0progress"
+# A copy with fewer records than this left to apply can take over at once.
+WARM_WITHIN = 20_000
+_SAVE_INTERVAL = 60
+
+
+class Checkpointed(Row):
+    """`lineage` is drawn once for a changelog, and tells it from any other of the same name."""
+
+    lineage: str
+    watermarks: dict[str, int] = {}  # noqa: RUF012
+
+
+class _Progress(Row):
+    checkpoint_offset: int | None = None
+    current_at: float = 0
+
+
+class Replica:
+    """Applies a changelog to a store, and wipes a store that the changelog does not vouch for.
+
+    A store is trusted only once the changelog has shown a checkpoint of the same lineage, at or
+    after the store's last. That rules out another cluster, a topic made anew and a broker that
+    lost its tail. A store is also wiped if it has not been current for `tombstone_life` seconds,
+    because it may have missed deletions that compaction has since removed.
+    """
+
+    def __init__(self, store: Store, name: str, tombstone_life: float, now: float) -> None:
+        self.store = store
+        self.position = 0
+        self.end: int | None = None
+        self._name = name
+        self._tombstone_life = tombstone_life
+        self._vouched = False
+        self._saved_at = now
+        saved = store.get(_PROGRESS)
+        self._progress = (
+            _Progress.model_validate_json(saved) if saved else _Progress(current_at=now)
+        )
+        if saved and self._progress.checkpoint_offset is None:
+            self._wipe("its restore was cut short", now)
+        self.rewind()
+
+    @property
+    def remaining(self) -> int:
+        return max((self.end or 0) - self.position, 0)
+
+    @property
+    def warm(self) -> bool:
+        return self.end is not None and self.remaining < WARM_WITHIN
+
+    def checkpointed(self) -> Checkpointed | None:
+        value = self.store.get(CHECKPOINT)
+        return None if value is None else Checkpointed.model_validate_json(value)
+
+    def rewind(self) -> None:
+        """Read again from the last checkpoint, so that the changelog has to vouch for it."""
+        if self._progress.checkpoint_offset is not None:
+            self.position, self._vouched = self._progress.checkpoint_offset, False
+
+    def follow(self, batch: Fetched) -> int:
+        """Apply a batch of the changelog, and return how many records were new."""
+        if batch.start != self.position:
+            return 0
+        changes: dict[bytes, bytes | None] = {m.key: m.value for m in batch.messages if m.key}
+        if reason := self._distrust(batch, changes.get(CHECKPOINT)):
+            self._wipe(reason, batch.at)
+            self.position = batch.position if batch.lost else 0
+            return 0
+        known = self._repeats(batch)
+        if CHECKPOINT in changes:
+            pairs = zip(reversed(batch.messages), reversed(batch.offsets), strict=True)
+            self._progress.checkpoint_offset = next(at for m, at in pairs if m.key == CHECKPOINT)
+            self._vouched = True
+        self.position, self.end = batch.position, batch.end
+        if batch.position >= batch.end:
+            self.current(batch.at)
+        if changes:
+            self._write(changes)
+        return len(batch.messages) - known
+
+    def reached(self, barrier: int, now: float) -> bool:
+        """Whether the store is exactly the changelog up to the barrier at that offset."""
+        if self.position <= barrier:
+            return False
+        if self._progress.checkpoint_offset is not None and not self._vouched:
+            self._wipe("it is ahead of its changelog", now)
+            return False
+        return True
+
+    def commit(self, changes: Mapping[bytes, bytes | None], last: int, now: float) -> None:
+        """Apply what this worker has just committed, the last record of it at offset `last`."""
+        self._progress = _Progress(checkpoint_offset=last, current_at=now)
+        self.position = self.end = last + 1
+        self._write(changes)
+
+    def current(self, now: float) -> None:
+        """Note that the store lacked nothing at `now`."""
+        self._progress.current_at = now
+        if now - self._saved_at > _SAVE_INTERVAL:
+            self._write({})
+
+    def _distrust(self, batch: Fetched, checkpoint: bytes | None) -> str | None:
+        if batch.lost:
+            return "its changelog does not have the offset that it had reached"
+        if batch.start and batch.at - self._progress.current_at > self._tombstone_life:
+            return "it has been away for longer than deletions are kept"
+        if self._vouched or (ours := self.checkpointed()) is None:
+            return None
+        if checkpoint and Checkpointed.model_validate_json(checkpoint).lineage != ours.lineage:
+            return "it belongs to another cluster or topic"
+        if self._repeats(batch) and batch.messages[0].value != self.store.get(CHECKPOINT):
+            return "its changelog has been rewritten"
+        return None
+
+    def _repeats(self, batch: Fetched) -> bool:
+        """Whether a batch begins at the last checkpoint that was applied."""
+        return batch.offsets[:1] == [self._progress.checkpoint_offset]
+
+    def _write(self, changes: Mapping[bytes, bytes | None]) -> None:
+        self.store.write({**changes, _PROGRESS: encode_row(self._progress)})
+        self._saved_at = self._progress.current_at
+
+    def _wipe(self, reason: str, now: float) -> None:
+        log.warning("Restoring the table of %s from the start: %s", self._name, reason)
+        self.store.wipe()
+        self._progress = _Progress(current_at=now)
+        self.position, self.end, self._vouched = 0, None, False

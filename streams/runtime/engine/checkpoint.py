@@ -1,0 +1,220 @@
+"""The checkpoint: every change of every role's state passes through `Checkpoint._commit`."""
+
+import asyncio
+import logging
+import math
+import secrets
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar, cast
+
+from streams import metrics
+from streams.runtime.api.dead_letters import start_sweep
+from streams.runtime.api.role import Role
+from streams.runtime.api.rows import encode_row
+from streams.runtime.api.step import Step, Table
+from streams.runtime.api.timers import upcoming
+from streams.runtime.engine.changelog import CHECKPOINT, Checkpointed, Replica
+from streams.runtime.engine.commit_policy import Lingering
+from streams.runtime.engine.executor import Executor, Submission
+from streams.runtime.engine.input_buffer import Inbox
+from streams.runtime.kafka.fetcher import Fetched
+from streams.runtime.kafka.producer import Writer
+from streams.runtime.kafka.topics import changelog_of
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# A step of this size pays for its transaction, so the next need not wait for the pace.
+HEAVY_BYTES = 256 << 10
+HEAVY_WRITES = 1000
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the partitions of one worker share."""
+
+    role: Role
+    settings: Settings
+    counts: Mapping[str, int]  # partitions, by topic
+    lag: Callable[[str, str], Awaitable[int]]
+    stir: Callable[[], None]  # tells the puller that more is wanted
+
+    @property
+    def changelog(self) -> str:
+        return changelog_of(self.role.name)
+
+
+class Checkpoint:
+    """Steps one restored partition until it is stopped or Kafka fails. It is the tasks' `Owner`.
+
+    All that it holds in memory is lost with it: the next one starts from the table.
+    """
+
+    def __init__(self, context: Context, partition: int, replica: Replica, writer: Writer) -> None:
+        self.partition = partition
+        self.partitions = context.counts[context.changelog]
+        self.table: Table = replica.store
+        self.committed = replica.checkpointed() or Checkpointed(lineage=secrets.token_hex(8))
+        marks = self.committed.watermarks
+        self.inboxes = {topic: Inbox(marks.get(topic, 0)) for topic in context.role.handlers}
+        self.next_timer = math.inf
+        self._context = context
+        self._role = context.role
+        self._replica = replica
+        self._writer = writer
+        self._executor = Executor(
+            self._role, partition, context.counts, context.settings.retry_batch
+        )
+        self._work: deque[Submission] = deque()
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._arrived = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._stopping = False
+
+    async def submit(self, work: Callable[[Step], T]) -> T:
+        if self._stopping:
+            raise asyncio.CancelledError
+        submission, done = Submission(work), asyncio.get_running_loop().create_future()
+        self._work.append(submission)
+        self._waiting.append(done)
+        self._arrived.set()
+        await done
+        if submission.error:
+            raise submission.error
+        return cast("T", submission.result)
+
+    async def changed(self, timeout: float | None = None) -> None:
+        await _wait(self._changed, math.inf if timeout is None else timeout)
+
+    async def lag(self, role: str, topic: str) -> int:
+        return await self._context.lag(role, topic)
+
+    def accept(self, batch: Fetched) -> None:
+        self.inboxes[batch.topic].accept(batch)
+        if batch.position != batch.start:
+            self._arrived.set()
+
+    def stop(self) -> None:
+        """Take no more work; `run` returns once it has committed what it has done."""
+        self._stopping = True
+        self._arrived.set()
+
+    async def open(self) -> None:
+        """Commit the role's first step."""
+        step = self._begin()
+        self._role.on_open(step)
+        self._note_timer(step)
+        await self._commit(step, 0)
+
+    async def run(self) -> None:
+        pace = self._context.settings.pace
+        lingering = Lingering(self._role, pace)
+        step: Step | None = None
+        not_before, served = 0.0, 0
+        while not self._stopping:
+            await asyncio.sleep(not_before - time.monotonic())
+            await self._until_needed(lingering.deadline)
+            began, prompt = time.monotonic(), self._has_prompt_work()
+            step = step or self._begin()
+            size, writes = step.size, step.writes
+            served += self._fill(step)
+            heavy = step.size - size > HEAVY_BYTES or step.writes - writes > HEAVY_WRITES
+            behind = heavy or any(inbox.messages for inbox in self.inboxes.values())
+            not_before = began if behind else began + pace
+            lingering.filled(step, began, prompt=prompt, submitted=served > 0)
+            if began >= lingering.deadline:
+                await self._commit(step, served)
+                lingering.committed(step, time.monotonic())
+                step, served = None, 0
+        if step:
+            await self._commit(step, served)
+
+    def _has_prompt_work(self) -> bool:
+        topics = self._role.prompt
+        return topics is None or any(self.inboxes[topic].messages for topic in topics)
+
+    async def _until_needed(self, deadline: float) -> None:
+        """Wait for work, a timer, or the monotonic `deadline`."""
+        while not (self._stopping or self._work or self._arrived.is_set()):
+            if any(inbox.messages for inbox in self.inboxes.values()):
+                break
+            # Timers go by the wall clock, which may jump.
+            wait = min(self.next_timer + 0.001 - time.time(), deadline - time.monotonic(), 5)
+            if wait <= 0:
+                break
+            await _wait(self._arrived, max(wait, 0.001))
+        self._arrived.clear()
+
+    def _begin(self) -> Step:
+        return self._executor.begin(self.table, time.time(), dict.fromkeys(self.inboxes, 0.0))
+
+    def _fill(self, step: Step) -> int:
+        """Do what waits, and return how many submissions that included."""
+        step.now = max(step.now, time.time())
+        step.read_up_to = {topic: inbox.read_up_to() for topic, inbox in self.inboxes.items()}
+        self._report_losses(step)
+        held_back = not all(inbox.has_room for inbox in self.inboxes.values())
+        submitted = len(self._work)
+        inputs = {topic: inbox.messages for topic, inbox in self.inboxes.items()}
+        self._executor.run(step, self._work, inputs, timers=self.next_timer < step.now)
+        for inbox in self.inboxes.values():
+            inbox.taken()
+        if held_back:
+            self._context.stir()
+        self._note_timer(step)
+        return submitted - len(self._work)
+
+    def _note_timer(self, step: Step) -> None:
+        self.next_timer = next((due.time for due in upcoming(step, 1)), math.inf)
+
+    def _report_losses(self, step: Step) -> None:
+        lost = [topic for topic, inbox in self.inboxes.items() if inbox.overtaken]
+        for topic in lost:
+            self.inboxes[topic].overtaken = False
+            step.count(metrics.OVERTAKEN, topic)
+            log.warning("Kafka removed unread messages of %s, partition %d", topic, self.partition)
+        if lost:
+            start_sweep(step, "overtaken")
+
+    async def _commit(self, step: Step, served: int) -> None:
+        """Make a step take effect. The order here is what keeps each change once and in order."""
+        # 1. Note how far the inputs have been handled. No watermark passes a loss unreported.
+        self._report_losses(step)
+        marks = {topic: at for topic, inbox in self.inboxes.items() if (at := inbox.watermark)}
+        if step.changes or step.outputs or marks != self.committed.watermarks:
+            began = time.monotonic()
+            state = Checkpointed(lineage=self.committed.lineage, watermarks=marks)
+            row, topic, partition = encode_row(state), self._context.changelog, self.partition
+            records = [(topic, partition, key, value, ()) for key, value in step.changes.items()]
+
+            # 2. Outputs, changes and watermarks go to Kafka in one transaction. If that raises,
+            #    nothing below happens and the partition starts over from the changelog.
+            last = await self._writer.commit(
+                step.outputs + records, (topic, partition, CHECKPOINT, row, ())
+            )
+
+            # 3. Only now is the table written, so it is never ahead of the changelog.
+            self._replica.commit({**step.changes, CHECKPOINT: row}, last, step.now)
+            self.committed = state
+            metrics.CHECKPOINT_TIME.observe(time.monotonic() - began, self._role.name)
+
+        # 4. And only now does anyone hear of it.
+        step.committed()
+        for _ in range(served):
+            done = self._waiting.popleft()
+            if not done.done():
+                done.set_result(None)
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None if seconds == math.inf else seconds):
+            await event.wait()

@@ -1,0 +1,197 @@
+"""Runs a role's handlers for one step. No I/O: the checkpoint and the test harness share it."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from streams import metrics
+from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.role import Role
+from streams.runtime.api.step import Incoming, Mark, Step, Table
+from streams.runtime.api.timers import Due, Timer, due_by
+
+log = logging.getLogger(__name__)
+
+# The largest key and value, together, of a message or a row.
+MAX_MESSAGE = 8_000_000
+# Messages that write nothing never fill a step, yet it must end.
+MAX_INPUTS = 2000
+# A source of work that was passed over this many steps in a row goes first.
+PATIENCE = 3
+FIRST_TIMER_DELAY = 5.0
+MAX_TIMER_DELAY = 3600.0
+
+# Topics have no spaces, so these cannot be mistaken for one.
+_TIMERS, _WORK = "due timers", "submitted work"
+
+
+@dataclass(slots=True)
+class Submission:
+    """Work from a background task, and what came of it."""
+
+    work: Callable[[Step], Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+class Executor:
+    """Fills the steps of one partition, from the time a worker takes it until it lets go.
+
+    `failed` is told of each exception that a handler raises.
+    """
+
+    def __init__(
+        self,
+        role: Role,
+        partition: int,
+        partitions: Mapping[str, int],
+        timer_batch: int,
+        failed: Callable[[Exception], None] | None = None,
+    ) -> None:
+        self._role = role
+        self._partition = partition
+        self._partitions = partitions
+        self._timer_batch = timer_batch
+        self._failed = failed
+        self._memo: dict[str, Any] = {}
+        self._timers = {timer.kind: handler for timer, handler in role.timers.items()}
+        self._passed_over = dict.fromkeys((_TIMERS, _WORK, *role.handlers), 0)
+        # For each timer that raised: the last delay, and when it may fire again.
+        self._resting: dict[tuple[str, str], tuple[float, float]] = {}
+
+    def begin(self, table: Table, now: float, read_up_to: Mapping[str, float]) -> Step:
+        return Step(
+            table,
+            role=self._role.name,
+            partition=self._partition,
+            partitions=self._partitions,
+            now=now,
+            read_up_to=read_up_to,
+            memo=self._memo,
+        )
+
+    def run(
+        self,
+        step: Step,
+        work: deque[Submission],
+        inputs: Mapping[str, deque[Incoming]],
+        *,
+        timers: bool = True,
+    ) -> None:
+        """Fill `step`, taking from the left of `work` and `inputs` whatever it gets through."""
+        due = due_by(step, step.now, self._timer_batch) if timers else []
+        waiting = {_TIMERS: due, _WORK: work, **inputs}
+        passed = self._passed_over
+        room = MAX_INPUTS
+        for source in sorted(passed, key=lambda name: -passed[name] * (passed[name] >= PATIENCE)):
+            if not waiting.get(source):
+                continue
+            if step.full or not room:
+                passed[source] += 1
+                continue
+            passed[source] = 0
+            if source == _TIMERS:
+                self._fire_all(step, due)
+            elif source == _WORK:
+                while work and not step.full:
+                    self.perform(step, work.popleft())
+            else:
+                room -= self._handle(step, source, inputs[source], room)
+
+    def perform(self, step: Step, submission: Submission) -> None:
+        mark = step.mark()
+        try:
+            submission.result = submission.work(step)
+            _check_sizes(step, mark)
+        except Exception as error:
+            step.rollback(mark)
+            submission.error = error
+
+    def _handle(self, step: Step, topic: str, messages: deque[Incoming], room: int) -> int:
+        handler = self._role.handlers[topic]
+        taken = 0
+        while messages and taken < room and not step.full:
+            message = messages.popleft()
+            taken += 1
+            if not message.value:
+                continue
+            mark = step.mark()
+            try:
+                handler(step, message)
+                if step.size - mark.size > MAX_MESSAGE:
+                    _check_sizes(step, mark)
+            except Exception as error:
+                step.rollback(mark)
+                subject = (message.key or b"").decode(errors="replace")
+                self._refuse(step, f"a message of {topic}", subject, error, message)
+        step.count(metrics.MESSAGES, topic, amount=taken)
+        return taken
+
+    def _fire_all(self, step: Step, timers: list[Due]) -> None:
+        for due in timers:
+            if step.full:
+                return
+            timer = Timer(due.kind)
+            if timer.due(step, due.subject) == due.time:  # an earlier one may have moved it
+                self._fire(step, timer, due.subject)
+
+    def _fire(self, step: Step, timer: Timer, subject: str) -> None:
+        name = (timer.kind, subject)
+        delay, rest_until = self._resting.get(name, (0.0, 0.0))
+        if step.now < rest_until:
+            timer.set(step, subject, rest_until)
+            return
+        timer.clear(step, subject)
+        if timer.kind not in self._timers:
+            dead_letter(step, subject, "unknown-timer", f"this release has no {timer.kind} timer")
+            return
+        mark = step.mark()
+        try:
+            self._timers[timer.kind](step, subject)
+            _check_sizes(step, mark)
+        except Exception as error:
+            step.rollback(mark)
+            self._refuse(step, f"the {timer.kind} timer", subject, error)
+            # Dropping the timer would end its work for good; firing it at once would spin.
+            delay = min(max(delay * 2, FIRST_TIMER_DELAY), MAX_TIMER_DELAY)
+            self._resting[name] = (delay, step.now + delay)
+            timer.set(step, subject, max(step.now + delay, timer.due(step, subject) or 0))
+        else:
+            self._resting.pop(name, None)
+
+    def _refuse(
+        self, step: Step, what: str, subject: str, error: Exception, message: Incoming | None = None
+    ) -> None:
+        if self._failed:
+            self._failed(error)
+        malformed = isinstance(error, ValidationError) and message is not None
+        reason = "bad-message" if malformed else "handler-error"
+        dead_letter(step, subject, reason, f"{type(error).__name__}: {error}", message)
+        trace = None if malformed else error
+        step.after_commit(
+            partial(log.warning, "Dead-lettered %s for %.200r", what, subject, exc_info=trace)
+        )
+        mark = step.mark()
+        try:
+            self._role.on_failure(step, subject)
+            _check_sizes(step, mark)
+        except Exception as second:
+            step.rollback(mark)
+            step.after_commit(
+                partial(log.error, "Could not recover %.200r", subject, exc_info=second)
+            )
+
+
+def _check_sizes(step: Step, mark: Mark) -> None:
+    """Refuse now what Kafka would refuse at the checkpoint, again and again."""
+    if step.size - mark.size <= MAX_MESSAGE:
+        return
+    sent = ((output[2], output[3]) for output in step.outputs[mark.outputs :])
+    for key, value in (*sent, *step.changes.items()):
+        if (size := len(key or b"") + len(value or b"")) > MAX_MESSAGE:
+            raise ValueError(f"a message or row of {size} bytes is over the limit of {MAX_MESSAGE}")

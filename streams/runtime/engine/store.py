@@ -1,0 +1,236 @@
+"""Tables on disk: one RocksDB for each partition, in a folder that one worker holds."""
+
+import fcntl
+import logging
+import secrets
+import shutil
+import time
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import cast
+
+from rocksdict import (
+    BlockBasedIndexType,
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    Options,
+    Rdict,
+    ReadOptions,
+    WriteBatch,
+)
+
+from streams.runtime.api.step import Item
+from streams.runtime.errors import Unusable
+
+log = logging.getLogger(__name__)
+
+# A move of an iterator that takes this many seconds has crossed a pile of deleted keys.
+SLOW_MOVE = 0.0002
+MAX_HEADS = 256
+MAX_HEAD_KEYS = 4096
+_HEAD_CHUNK = 32
+# A table that this worker no longer holds is kept this long, in case it comes back.
+KEEP_UNUSED = 3600
+
+
+@dataclass(slots=True)
+class _Head:
+    """Every live key of a prefix that lies below `frontier`, in order.
+
+    RocksDB steps over each deleted key until compaction drops it, so reading the front of a queue
+    would get slower with every item taken. With a head, each is stepped over once.
+    """
+
+    frontier: bytes
+    keys: list[bytes] = field(default_factory=list)
+
+    def update(self, key: bytes, live: bool) -> None:
+        at = bisect_left(self.keys, key)
+        known = at < len(self.keys) and self.keys[at] == key
+        if live and not known:
+            self.keys.insert(at, key)
+        elif known and not live:
+            del self.keys[at]
+
+    def trim(self) -> None:
+        if len(self.keys) > MAX_HEAD_KEYS:
+            self.frontier = self.keys[MAX_HEAD_KEYS]
+            del self.keys[MAX_HEAD_KEYS:]
+
+
+class Store:
+    """One partition's rows. It is only a cache of the changelog, so it is never synced."""
+
+    def __init__(self, path: Path, cache: Cache) -> None:
+        self._path = path
+        self._options = _options(cache)
+        self._heads: dict[bytes, _Head] = {}
+        try:
+            self._db = Rdict(str(path), self._options)
+        except Exception as error:  # rocksdict raises nothing narrower
+            log.warning("The table in %s is unreadable (%s): restoring it from Kafka", path, error)
+            self._create()
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._db.get(key)
+
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[Item]:
+        if start > prefix:
+            return self._read(start, _above(prefix))
+        if prefix in self._heads:
+            self._heads[prefix] = head = self._heads.pop(prefix)  # the most recently used is last
+            return self._read_head(prefix, head)
+        return self._read(prefix, _above(prefix), watch=True)
+
+    def write(self, changes: Mapping[bytes, bytes | None]) -> None:
+        """Apply all of `changes` or none. None deletes."""
+        batch = WriteBatch(raw_mode=True)
+        put, delete = batch.put, batch.delete
+        for key, value in changes.items():
+            if value is None:
+                delete(key)
+            else:
+                put(key, value)
+        self._db.write(batch)
+        keys = sorted(changes) if self._heads else []
+        for prefix, head in self._heads.items():
+            for key in keys[bisect_left(keys, prefix) : bisect_left(keys, head.frontier)]:
+                head.update(key, changes[key] is not None)
+            head.trim()
+
+    def wipe(self) -> None:
+        self._db.close()
+        self._heads.clear()
+        self._create()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _create(self) -> None:
+        shutil.rmtree(self._path, ignore_errors=True)
+        self._db = Rdict(str(self._path), self._options)
+
+    def _read(self, start: bytes, end: bytes, *, watch: bool = False) -> Iterator[Item]:
+        """The rows from `start` up to `end`. With `watch`, give `start` a head if it is slow."""
+        bounds = ReadOptions()
+        bounds.set_iterate_upper_bound(end)
+        cursor = self._db.iter(bounds)
+        began = time.perf_counter()
+        cursor.seek(start)
+        while True:
+            if watch and time.perf_counter() - began >= SLOW_MOVE:
+                watch = False
+                self._heads.setdefault(start, _Head(start))
+                if len(self._heads) > MAX_HEADS:
+                    del self._heads[next(iter(self._heads))]
+            if not cursor.valid():
+                cursor.status()  # raises if that was an error and not the end
+                return
+            yield cursor.key(), cursor.value()
+            began = time.perf_counter()
+            cursor.next()
+
+    def _read_head(self, prefix: bytes, head: _Head) -> Iterator[Item]:
+        position, end = prefix, _above(prefix)
+        while self._heads.get(prefix) is head:
+            if (at := bisect_left(head.keys, position)) < len(head.keys):
+                key = head.keys[at]
+                yield key, cast("bytes", self._db[key])
+                position = key + b"\0"
+            elif head.frontier == end:
+                return
+            elif len(head.keys) >= MAX_HEAD_KEYS:
+                break
+            else:
+                more = [key for key, _ in islice(self._read(head.frontier, end), _HEAD_CHUNK)]
+                head.keys += more
+                head.frontier = more[-1] + b"\0" if len(more) == _HEAD_CHUNK else end
+        yield from self._read(position, end)
+
+
+def _above(prefix: bytes) -> bytes:
+    """The lowest key above all that begin with `prefix`. Prefixes are text, so never 0xff."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1]) if stem else b"\xff" * 256
+
+
+def _options(cache: Cache) -> Options:
+    blocks = BlockBasedOptions()
+    blocks.set_block_cache(cache)
+    blocks.set_bloom_filter(10, False)
+    blocks.set_cache_index_and_filter_blocks(True)
+    blocks.set_pin_l0_filter_and_index_blocks_in_cache(True)
+    # In pieces: a large file's whole index outgrows a shard of the cache, and is read at each get.
+    blocks.set_index_type(BlockBasedIndexType.two_level_index_search())
+    blocks.set_partition_filters(True)
+    blocks.set_pin_top_level_index_and_filter(True)
+    options = Options(raw_mode=True)
+    options.create_if_missing(True)
+    options.set_block_based_table_factory(blocks)
+    options.set_compression_type(DBCompressionType.lz4())
+    options.set_write_buffer_size(8 << 20)
+    options.set_max_write_buffer_number(2)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_max_bytes_for_level_base(64 << 20)
+    options.set_max_open_files(256)
+    options.set_keep_log_file_num(2)
+    options.set_stats_dump_period_sec(0)
+    return options
+
+
+class Shelf:
+    """A worker's folder of tables, which share one block cache. Raises `Unusable` if it is held."""
+
+    def __init__(self, data_dir: Path, role: str, cache_bytes: int) -> None:
+        self.folder = data_dir / "tables" / role
+        self.open_stores: dict[int, Store] = {}
+        self._cache = Cache(cache_bytes)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock = (self.folder / "worker").open("a+")
+        except OSError as error:
+            raise Unusable(
+                f"Cannot keep tables in {self.folder} ({error.strerror}): check --data-dir."
+            ) from error
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise Unusable(
+                f"The data folder {data_dir} is in use by another {role} worker: "
+                "give each its own --data-dir."
+            ) from None
+        self._lock.seek(0)
+        # A name for the worker that lasts as long as its folder.
+        self.name = self._lock.read()
+        if not self.name:
+            self.name = secrets.token_hex(4)
+            print(self.name, end="", file=self._lock, flush=True)
+
+    def stored(self) -> list[int]:
+        """The partitions that have a table here, open or not."""
+        return [int(path.name) for path in self.folder.iterdir() if path.name.isdecimal()]
+
+    def open(self, partition: int) -> Store:
+        store = self.open_stores[partition] = Store(self.folder / str(partition), self._cache)
+        return store
+
+    def close(self, partition: int) -> None:
+        self.open_stores.pop(partition).close()
+        (self.folder / str(partition)).touch()
+
+    def remove_unused(self, now: float) -> None:
+        for partition in set(self.stored()) - self.open_stores.keys():
+            path = self.folder / str(partition)
+            if now - path.stat().st_mtime > KEEP_UNUSED:
+                shutil.rmtree(path)
+
+    def release(self) -> None:
+        for partition in list(self.open_stores):
+            self.close(partition)
+        self._lock.close()

@@ -1,0 +1,85 @@
+"""Which worker owns each partition, and which stand by. Pure: the group's leader runs it.
+
+A partition stays where it is, and an orphan goes to a worker with a warm copy, whatever that does
+to the balance. Balance comes later: the worker that should have a partition first follows it as a
+standby, and calls for another rebalance once it is warm. So nothing waits for a cold restore while
+a warm copy exists.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from streams.runtime.api.rows import Row
+
+
+class Share(Row):
+    """What one worker is given. `epoch` rises with each assignment."""
+
+    epoch: int = 0
+    active: frozenset[int] = frozenset()
+    standby: frozenset[int] = frozenset()
+    awaited: frozenset[int] = frozenset()  # standbys that are to be its own once they are warm
+
+
+class Claim(Row):
+    """What a worker brings to a rebalance."""
+
+    epoch: int = 0
+    active: frozenset[int] = frozenset()
+    warm: frozenset[int] = frozenset()
+    stored: frozenset[int] = frozenset()  # on its disk, however old
+
+
+def assign(claims: Mapping[str, Claim], partitions: int, standbys: int) -> dict[str, Share]:
+    epoch = max(claim.epoch for claim in claims.values())
+    members = sorted(claims)
+
+    def distance(member: str, partition: int) -> int:
+        """0 for the owner, 1 for a warm copy, 2 for any copy, 3 for none."""
+        claim = claims[member]
+        if claim.epoch == epoch:  # one that missed a rebalance has missed more than it knows
+            if partition in claim.active:
+                return 0
+            if partition in claim.warm:
+                return 1
+        return 2 if partition in claim.stored else 3
+
+    owners: dict[int, str] = {}
+    load = Counter(dict.fromkeys(members, 0))
+    for partition in sorted(range(partitions), key=lambda p: min(distance(m, p) for m in members)):
+        _, _, owners[partition] = min((distance(m, partition), load[m], m) for m in members)
+        load[owners[partition]] += 1
+
+    heirs: dict[int, str] = {}
+    while max(load.values()) - (least := min(load.values())) > 1:
+        _, _, partition, taker = min(
+            (distance(member, partition), -load[owner], partition, member)
+            for partition, owner in owners.items()
+            if load[owner] > least + 1 and partition not in heirs
+            for member in members
+            if load[member] == least
+        )
+        load[owners[partition]] -= 1
+        load[taker] += 1
+        if distance(taker, partition) <= 1 or distance(owners[partition], partition) > 1:
+            owners[partition] = taker
+        else:
+            heirs[partition] = taker
+
+    copies: dict[str, set[int]] = {member: set() for member in members}
+    for partition, owner in sorted(owners.items()):
+        others = [m for m in members if m not in (owner, heirs.get(partition))]
+        others.sort(key=lambda m: (distance(m, partition), len(copies[m])))
+        for member in others[:standbys]:
+            copies[member].add(partition)
+
+    shares = {}
+    for member in members:
+        awaited = frozenset(p for p, heir in heirs.items() if heir == member)
+        shares[member] = Share(
+            epoch=epoch + 1,
+            active=frozenset(p for p, owner in owners.items() if owner == member),
+            standby=awaited | copies[member],
+            awaited=awaited,
+        )
+    return shares

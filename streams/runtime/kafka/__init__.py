@@ -1,0 +1,1 @@
+"""Kafka's clients and topics: fetching, transactional producing, and provisioning."""

@@ -1,0 +1,37 @@
+"""The least that each part of Standpipe must be allowed, worked out from `topics.yaml`."""
+
+from typing import Literal, NamedTuple
+
+from streams.runtime.kafka.topics import declared
+
+PRINCIPALS = ("firehose", "hosts", "identity", "repos", "gateway", "admin")
+_GATEWAY_GROUPS = ("channel", "webhook")
+
+
+class Acl(NamedTuple):
+    resource: Literal["topic", "group", "transactional-id", "cluster"]
+    name: str
+    prefixed: bool
+    operations: tuple[str, ...]
+
+
+def acls(principal: str, prefix: str) -> list[Acl]:
+    """What to grant a role, or `admin`: whatever applies topics and start-up settings."""
+    declaration = declared()
+    # The gateway serves the admin API, and the commands that need no gateway read what it reads.
+    acts_as = {"gateway", "admin"} if principal in ("gateway", "admin") else {principal}
+    manage = ("Create", "DescribeConfigs", "AlterConfigs") if principal == "admin" else ()
+    granted = [Acl("topic", prefix, True, ("Describe", *manage))]
+    for name, topic in declaration.topics.items():
+        reads = ("Read",) if acts_as & set(topic.readers) else ()
+        writes = ("Write",) if acts_as & set(topic.writers) else ()
+        if reads or writes:
+            granted.append(Acl("topic", prefix + name, False, reads + writes))
+    if principal in declaration.partitions:
+        granted.append(Acl("group", prefix + principal, False, ("Read",)))
+        granted.append(Acl("transactional-id", f"{prefix}{principal}-", True, ("Write",)))
+    else:
+        granted += [Acl("group", prefix + name, False, ("Read",)) for name in _GATEWAY_GROUPS]
+        granted.append(Acl("transactional-id", f"{prefix}admin", True, ("Write",)))
+    granted.append(Acl("group", prefix, True, ("Describe",)))  # to see how far others are behind
+    return granted

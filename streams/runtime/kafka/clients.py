@@ -1,0 +1,264 @@
+"""The one place that makes Kafka clients, so that all share security, limits and patches.
+
+Topic names here are whole, prefix included.
+"""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.codec import lz4_encode
+from aiokafka.conn import create_conn
+from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from msgspec import Struct
+
+from streams.runtime.errors import BrokerUnreachable, LoginRefused, TopicsUnfit, Unusable
+from streams.runtime.kafka.topics import MAX_BATCH
+from streams.settings import KafkaSettings, address
+
+log = logging.getLogger(__name__)
+
+# All that a call to Kafka may raise. `TimeoutError` is an `OSError`.
+KAFKA_ERRORS: tuple[type[Exception], ...] = (errors.KafkaError, OSError, Unusable)
+REQUEST_TIMEOUT = 15
+_STOP_TIMEOUT = 2
+
+
+def _is_abort_marker(_records: PartitionRecords, batch: Any) -> bool:
+    """Compaction leaves control batches with no record, on which aiokafka raises for ever."""
+    marker = next(batch, None)
+    return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
+
+
+PartitionRecords._contains_abort_marker = _is_abort_marker
+# aiokafka has no setting for the level, and its 9 is lz4's slow, high-compression mode.
+lz4_encode.__defaults__ = (0,)
+
+
+class Consumed(Struct, gc=False):
+    """What consumers return. aiokafka's own class takes longer to fill than a record to decode."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: Any
+    value: Any
+    headers: Sequence[tuple[str, bytes]]
+
+
+def _consumed(_self: object, source: TopicPartition, raw: Any) -> Consumed:
+    topic, partition = source
+    return Consumed(topic, partition, raw.offset, raw.timestamp, raw.key, raw.value, raw.headers)
+
+
+PartitionRecords._consumer_record = _consumed
+
+
+def connection(settings: KafkaSettings) -> dict[str, Any]:
+    """The options that every aiokafka client takes."""
+    if not settings.broker:
+        raise Unusable("No broker is named: give --broker HOST:PORT.")
+    return {
+        "bootstrap_servers": settings.broker.split(","),
+        "client_id": "standpipe",
+        "request_timeout_ms": REQUEST_TIMEOUT * 1000,
+        **_security(settings),
+    }
+
+
+def _security(settings: KafkaSettings) -> dict[str, Any]:
+    tls = settings.broker_tls or settings.broker_ca_file or settings.broker_cert_file
+    options: dict[str, Any] = {"security_protocol": "PLAINTEXT"}
+    if tls:
+        options = {"security_protocol": "SSL", "ssl_context": _tls_context(settings)}
+    if settings.sasl_mechanism and settings.sasl_password:
+        options |= {
+            "security_protocol": "SASL_SSL" if tls else "SASL_PLAINTEXT",
+            "sasl_mechanism": settings.sasl_mechanism,
+            "sasl_plain_username": settings.sasl_username,
+            "sasl_plain_password": settings.sasl_password.get_secret_value(),
+        }
+    return options
+
+
+def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+    files = f"--broker-ca-file {settings.broker_ca_file}"
+    try:
+        context = ssl.create_default_context(cafile=settings.broker_ca_file)
+        if settings.broker_cert_file:
+            files = f"--broker-cert-file {settings.broker_cert_file} or its --broker-key-file"
+            context.load_cert_chain(settings.broker_cert_file, settings.broker_key_file, "")
+    except OSError as error:
+        raise Unusable(f"Cannot read {files} as PEM: {error.strerror}.") from error
+    return context
+
+
+@asynccontextmanager
+async def consumer(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+    """A started consumer of committed messages, which commits no offsets by itself."""
+    client = new_consumer(settings, **options)
+    async with _started(settings, client.start, client.stop):
+        yield client
+
+
+def new_consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
+    """`consumer`, for a caller that starts and stops it."""
+    defaults = {
+        "isolation_level": "read_committed",
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+        "retry_backoff_ms": 200,
+    }
+    return AIOKafkaConsumer(**connection(settings) | defaults | options)
+
+
+@asynccontextmanager
+async def producer(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
+    """A started, idempotent producer."""
+    defaults = {
+        "enable_idempotence": True,
+        "compression_type": None if settings.compression == "none" else settings.compression,
+        "max_request_size": MAX_BATCH,
+        "max_batch_size": 1 << 20,
+    }
+    client = AIOKafkaProducer(**connection(settings) | defaults | options)
+
+    async def stop() -> None:
+        try:
+            await client.stop()
+        finally:  # `stop` first waits for a sender that may never reach the broker
+            if client._sender.sender_task:
+                client._sender.sender_task.cancel()
+            await client.client.close()
+
+    async with _started(settings, client.start, stop):
+        yield client
+
+
+class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
+        """Ask a broker that is up. aiokafka picks one at random, and a dead one stays listed."""
+        if node_id is None:
+            for broker in self._client.cluster.brokers():
+                if await self._client.ready(broker.nodeId):
+                    node_id = broker.nodeId
+                    break
+        return await super()._send_request(request, node_id)
+
+
+@asynccontextmanager
+async def admin(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
+    """A started admin client."""
+    client = _Admin(**connection(settings))
+    async with _started(settings, client.start, client.close):
+        yield client
+
+
+@asynccontextmanager
+async def _started(
+    settings: KafkaSettings,
+    start: Callable[[], Awaitable[None]],
+    stop: Callable[[], Awaitable[None]],
+) -> AsyncIterator[None]:
+    try:
+        try:
+            await start()
+        except (errors.KafkaError, OSError, EOFError) as error:
+            raise await _diagnose(settings, error) from error
+        yield
+    finally:
+        stopping = asyncio.ensure_future(stop())
+        stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
+        try:
+            await asyncio.wait([stopping], timeout=_STOP_TIMEOUT)
+        finally:
+            stopping.cancel()
+
+
+async def _diagnose(settings: KafkaSettings, error: Exception) -> Unusable:
+    """Connect once more to learn the cause, which aiokafka logs and does not raise."""
+    first = (settings.broker or "").split(",")[0]
+    where = f"the Kafka broker at {settings.broker}"
+    try:
+        opened = await create_conn(*address(first), request_timeout_ms=3000, **_security(settings))
+    except ssl.SSLCertVerificationError as cause:
+        return LoginRefused(
+            f"Cannot trust {where} ({cause.verify_message}): check --broker-ca-file."
+        )
+    except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError):
+        return LoginRefused(
+            f"The Kafka broker at {settings.broker} refused the {settings.sasl_mechanism} login "
+            f"of {settings.sasl_username!r}: check the --sasl settings."
+        )
+    except (errors.KafkaError, ssl.SSLError, ConnectionResetError, EOFError):
+        pass
+    except OSError as cause:
+        why = "connection refused" if isinstance(cause, ConnectionRefusedError) else cause.strerror
+        return BrokerUnreachable(f"Cannot reach {where} ({why or 'no answer'}): check --broker.")
+    else:
+        opened.close()
+    if isinstance(error, errors.BrokerResponseError):
+        return Unusable(f"The Kafka broker at {settings.broker} answered {error.message}.")
+    return BrokerUnreachable(
+        f"Cannot talk to {where}, which hung up: check --broker, and whether it needs "
+        "--broker-tls, a client certificate or a SASL login."
+    )
+
+
+async def partition_count(client: AIOKafkaConsumer | AIOKafkaProducer, topic: str) -> int:
+    """How many partitions a topic has. Asking never creates it."""
+    inner = client.client if isinstance(client, AIOKafkaProducer) else client._client
+    partitions = (await inner.fetch_all_metadata()).partitions_for_topic(topic)
+    if not partitions:
+        raise TopicsUnfit(f"Topic {topic} does not exist: run `standpipe topics apply`.")
+    return len(partitions)
+
+
+async def read_all(settings: KafkaSettings, topic: str, **options: Any) -> list[Consumed]:
+    """Every message of a small topic that is committed now."""
+    async with consumer(settings, fetch_max_wait_ms=50, **options) as client:
+        partitions = [TopicPartition(topic, n) for n in range(await partition_count(client, topic))]
+        client.assign(partitions)
+        records: list[Consumed] = []
+        async with asyncio.timeout(4 * REQUEST_TIMEOUT):
+            for partition, end in (await client.end_offsets(partitions)).items():
+                while await client.position(partition) < end:
+                    records += (await client.getmany(partition, timeout_ms=50)).get(partition, [])
+        return records
+
+
+class _Outages(logging.Handler):
+    """Stands in for the libraries' line for each failed request."""
+
+    QUIET = 60  # seconds without a failure after which the next is news again
+    SIGNS = ("Unable connect", "Unable to update metadata", "Unable to request metadata")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last = -float("inf")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log.debug("%s: %s", record.name, record.getMessage(), exc_info=record.exc_info)
+        # A broker that was never reached is reported by the exception that follows.
+        if str(record.msg).startswith(self.SIGNS) and record.funcName != "bootstrap":
+            if time.monotonic() - self._last > self.QUIET:
+                log.warning("A Kafka broker is away; trying again until it is back")
+            self._last = time.monotonic()
+
+
+def quiet_logs() -> None:
+    """Keep the libraries' logs for debugging, and say once that a broker is away."""
+    handler = _Outages()
+    for name in ("aiokafka", "faust", "mode"):
+        library = logging.getLogger(name)
+        library.setLevel(logging.WARNING)
+        library.handlers = [handler]
+        library.propagate = False

@@ -1,0 +1,204 @@
+"""Pulling: fetches from exactly the offsets that partitions ask for.
+
+Nothing here remembers a position. A batch that gets lost on its way is simply asked for again,
+and not asking is backpressure. The fetch requests are our own because aiokafka's consumer hides
+what the checkpoint needs: how far a fetch got past markers, and whether it reached the end.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka.consumer.fetcher import READ_COMMITTED, PartitionRecords
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.record.memory_records import MemoryRecords
+
+from streams.runtime.api.step import Incoming
+from streams.runtime.errors import Unusable
+from streams.runtime.kafka.clients import KAFKA_ERRORS
+
+log = logging.getLogger(__name__)
+
+# Seconds that the broker may hold a fetch: long when idle, short when we may soon want more.
+LONG_POLL = 0.5
+SHORT_POLL = 0.03
+RETRY_DELAY = 0.25
+PARTITION_BYTES = 1 << 20
+RESPONSE_BYTES = 8 << 20
+# A held fetch blocks its connection, so fetches get one apart from aiokafka's two.
+_FETCH_CONNECTION = 2
+
+Source = tuple[str, int]  # a topic, without the prefix, and a partition
+
+
+class Wants(NamedTuple):
+    offsets: dict[Source, int]
+    changing: bool  # whether other sources are likely to be wanted in a moment
+
+
+@dataclass(slots=True)
+class Fetched:
+    """The committed messages from offset `start` up to `position`. A tombstone's value is None."""
+
+    topic: str
+    partition: int
+    start: int
+    position: int
+    end: int  # how far a reader could have got
+    at: float  # a time before which the fetch was not answered
+    complete: bool = False  # nothing, committed or not, lay beyond `position`
+    lost: bool = False  # the topic no longer has `start`; `position` is its first offset
+    messages: list[Incoming] = field(default_factory=list)
+    offsets: list[int] = field(default_factory=list)
+
+
+class _Records(PartitionRecords):  # type: ignore[misc]
+    """aiokafka's filter for aborted records, without its copy of each record."""
+
+    def _consumer_record(self, _tp: object, record: Any) -> Any:
+        return record
+
+
+class Puller:
+    """Keeps one fetch going to each broker that leads something wanted."""
+
+    def __init__(
+        self,
+        consumer: AIOKafkaConsumer,
+        prefix: str,
+        pace: float,
+        wants: Callable[[], Wants],
+        deliver: Callable[[list[Fetched]], Awaitable[None]],
+    ) -> None:
+        self._consumer = consumer
+        self._client = consumer._client
+        self._prefix = prefix
+        self._pace = pace
+        self._wants = wants
+        self._deliver = deliver
+        self._stirred = asyncio.Event()
+        self._reported: set[type[Exception]] = set()
+
+    def stir(self) -> None:
+        """Say that a source which was not wanted now is."""
+        self._stirred.set()
+
+    async def run(self, topics: list[str]) -> None:
+        self._client.set_topics([self._prefix + topic for topic in topics])
+        pulling: dict[int, asyncio.Task[None]] = {}
+        try:
+            while True:
+                self._stirred.clear()
+                for ended in [node for node, task in pulling.items() if task.done()]:
+                    pulling.pop(ended).result()
+                for node in {self._leader(source) for source in self._wants().offsets}:
+                    if node is None:
+                        self._client.force_metadata_update()
+                    elif node not in pulling:
+                        pulling[node] = asyncio.create_task(self._pull_from(node))
+                        pulling[node].add_done_callback(lambda _: self.stir())
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LONG_POLL):
+                        await self._stirred.wait()
+        finally:
+            for task in pulling.values():
+                task.cancel()
+
+    def _leader(self, source: Source) -> int | None:
+        topic, partition = source
+        node = self._client.cluster.leader_for_partition(
+            TopicPartition(self._prefix + topic, partition)
+        )
+        return None if node is None or node < 0 else int(node)
+
+    async def _pull_from(self, node: int) -> None:
+        while True:
+            wants = self._wants()
+            offsets = {s: at for s, at in wants.offsets.items() if self._leader(s) == node}
+            if not offsets:
+                return
+            began = time.monotonic()
+            try:
+                batches = await self._fetch(
+                    node, offsets, SHORT_POLL if wants.changing else LONG_POLL
+                )
+            except errors.TopicAuthorizationFailedError as error:
+                raise Unusable(
+                    f"This login may not read {error.args[0]}: grant what `standpipe topics acls` "
+                    "lists."
+                ) from error
+            except KAFKA_ERRORS as error:
+                self._report(node, error)
+                batches = []
+            await self._deliver(batches)
+            if len(batches) < len(offsets):
+                self._client.force_metadata_update()
+                await asyncio.sleep(RETRY_DELAY)
+            elif all(batch.position >= batch.end for batch in batches):
+                # Twice a step is enough to keep steps fed, and each fetch costs both sides.
+                await asyncio.sleep(began + self._pace / 2 - time.monotonic())
+
+    def _report(self, node: int, error: Exception) -> None:
+        """An absent broker is reported elsewhere; anything else here, once."""
+        away = isinstance(error, OSError) or getattr(error, "retriable", False)
+        news = not away and type(error) not in self._reported
+        self._reported.add(type(error))
+        level = logging.WARNING if news else logging.DEBUG
+        log.log(level, "A fetch from broker %d failed, and will be tried again: %r", node, error)
+
+    async def _fetch(self, node: int, offsets: dict[Source, int], wait: float) -> list[Fetched]:
+        """One batch, perhaps empty, for each source that the broker could serve."""
+        by_topic = defaultdict(list)
+        # Only the first source with data may exceed the size limits, so each must get that turn.
+        for (topic, partition), offset in random.sample(list(offsets.items()), len(offsets)):
+            by_topic[self._prefix + topic].append((partition, offset, PARTITION_BYTES))
+        request = FetchRequest(
+            round(wait * 1000), 1, RESPONSE_BYTES, READ_COMMITTED, list(by_topic.items())
+        )
+        at = time.time()
+        response = await self._client.send(node, request, group=_FETCH_CONNECTION)
+        batches = []
+        for name, partitions in response.topics:
+            topic = name.removeprefix(self._prefix)
+            for partition, code, high, end, _first, aborted, *_, data in partitions:
+                start = offsets[topic, partition]
+                batch = Fetched(topic, partition, start, start, end, at)
+                if code == errors.TopicAuthorizationFailedError.errno:
+                    raise errors.TopicAuthorizationFailedError(name)
+                if code == errors.OffsetOutOfRangeError.errno:
+                    await self._find_start(batch)
+                elif code:
+                    continue
+                else:
+                    if data:
+                        _unpack(batch, data, aborted)
+                    batch.complete = batch.position >= high
+                batches.append(batch)
+        return batches
+
+    async def _find_start(self, batch: Fetched) -> None:
+        source = TopicPartition(self._prefix + batch.topic, batch.partition)
+        first = (await self._consumer.beginning_offsets([source]))[source]
+        batch.end = (await self._consumer.end_offsets([source]))[source]
+        if not first <= batch.start <= batch.end:
+            batch.lost, batch.position = True, first
+
+
+def _unpack(batch: Fetched, data: bytes, aborted: Any) -> None:
+    topic, messages, offsets = batch.topic, batch.messages, batch.offsets
+    source = TopicPartition(topic, batch.partition)
+    records = _Records(
+        source, MemoryRecords(data), aborted, batch.start, None, None, True, READ_COMMITTED
+    )
+    for record in records._records_iterator:
+        offsets.append(record.offset)
+        fields = topic, record.key, record.value, record.headers, record.timestamp / 1000
+        messages.append(tuple.__new__(Incoming, fields))  # twice as fast as its constructor
+    batch.position = records.next_fetch_offset

@@ -1,0 +1,1 @@
+"""One worker process: its start and stop, its partitions, and its probes and metrics."""

@@ -1,0 +1,185 @@
+"""One worker process of a role, from its first check to its exit code."""
+
+import asyncio
+import gc
+import logging
+import signal
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+import uvloop
+from aiokafka.errors import KafkaError, KafkaTimeoutError
+
+from streams import metrics
+from streams.runtime.api.role import Role
+from streams.runtime.api.rows import encode_row
+from streams.runtime.cluster import registry
+from streams.runtime.engine.checkpoint import Context
+from streams.runtime.engine.store import Shelf
+from streams.runtime.errors import Unusable
+from streams.runtime.group.faust_app import RoleApp
+from streams.runtime.group.membership import Assignor
+from streams.runtime.kafka import clients, provision
+from streams.runtime.kafka.fetcher import Puller
+from streams.runtime.kafka.lag import Lags
+from streams.runtime.kafka.topics import changelog_of
+from streams.runtime.worker.partition_manager import Holdings
+from streams.runtime.worker.server import Server, listen
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# The longest that any one part of stopping may take when the broker is away.
+_FAREWELL = 2.0
+# How long a starting worker waits for a cluster that is electing leaders.
+_LEADER_WAIT = 60
+
+
+def run_worker(role: Role, settings: Settings) -> int:
+    """Work until SIGTERM or SIGINT and return 0, or log a crash and return 1.
+
+    Raises `Unusable` for whatever the user must put right. A broker that goes away after the
+    start is waited for.
+    """
+    clients.quiet_logs()
+    loop = uvloop.new_event_loop()
+    loop.set_exception_handler(_report_stray)
+    asyncio.set_event_loop(loop)
+    try:
+        loop.run_until_complete(_Worker(role, settings).run())
+    except Unusable:
+        raise
+    except Exception:
+        log.exception("The %s worker crashed", role.name)
+        return 1
+    return 0
+
+
+def _report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A Kafka client that is closed in mid-request leaves failing tasks behind: no news."""
+    stray = context.get("task") or context.get("future") or context.get("handle")
+    theirs = any(sign in repr(stray) for sign in ("/aiokafka/", "MessageAccumulator."))
+    if theirs or isinstance(context.get("exception"), KafkaError):
+        log.debug("%s: %r", context["message"], stray)
+    else:
+        loop.default_exception_handler(context)
+
+
+class _Worker:
+    def __init__(self, role: Role, settings: Settings) -> None:
+        self._role = role
+        self._settings = settings
+        self._ended = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._ended.set)
+        async with AsyncExitStack() as stack:
+            starting = self._watch(self._start(stack))
+            await self._ended.wait()
+            starting.cancel()
+            await asyncio.wait([starting])
+        if self._failure:
+            raise self._failure
+
+    def _crash(self, error: BaseException) -> None:
+        if not self._ended.is_set():
+            self._failure = error
+        self._ended.set()
+
+    def _watch(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._crash(error)
+
+        task = asyncio.create_task(job)
+        task.add_done_callback(ended)
+        return task
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        """Set everything going. `stack` undoes it, in the reverse order."""
+        role, settings = self._role, self._settings
+        prefix = settings.topic_prefix
+        shelf = Shelf(settings.data_dir, role.name, settings.table_cache_bytes)
+        stack.callback(shelf.release)
+        server = Server(role)
+        listener, url = listen(settings)
+        await stack.enter_async_context(server.serving(listener))
+
+        counts = await provision.check(settings)
+        announcement = registry.Announcement(
+            role=role.name,
+            worker=settings.member_id or shelf.name,
+            url=url,
+            partitions=counts[changelog_of(role.name)],
+        )
+        secret = await _announce(settings, announcement)
+        stack.push_async_callback(_briefly, registry.publish, settings, announcement.key, None)
+        await stack.enter_async_context(role.lifespan())
+
+        consumer = await stack.enter_async_context(clients.consumer(settings))
+        lags = Lags(consumer, prefix, counts)
+        context = Context(role, settings, counts, lags.lag, stir=lambda: puller.stir())
+        holdings = Holdings(context, shelf, announcement, self._crash)
+        assignor = Assignor(context, holdings.claim)
+        app = RoleApp(context, shelf, assignor, holdings.accept, holdings.reassign)
+        puller = Puller(consumer, prefix, settings.pace, holdings.wants, app.deliver)
+        holdings.membership = app.membership
+        server.attach(holdings, announcement.token(secret))
+        _show_counters(role)
+
+        stack.push_async_callback(_briefly, app.stop)
+        stack.push_async_callback(_briefly, app.membership.leave)
+        stack.push_async_callback(holdings.stop)
+        await app.start()
+        topics = [*role.handlers, context.changelog]
+        for job in (puller.run(topics), holdings.tend(), holdings.keep_house(), _outlive(app)):
+            stack.callback(self._watch(job).cancel)
+        # Steps make many short-lived objects, and each collection would walk all that is loaded.
+        gc.freeze()
+        gc.set_threshold(60_000, 10, 10)
+
+
+async def _announce(settings: Settings, announcement: registry.Announcement) -> str:
+    """Tell peers where this worker is, and return the secret that they share."""
+    deadline = time.monotonic() + _LEADER_WAIT
+    while True:
+        try:
+            async with asyncio.timeout(_LEADER_WAIT):
+                secret = await registry.shared_secret(settings)
+                await registry.publish(settings, announcement.key, encode_row(announcement))
+                return secret
+        except (KafkaError, OSError) as error:
+            passing = isinstance(error, KafkaTimeoutError) or getattr(error, "retriable", True)
+            if not passing or time.monotonic() > deadline:
+                raise Unusable(
+                    f"Cannot use the topic {settings.topic_prefix}{registry.TOPIC} ({error!r}): "
+                    "check the broker, and that the login has what `standpipe topics acls` lists."
+                ) from error
+        await asyncio.sleep(1)
+
+
+async def _outlive(app: RoleApp) -> None:
+    await app.wait()
+    raise app.crash_reason or RuntimeError("Faust stopped by itself")
+
+
+async def _briefly(call: Callable[..., Awaitable[object]], *args: object) -> None:
+    """Do a courtesy that needs the broker, without waiting for one that is away."""
+    task = asyncio.ensure_future(call(*args))
+    await asyncio.wait([task], timeout=_FAREWELL)
+    if not task.cancel() and not task.cancelled():
+        with suppress(*clients.KAFKA_ERRORS):
+            task.result()
+
+
+def _show_counters(role: Role) -> None:
+    """A counter that first appears at 1 has no increase for an alert to see."""
+    metrics.CHECKPOINT_FAILURES.add(role.name, amount=0)
+    metrics.RESTORED.add(role.name, amount=0)
+    for topic in role.handlers:
+        metrics.MESSAGES.add(topic, amount=0)
+        metrics.OVERTAKEN.add(topic, amount=0)

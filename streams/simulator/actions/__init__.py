@@ -1,0 +1,1 @@
+"""What accounts do, and the frames that follow from it."""

@@ -1,0 +1,1 @@
+"""The simulator's own CBOR, CAR, keys, tree and signed repository."""

@@ -1,0 +1,1 @@
+"""What the network is made of: accounts, hosts, frames and faults."""

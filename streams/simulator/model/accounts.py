@@ -1,0 +1,126 @@
+"""Accounts, their identities, and the truth about them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from streams.simulator.data import mst
+from streams.simulator.data.cbor import record_json
+from streams.simulator.data.identifiers import cid_text
+from streams.simulator.data.keys import legacy_key, multikey
+from streams.simulator.data.repository import Head, Repository
+from streams.simulator.model.hosts import Host
+
+Status = Literal["active", "deactivated", "takendown", "deleted"]
+
+INVALID_HANDLE = "handle.invalid"
+
+_SUITES = {"k256": "secp256k1-2019", "p256": "ecdsa-2019"}
+_LEGACY_TYPES = {
+    "k256": "EcdsaSecp256k1VerificationKey2019",
+    "p256": "EcdsaSecp256r1VerificationKey2019",
+}
+
+
+@dataclass(slots=True)
+class Account:
+    did: str
+    repo: Repository
+    pds: Host
+    handle: str | None
+    """What its document claims; None for an empty `alsoKnownAs`."""
+    legacy_document: bool
+    listed: bool
+    """Whether relays know of it."""
+    status: Status = "active"
+    tombstoned: bool = False
+    left_behind: dict[Host, Head] = field(default_factory=dict)
+    """The deactivated copies on the PDSes that it moved away from."""
+
+    def status_at(self, host: Host) -> Status | None:
+        """What a host says of the account, or None if it knows of none."""
+        if host.kind == "relay":
+            return self.status if self.listed else None
+        if host is self.pds:
+            return None if self.status == "deleted" else self.status
+        return "deactivated" if host in self.left_behind else None
+
+    def document(self) -> dict[str, Any]:
+        key = self.repo.key
+        context = ["https://www.w3.org/ns/did/v1"]
+        if self.legacy_document:
+            name, kind, text = "#atproto", _LEGACY_TYPES[key.curve], legacy_key(key.point)
+        else:
+            name, kind, text = f"{self.did}#atproto", "Multikey", multikey(key.curve, key.point)
+            context.append("https://w3id.org/security/multikey/v1")
+        return {
+            "@context": [*context, f"https://w3id.org/security/suites/{_SUITES[key.curve]}/v1"],
+            "id": self.did,
+            "alsoKnownAs": [f"at://{self.handle}"] if self.handle else [],
+            "verificationMethod": [
+                {"id": name, "type": kind, "controller": self.did, "publicKeyMultibase": text}
+            ],
+            "service": [
+                {
+                    "id": "#atproto_pds",
+                    "type": "AtprotoPersonalDataServer",
+                    "serviceEndpoint": self.pds.url,
+                }
+            ],
+        }
+
+
+@dataclass(slots=True)
+class Directory:
+    """Everything that the hosts answer from."""
+
+    pdses: list[Host]
+    accounts: dict[str, Account] = field(default_factory=dict)
+    handles: dict[str, str] = field(default_factory=dict)
+    """Where each handle points: the direction that DNS and HTTPS give."""
+
+    def verified_handle(self, account: Account) -> str:
+        if account.handle and self.handles.get(account.handle) == account.did:
+            return account.handle
+        return INVALID_HANDLE
+
+    def release_handle(self, account: Account) -> None:
+        self.handles.pop(self.verified_handle(account), None)
+
+
+class Truth:
+    """An account at one moment: what a correct copy of it holds. Later actions leave it alone."""
+
+    def __init__(self, account: Account, handle: str) -> None:
+        self._head = account.repo.head
+        self._blocks = account.repo.blocks
+        self.did = account.did
+        self.status = account.status
+        self.active = account.status == "active"
+        self.tombstoned = account.tombstoned
+        self.handle = handle
+        self.pds = account.pds.url
+        self.rev = self._head.rev
+        self.commit = cid_text(self._head.cid)
+        self.root = cid_text(self._head.root.cid)
+
+    @cached_property
+    def _entries(self) -> list[tuple[str, bytes]]:
+        if self.status == "deleted":
+            return []
+        return sorted((key.decode(), cid) for key, cid in mst.entries(self._head.root))
+
+    @cached_property
+    def cids(self) -> dict[str, str]:
+        return {path: cid_text(cid) for path, cid in self._entries}
+
+    @cached_property
+    def records(self) -> dict[str, tuple[str, dict[str, Any] | None]]:
+        """By path: the CID and the JSON value, which is None for an unreadable record."""
+        return {
+            path: (self.cids[path], record_json(self._blocks[cid])) for path, cid in self._entries
+        }
+
+    @cached_property
+    def collections(self) -> list[str]:
+        return sorted({path.partition("/")[0] for path, _ in self._entries})

@@ -1,0 +1,156 @@
+"""The ways in which a host answers badly."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from streams.simulator.data.car import section
+from streams.simulator.data.identifiers import cid_of
+from streams.simulator.data.repository import Repository, with_commit
+from streams.simulator.model.exchange import CAR, Answer, Refusal, Request, json_answer
+from streams.simulator.model.frames import flip_a_bit, forged
+
+FaultKind = Literal[
+    "delay",
+    "hang",
+    "status",
+    "redirect",
+    "bad-json",
+    "bad-entries",
+    "repeated-cursor",
+    "cut",
+    "stall",
+    "oversize",
+    "gzip-bomb",
+    "incomplete",
+    "corrupt",
+    "forged",
+]
+
+_LISTINGS = ("listRepos", "listReposByCollection", "listHosts")
+_FILLER_BYTES = 1 << 16
+_ERRORS = {401: "AuthMissing", 403: "Forbidden", 429: "RateLimitExceeded"}
+_BAD_ENTRIES = [None, "text", {}, {"did": "not a DID", "hostname": "not a host"}, {"did": 7}]
+
+
+@dataclass(eq=False)
+class Fault:
+    """A standing order to spoil the answers to matching requests."""
+
+    kind: FaultKind
+    method: str | None = None
+    did: str | None = None
+    count: int | None = None
+    """How many answers to spoil; None for all, until cleared."""
+    after: int = 0
+    """How many matching requests pass first."""
+    status: int | None = None
+    error: str | None = None
+    headers: Mapping[str, str] | None = None
+    seconds: float = 0.0
+    size: int = 64 << 20
+    to: str = ""
+    hits: int = 0
+
+    def clear(self) -> None:
+        self.count = self.hits
+
+    @property
+    def spent(self) -> bool:
+        return self.count is not None and self.hits >= self.count
+
+    def strikes(self, request: Request) -> bool:
+        """Whether this request is spoilt. Counts it."""
+        if self.spent or not self._concerns(request):
+            return False
+        if self.after > 0:
+            self.after -= 1
+            return False
+        self.hits += 1
+        return True
+
+    def _concerns(self, request: Request) -> bool:
+        if self.method not in (None, request.method) or self.did not in (None, request.did):
+            return False
+        match self.kind:
+            case "delay" | "hang" | "status" | "redirect":
+                return True
+            case "bad-entries" | "repeated-cursor":
+                return request.method in _LISTINGS
+            case "bad-json":
+                return request.method not in ("getRepo", "subscribeRepos")
+            case "cut" | "stall" | "oversize" | "gzip-bomb" if self.method:
+                return request.method != "subscribeRepos"
+        return request.method == "getRepo"
+
+    def intercept(self, request: Request) -> Answer | None:
+        """The answer that comes in place of the host's own, if this fault gives one."""
+        if self.kind == "hang":
+            return Answer(0, delivery="hang")
+        if self.kind == "redirect":
+            return Answer(self.status or 302, {"location": self.to + request.target})
+        if self.kind == "status":
+            status = self.status or 500
+            error = self.error or _ERRORS.get(status, "InternalServerError")
+            answer = Refusal(status, error, "Simulated failure").answer
+            answer.headers |= {name.lower(): text for name, text in (self.headers or {}).items()}
+            return answer
+        return None
+
+    def spoil(self, answer: Answer, request: Request, repo: Repository | None) -> Answer:
+        """Damage a successful, uncompressed answer."""
+        half = answer.body[: len(answer.body) // 2]
+        match self.kind:
+            case "cut" | "stall":
+                return replace(answer, body=half, delivery=self.kind)
+            case "bad-json":
+                return replace(answer, body=half)
+            case "oversize":
+                filler, count = _filler(answer, self.size)
+                return replace(answer, body=answer.body + filler * count)
+            case "gzip-bomb":
+                body = _gzip_repeated(answer.body, *_filler(answer, self.size))
+                return Answer(200, answer.headers | {"content-encoding": "gzip"}, body)
+            case "bad-entries" | "repeated-cursor":
+                return self._spoil_listing(answer, request)
+        return replace(answer, body=self._spoil_export(repo)) if repo else answer
+
+    def _spoil_listing(self, answer: Answer, request: Request) -> Answer:
+        page = answer.json()
+        if self.kind == "bad-entries":
+            name = "hosts" if "hosts" in page else "repos"
+            page[name] = _BAD_ENTRIES + page[name]
+        else:
+            page["cursor"] = request.params.get("cursor") or page.get("cursor", "0")
+        return json_answer(page)
+
+    def _spoil_export(self, repo: Repository) -> bytes:
+        blocks = repo.content()
+        if self.kind == "forged":
+            return with_commit(forged(repo, repo.head), blocks)
+        cid, block = blocks.pop()
+        if self.kind == "corrupt":
+            blocks.append((cid, flip_a_bit(block)))
+        return with_commit(repo.head, blocks)
+
+
+def _filler(answer: Answer, size: int) -> tuple[bytes, int]:
+    """Padding that leaves the body valid, and how many of it take the body past `size`."""
+    filler = b" " * _FILLER_BYTES
+    if answer.headers.get("content-type") == CAR:
+        filler = section(cid_of(filler), filler)
+    return filler, size // len(filler) + 1
+
+
+def _gzip_repeated(body: bytes, filler: bytes, count: int) -> bytes:
+    """Gzip `body + filler * count` without building it: fully flushed pieces can be repeated."""
+    deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+    start = deflater.compress(body) + deflater.flush(zlib.Z_FULL_FLUSH)
+    piece = deflater.compress(filler) + deflater.flush(zlib.Z_FULL_FLUSH)
+    checksum = zlib.crc32(body)
+    for _ in range(count):
+        checksum = zlib.crc32(filler, checksum)
+    length = (len(body) + len(filler) * count) % 2**32
+    trailer = checksum.to_bytes(4, "little") + length.to_bytes(4, "little")
+    return b"\x1f\x8b\x08\0\0\0\0\0\0\xff" + start + piece * count + deflater.flush() + trailer

@@ -1,0 +1,139 @@
+"""The messages of `subscribeRepos`, whole or damaged."""
+
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any, Literal
+
+from streams.simulator.data import mst
+from streams.simulator.data.cbor import Link, encode, encode_around
+from streams.simulator.data.identifiers import cid_of, tid, timestamp
+from streams.simulator.data.keys import SigningKey
+from streams.simulator.data.repository import Commit, Head, Repository, sign, with_commit
+
+Damage = Literal["garbled", "forged", "tampered-block", "tampered-ops", "future-rev"]
+
+_TEN_YEARS = 10 * 365 * 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """An encoded message with a gap for `seq`, which each host numbers for itself."""
+
+    before: bytes
+    after: bytes | None  # None: `before` is sent as it is
+    did: str = ""
+    rev: str = ""
+
+    def numbered(self, seq: int) -> bytes:
+        return self.before if self.after is None else self.before + encode(seq) + self.after
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    kind: str
+    repo: Repository
+    fields: dict[str, Any]
+    head: Head | None = None
+    blocks: dict[bytes, bytes] | None = None
+    """What travels with the commit of `head`."""
+
+
+def identity(repo: Repository, handle: str | None) -> Message:
+    return Message("#identity", repo, {"did": repo.did} | ({"handle": handle} if handle else {}))
+
+
+def account(repo: Repository, status: str) -> Message:
+    return Message("#account", repo, {"did": repo.did} | status_fields(status))
+
+
+def status_fields(status: str) -> dict[str, Any]:
+    return {"active": True} if status == "active" else {"active": False, "status": status}
+
+
+def sync(repo: Repository) -> Message:
+    return Message("#sync", repo, {"did": repo.did, "rev": repo.stated_rev}, repo.head)
+
+
+def commit(repo: Repository, step: Commit, *, legacy: bool) -> Message:
+    """A `#commit`. Before sync 1.1 it had only the new nodes, and nothing to invert it with."""
+    nodes = list(step.new_nodes)
+    fields: dict[str, Any] = {
+        "repo": repo.did,
+        "rev": step.head.rev,
+        "since": step.before and step.before.rev,
+        "ops": [operation.fields(legacy=legacy) for operation in step.operations],
+        "blobs": [],
+        "rebase": False,
+        "tooBig": False,
+    }
+    if legacy:
+        fields["prev"] = None
+    elif step.before:
+        fields["prevData"] = Link(step.before.root.cid)
+        for operation in step.operations:
+            nodes += mst.proof(step.head.root, operation.path.encode())
+    blocks = {node.cid: node.block for node in nodes} | step.records
+    return Message("#commit", repo, fields, step.head, blocks)
+
+
+def notice(name: str, message: str) -> bytes:
+    return encode({"op": 1, "t": "#info"}) + encode({"name": name, "message": message})
+
+
+def error(name: str, message: str) -> bytes:
+    return encode({"op": -1}) + encode({"error": name, "message": message})
+
+
+def render(message: Message, now: float, damage: Damage | None = None) -> Frame:
+    """Encode a message. Only "garbled" can harm one that is not signed."""
+    if damage and message.head:
+        message = _damaged(message, message.head, damage, now)
+    fields = message.fields | {"time": timestamp(now)}
+    if message.head:
+        fields["blocks"] = with_commit(message.head, (message.blocks or {}).items())
+        if message.kind == "#commit":
+            fields["commit"] = Link(message.head.cid)
+    before, after = encode_around(fields, "seq")
+    if damage == "garbled":
+        after = after[: len(after) // 2]
+    header = encode({"op": 1, "t": message.kind})
+    return Frame(header + before, after, message.repo.did, fields.get("rev", ""))
+
+
+def _damaged(message: Message, head: Head, damage: Damage, now: float) -> Message:
+    repo = message.repo
+    if damage == "forged":
+        return replace(message, head=forged(repo, head))
+    if damage == "future-rev":
+        rev = tid(int((now + _TEN_YEARS) * 1e6))
+        future = sign(repo.did, rev, head.root, repo.key)
+        return replace(message, head=future, fields=message.fields | {"rev": rev})
+    if damage == "tampered-block":
+        if not message.blocks:
+            return replace(message, head=replace(head, block=flip_a_bit(head.block)))
+        cid, block = next(reversed(message.blocks.items()))
+        return replace(message, blocks=message.blocks | {cid: flip_a_bit(block)})
+    if damage == "tampered-ops" and message.kind == "#commit":
+        # Only inversion exposes an omitted operation, so without `prevData` one is invented.
+        if message.fields["ops"] and "prevData" in message.fields:
+            return replace(message, fields=message.fields | {"ops": message.fields["ops"][:-1]})
+        return with_invented_record(message, "test.sim.invented/self", encode({"text": "invented"}))
+    return message
+
+
+def with_invented_record(message: Message, path: str, block: bytes) -> Message:
+    """A `#commit` that also claims to create a record which its signed tree provably lacks."""
+    cid = cid_of(block)
+    operations = [*message.fields["ops"], {"action": "create", "path": path, "cid": Link(cid)}]
+    proof = mst.proof(message.head.root if message.head else None, path.encode())
+    blocks = (message.blocks or {}) | {node.cid: node.block for node in proof} | {cid: block}
+    return replace(message, fields=message.fields | {"ops": operations}, blocks=blocks)
+
+
+def forged(repo: Repository, head: Head) -> Head:
+    """The same commit, signed by a stranger."""
+    return sign(repo.did, head.rev, head.root, SigningKey(repo.key.curve, Random(head.cid)))
+
+
+def flip_a_bit(block: bytes) -> bytes:
+    return block[:-1] + bytes((block[-1] ^ 1,))

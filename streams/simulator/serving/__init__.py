@@ -1,0 +1,1 @@
+"""The network on sockets: listeners, background traffic and control over HTTP."""

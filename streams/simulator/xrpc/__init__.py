@@ -1,0 +1,1 @@
+"""What a healthy relay, PDS and PLC directory answer."""

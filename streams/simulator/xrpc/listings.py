@@ -1,0 +1,100 @@
+"""Paged listings. A PDS gives a cursor with every page that is not empty; a relay only with a
+full page of two or more."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from streams.simulator.data.identifiers import cid_text
+from streams.simulator.model.accounts import Directory
+from streams.simulator.model.exchange import Answer, Refusal, Request, json_answer
+from streams.simulator.model.frames import status_fields
+from streams.simulator.model.hosts import Host
+
+_Item = TypeVar("_Item")
+_Entry = dict[str, Any]
+
+
+def list_repos(directory: Directory, host: Host, request: Request) -> Answer:
+    def entry(did: str) -> _Entry | None:
+        account = directory.accounts[did]
+        status = account.status_at(host)
+        if status is None or (host.kind == "relay" and status != "active"):
+            return None
+        old = account.left_behind.get(host)
+        cid, rev = (old.cid, old.rev) if old else (account.repo.head.cid, account.repo.stated_rev)
+        return {"did": did, "head": cid_text(cid), "rev": rev} | status_fields(status)
+
+    size = page_size(host, request, default=500, most=1000)
+    return _page(host, request, "repos", host.dids, entry, size)
+
+
+def list_repos_by_collection(directory: Directory, host: Host, request: Request) -> Answer:
+    if not host.serves_by_collection:
+        raise Refusal(404, "NotFound", "Not Found")
+    collection = request.params.get("collection", "")
+    if collection.count(".") < 2 or "*" in collection:
+        raise bad_parameter(host, "collection must be an NSID")
+
+    def entry(did: str) -> _Entry | None:
+        account = directory.accounts[did]
+        found = account.status_at(host) == "active" and collection in account.repo.collections
+        return {"did": did} if found else None
+
+    size = page_size(host, request, default=500, most=2000)
+    return _page(host, request, "repos", host.dids, entry, size)
+
+
+def list_hosts(directory: Directory, host: Host, request: Request) -> Answer:
+    if not host.serves_list_hosts:
+        raise Refusal(404, "NotFound", "Not Found")
+
+    def entry(pds: Host) -> _Entry:
+        return {
+            "hostname": pds.hostname,
+            "seq": pds.log.seq,
+            "accountCount": sum(directory.accounts[did].listed for did in pds.dids),
+            "status": "active",
+        }
+
+    size = page_size(host, request, default=200, most=1000)
+    return _page(host, request, "hosts", directory.pdses, entry, size)
+
+
+def page_size(host: Host, request: Request, *, default: int, most: int) -> int:
+    size = _number(request.params.get("limit", str(default)))
+    if size is None or not 1 <= size <= most:
+        raise bad_parameter(host, f"limit must be between 1 and {most}")
+    return min(size, host.page_limit)
+
+
+def bad_parameter(host: Host, message: str) -> Refusal:
+    return Refusal(400, "InvalidRequest" if host.kind == "pds" else "BadRequest", message)
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None
+
+
+def _page(
+    host: Host,
+    request: Request,
+    name: str,
+    items: Sequence[_Item],
+    entry: Callable[[_Item], _Entry | None],
+    size: int,
+) -> Answer:
+    start = _number((request.params.get("cursor") or "0").partition("::")[0])
+    if start is None:
+        raise bad_parameter(host, "Malformed cursor")
+    page: list[_Entry] = []
+    end = start
+    while end < len(items) and len(page) < size:
+        if found := entry(items[end]):
+            page.append(found)
+        end += 1
+    body: dict[str, Any] = {name: page}
+    if host.kind == "pds" and page:
+        body["cursor"] = f"{end}::{page[-1]['did']}"
+    elif len(page) == size and request.params.get("limit") != "1":
+        body["cursor"] = str(end)
+    return json_answer(body)
