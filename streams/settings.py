@@ -75,7 +75,7 @@ def _about(default: Any, text: str, **limits: Any) -> Any:
     return Field(default, description=text, **limits)
 
 
-class Group(BaseSettings):
+class SettingsGroup(BaseSettings):
     """Settings that are documented together, under the class's docstring."""
 
     model_config = SettingsConfigDict(
@@ -89,7 +89,7 @@ class Group(BaseSettings):
     )
 
 
-class ScopeSettings(Group):
+class ScopeSettings(SettingsGroup):
     """What to sync"""
 
     did: Annotated[tuple[str, ...], _List] = _about((), "Track this DID or handle.")
@@ -125,7 +125,7 @@ class ScopeSettings(Group):
         return self
 
 
-class NetworkSettings(Group):
+class NetworkSettings(SettingsGroup):
     """The network"""
 
     relay: Annotated[tuple[Origin, ...], _List] = _about(
@@ -146,7 +146,7 @@ class NetworkSettings(Group):
     max_export_bytes: ByteSize = _about("2GiB", "The largest export, after decompression.", gt=0)
 
 
-class ProcessSettings(Group):
+class ProcessSettings(SettingsGroup):
     """Processes"""
 
     bind: HostPort = _about("127.0.0.1:2480", "Where the gateway listens.")
@@ -171,7 +171,7 @@ class ProcessSettings(Group):
     progress_interval: Seconds = _about(60, "Seconds between progress lines in the log.")
 
 
-class KafkaSettings(Group):
+class KafkaSettings(SettingsGroup):
     """Kafka"""
 
     broker: Annotated[str, AfterValidator(_checked_addresses)] | None = _about(
@@ -222,7 +222,7 @@ class KafkaSettings(Group):
         return self
 
 
-class StreamSettings(Group):
+class StreamSettings(SettingsGroup):
     """Streams"""
 
     ping_interval: Seconds = _about(10, "Seconds of quiet before a stream is pinged.")
@@ -235,7 +235,7 @@ class StreamSettings(Group):
     )
 
 
-class CrawlSettings(Group):
+class CrawlSettings(SettingsGroup):
     """Crawling"""
 
     page_size: int = _about(1000, "Entries asked for in each page of a listing.", ge=2, le=1000)
@@ -255,7 +255,7 @@ class CrawlSettings(Group):
         return self
 
 
-class HostSettings(Group):
+class HostSettings(SettingsGroup):
     """Throttles and exports"""
 
     host_concurrency: PositiveInt = _about(10, "Requests in flight to one host.")
@@ -278,7 +278,7 @@ class HostSettings(Group):
     max_snapshot_lag: PositiveInt = _about(2000, "Pages unread by `repos` at which exports pause.")
 
 
-class IdentitySettings(Group):
+class IdentitySettings(SettingsGroup):
     """Identities"""
 
     identity_ttl: Seconds = _about(86400, "Seconds that a document or handle counts as current.")
@@ -288,7 +288,7 @@ class IdentitySettings(Group):
     handle_rest: Seconds = _about(3600, "Seconds that an unresolvable DID is left out of the pass.")
 
 
-class RepoSettings(Group):
+class RepoSettings(SettingsGroup):
     """Retries and repairs"""
 
     retry_attempts: PositiveInt = _about(5, "Attempts before a repo is `failed`.")
@@ -312,7 +312,7 @@ class RepoSettings(Group):
     max_held_bytes: ByteSize = _about("16MiB", "Bytes of frames held for one repo.", gt=0)
 
 
-class GatewaySettings(Group):
+class GatewaySettings(SettingsGroup):
     """The gateway"""
 
     admin_password: SecretStr | None = _about(None, "Require Basic auth as `admin`.")

@@ -18,9 +18,9 @@ from streams.hosts.export.paging import Order, verify
 from streams.identity import role as identity
 from streams.identity.did.fetches import due_fetches, on_fetched
 from streams.identity.handles.checks import due_checks, on_checked
-from streams.identity.tables import Lane
+from streams.identity.tables import FetchLane
 from streams.messages import Cause, Configure, Discovered, Job, JobFailed
-from streams.net.handles import Claim
+from streams.net.handles import HandleResolution
 from streams.net.outcomes import Reply
 from streams.repos import role as repos
 from streams.runtime.api.step import partition_for
@@ -119,13 +119,14 @@ def fill(broker: str, config: Config, count: int, failing: int, hosts: Sequence[
 
 def _resolve(cluster: Cluster, settings: Settings, network: Network, did: str, handle: str) -> None:
     table, now = cluster.table("identity"), cluster.now
-    (fetch,) = due_fetches(table, settings, Lane.PLC, now, 1)
+    (fetch,) = due_fetches(table, settings, FetchLane.PLC, now, 1)
     reply = Reply(fetch.url, 200, {}, network.answer(fetch.url).body)
     cluster.submit(
         "identity", partial(on_fetched, settings=settings, fetch=fetch, outcome=reply, started=now)
     )
     (check,) = due_checks(table, now, 1)
     cluster.submit(
-        "identity", lambda step: on_checked(step, settings, check, handle, Claim(did=did), now)
+        "identity",
+        lambda step: on_checked(step, settings, check, handle, HandleResolution(did=did), now),
     )
     cluster.settle()

@@ -16,7 +16,7 @@ _DID_FIELDS: Final = {"#commit": "repo", "#sync": "did", "#identity": "did", "#a
 _MAX_LABEL: Final = 100  # of a type, a name, a status or a time
 
 
-class Envelope(NamedTuple):
+class FrameHeader(NamedTuple):
     """What routing needs. The four types that `decode_frame` knows have `did` and `seq`."""
 
     type: str  # "#commit", "#sync", "#identity", "#account", "#info", "error", or another
@@ -77,20 +77,20 @@ class AccountFrame:
 Frame = CommitFrame | SyncFrame | IdentityFrame | AccountFrame
 
 
-def peek(raw: bytes) -> Envelope:
+def peek(raw: bytes) -> FrameHeader:
     """Read just enough to route a frame. One that passes may still fail `decode_frame`."""
     if usual := _usual_commit(raw):
-        return Envelope("#commit", usual.did, usual.seq, usual.time, None)
+        return FrameHeader("#commit", usual.did, usual.seq, usual.time, None)
     kind, data = _split(raw)
     body = _map(skim(data, "frame"))
     time = _label(body.get("time"))
     if kind in _DID_FIELDS:
-        return Envelope(kind, _did(body, kind), _seq(body), time, None)
+        return FrameHeader(kind, _did(body, kind), _seq(body), time, None)
     if kind in ("error", "#info"):
         name = _label(body.get("error" if kind == "error" else "name"))
-        return Envelope(kind, None, None, time, name)
+        return FrameHeader(kind, None, None, time, name)
     seq = body.get("seq")
-    return Envelope(kind, None, seq if _is_seq(seq) else None, time, None)
+    return FrameHeader(kind, None, seq if _is_seq(seq) else None, time, None)
 
 
 def decode_frame(raw: bytes) -> Frame | None:

@@ -8,7 +8,7 @@ from typing import Self
 from streams.broker.server import Broker, Quorum
 
 
-class Cluster:
+class BrokerCluster:
     """`size` nodes under `folder`. Each of `nodes` can be killed and started on its own."""
 
     def __init__(

@@ -5,11 +5,11 @@ import click
 PREFIX = "Error: "
 
 
-class Failure(click.ClickException):
+class CommandError(click.ClickException):
     """Ends the command with one sentence, which names the thing, the cause and the way out."""
 
 
-class Refusal(Failure):
+class UsageError(CommandError):
     """A failure that trying again will not mend: a setting or an argument must change."""
 
     exit_code = 2

@@ -17,8 +17,8 @@ from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssigno
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.structs import OffsetAndMetadata
 
-from streams.consumer.offsets import Bookmark, Progress, Span
-from streams.runtime.errors import Unusable
+from streams.consumer.offsets import CommittedOffset, OffsetTracker, Span
+from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka import clients, topics
 from streams.runtime.kafka.reader import Offsets, Reader, Record
 from streams.settings import KafkaSettings
@@ -31,15 +31,15 @@ _COMMIT_TIMEOUT = 3.0
 _IDLE_COMMIT_INTERVAL = 600
 
 
-class FellBehind(Unusable):
+class FellBehind(ConfigurationError):
     """Compaction may have erased deletes that the consumer has not seen."""
 
 
-class GroupBusy(Unusable):
+class GroupBusy(ConfigurationError):
     """A group cannot be rewound while these members of it run."""
 
 
-class Holder(Protocol):
+class InFlight(Protocol):
     """Whoever holds fetched records until they are finished."""
 
     def unfinished(self, partition: int) -> Iterable[Span]:
@@ -49,7 +49,7 @@ class Holder(Protocol):
         """Drop it all: the group is sharing out its partitions afresh."""
 
 
-class _Assignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
+class _RewindAssignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
     name = "standpipe"
 
     @classmethod
@@ -66,13 +66,13 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     The holder must take what `fetch` returns before anything is awaited, or it counts as finished.
     """
 
-    def __init__(self, group: "Group", holder: Holder, horizon: float) -> None:
+    def __init__(self, group: "Group", holder: InFlight, horizon: float) -> None:
         self.partitions = group.reader.partitions
         self._group = group
         self._holder = holder
         self._horizon = horizon
-        self._owned: dict[int, Progress] = {}
-        self._committed: dict[int, Bookmark] = {}
+        self._owned: dict[int, OffsetTracker] = {}
+        self._committed: dict[int, CommittedOffset] = {}
         self._committing = asyncio.Lock()
         self._assigned = asyncio.Event()
         self._joined = False
@@ -151,14 +151,16 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         except clients.KAFKA_ERRORS as error:  # aiokafka would log it and go on
             self._failure = error
             return
-        owned, fresh = {}, Bookmark(read=0, as_of=time.time())
+        owned, fresh = {}, CommittedOffset(read=0, as_of=time.time())
         for partition in assigned:
-            owned[partition.partition] = progress = Progress(found.get(partition.partition, fresh))
+            owned[partition.partition] = progress = OffsetTracker(
+                found.get(partition.partition, fresh)
+            )
             self._group.consumer.seek(partition, progress.position)
         self._owned, self._joined = owned, True
         self._assigned.set()
 
-    def _is_stale(self, progress: Progress, position: int, now: float) -> bool:
+    def _is_stale(self, progress: OffsetTracker, position: int, now: float) -> bool:
         return position > progress.position and now - progress.as_of > self._horizon
 
 
@@ -175,17 +177,18 @@ class Group:
     def at(self, partition: int) -> TopicPartition:
         return TopicPartition(self._topic, partition)
 
-    async def bookmarks(self) -> dict[int, Bookmark]:
+    async def bookmarks(self) -> dict[int, CommittedOffset]:
         """Those of the partitions for which the group has ever committed."""
         partitions = [self.at(number) for number in range(self.reader.partitions)]
         # The public call gives the offset without its metadata.
         found = await self.consumer._coordinator.fetch_committed_offsets(partitions)
         now = time.time()
         return {
-            at.partition: Bookmark.restore(c.offset, c.metadata, now) for at, c in found.items()
+            at.partition: CommittedOffset.restore(c.offset, c.metadata, now)
+            for at, c in found.items()
         }
 
-    async def commit(self, bookmarks: Mapping[int, Bookmark]) -> None:
+    async def commit(self, bookmarks: Mapping[int, CommittedOffset]) -> None:
         await self.consumer.commit(
             {
                 self.at(number): OffsetAndMetadata(bookmark.offset, bookmark.model_dump_json())
@@ -194,7 +197,7 @@ class Group:
         )
 
     @asynccontextmanager
-    async def join(self, holder: Holder) -> AsyncIterator[Member]:
+    async def join(self, holder: InFlight) -> AsyncIterator[Member]:
         """Be a member. What is finished is committed each second, and on leaving."""
         member = Member(self, holder, _tombstones_kept(self._settings))
         self.consumer.subscribe([self._topic], listener=member)
@@ -205,7 +208,7 @@ class Group:
             committing.cancel()
             await member.on_partitions_revoked(member.owned)
 
-    async def rewound(self, target: Offsets) -> dict[int, Bookmark]:
+    async def rewound(self, target: Offsets) -> dict[int, CommittedOffset]:
         """The bookmarks after a rewind, which never skips what the group has yet to finish."""
         found, now = await self.bookmarks(), time.time()
         moved = {}
@@ -214,7 +217,7 @@ class Group:
             # Only reading all again makes up for the deletes that a consumer has missed.
             as_of = before.as_of if before and offset else now
             read = min(offset, before.offset) if before else offset
-            moved[number] = Bookmark(read=read, as_of=as_of)
+            moved[number] = CommittedOffset(read=read, as_of=as_of)
         return moved
 
 
@@ -225,7 +228,7 @@ async def open_group(settings: KafkaSettings, name: str, **options: Any) -> Asyn
     async with clients.consumer(
         settings,
         group_id=name,
-        partition_assignment_strategy=(_Assignor,),
+        partition_assignment_strategy=(_RewindAssignor,),
         session_timeout_ms=session,
         heartbeat_interval_ms=min(1000, session // 4),
         max_poll_interval_ms=2**31 - 1,  # a slow consumer is not a dead one
@@ -268,7 +271,7 @@ async def _keep_committing(member: Member) -> None:
         await member.commit()
 
 
-def _is_news(bookmark: Bookmark, last: Bookmark | None) -> bool:
+def _is_news(bookmark: CommittedOffset, last: CommittedOffset | None) -> bool:
     if last is None or (bookmark.read, bookmark.open) != (last.read, last.open):
         return True
     return bookmark.as_of - last.as_of > _IDLE_COMMIT_INTERVAL

@@ -24,7 +24,7 @@ class Span(NamedTuple):
     written_at: float
 
 
-class Bookmark(BaseModel):
+class CommittedOffset(BaseModel):
     """Everything below `read` is finished, except for what lies in an `open` span."""
 
     v: Literal[1] = 1
@@ -62,10 +62,10 @@ class Bookmark(BaseModel):
         )
 
 
-class Progress:
+class OffsetTracker:
     """One partition, from when a member is given it."""
 
-    def __init__(self, inherited: Bookmark) -> None:
+    def __init__(self, inherited: CommittedOffset) -> None:
         self.inherited = inherited
         self.position = inherited.offset  # the next offset to fetch
         self.as_of = inherited.as_of
@@ -75,7 +75,7 @@ class Progress:
         self.position = position
         self.as_of = max(self.as_of, time)
 
-    def bookmark(self, unfinished: Iterable[Span]) -> Bookmark:
+    def bookmark(self, unfinished: Iterable[Span]) -> CommittedOffset:
         """What to commit, given the spans that the consumer still holds, in order."""
         before = self.inherited
         not_reread = (
@@ -83,7 +83,7 @@ class Progress:
             for start, end in before.open
             if end > self.position
         )
-        bookmark = Bookmark(read=max(self.position, before.read), as_of=self.as_of)
+        bookmark = CommittedOffset(read=max(self.position, before.read), as_of=self.as_of)
         spans = bookmark.open
         for start, end, written_at in chain(unfinished, not_reread):
             if not spans:

@@ -10,7 +10,7 @@ from zlib import crc32
 
 from streams import metrics
 from streams.atproto.errors import Invalid, quoted
-from streams.atproto.frames import Envelope, frame_seconds, peek
+from streams.atproto.frames import FrameHeader, frame_seconds, peek
 from streams.firehose.connections import End, Ending, end
 from streams.firehose.sources import SOURCES, Dial, Source, source_of
 from streams.messages import FRAME_FORMAT, FRAME_FROM_PDS, FRAME_SOURCE
@@ -45,7 +45,7 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
     headers += [FRAME_FROM_PDS] if source.kind == "pds" else []
     partitions = step.partitions["frames"]
     outputs: list[Output] = []
-    seen: list[Envelope] = []
+    seen: list[FrameHeader] = []
     cursor, latest, ending = None, b"", None
     for raw in frames:
         try:
@@ -82,12 +82,12 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
     return False
 
 
-def _count(step: Step, host: str, seen: list[Envelope]) -> None:
+def _count(step: Step, host: str, seen: list[FrameHeader]) -> None:
     for kind, count in Counter([envelope.type for envelope in seen]).items():
         step.count(metrics.FRAMES, host, kind if kind in _TYPES else "unknown", amount=count)
 
 
-def _advance(source: Source, seq: int, raw: bytes, newest: list[Envelope], now: float) -> None:
+def _advance(source: Source, seq: int, raw: bytes, newest: list[FrameHeader], now: float) -> None:
     times = [at for envelope in newest if envelope.time and (at := frame_seconds(envelope.time))]
     source.cursor, source.cursor_sum, source.replayable = seq, crc32(raw), True
     source.heard_at, source.lag = now, max(0, now - max(times, default=now))
@@ -109,7 +109,7 @@ def _resume(step: Step, source: Source, seq: int, raw: bytes) -> bool:
     return repeated
 
 
-def _is_history(step: Step, dial: Dial, source: Source, envelope: Envelope) -> bool:
+def _is_history(step: Step, dial: Dial, source: Source, envelope: FrameHeader) -> bool:
     """Whether a replay from cursor 0 is still at frames from before we first listened.
 
     Passed on, they would announce old changes of status again. They are told by a clock that may
@@ -125,7 +125,7 @@ def _is_history(step: Step, dial: Dial, source: Source, envelope: Envelope) -> b
     return True
 
 
-def _on_notice(step: Step, source: Source, notice: Envelope) -> Ending | None:
+def _on_notice(step: Step, source: Source, notice: FrameHeader) -> Ending | None:
     if notice.type == "#info" and notice.name == "OutdatedCursor" and source.resuming:
         start_sweep(step, "outdated-cursor")
         source.resuming = source.long_away = False

@@ -12,7 +12,7 @@ from streams.firehose.tasks import follow_sources
 from streams.messages import Configure, decode
 from streams.net.client import Client
 from streams.runtime.api.config import stored_config
-from streams.runtime.api.role import Reading, Role
+from streams.runtime.api.role import GaugeSample, Role
 from streams.runtime.api.step import Incoming, Step, Table
 from streams.scope import Activity
 from streams.settings import Settings
@@ -55,12 +55,12 @@ def _sources(table: Table, _: Mapping[str, Any]) -> Sources:
     return Sources(items=views, config_version=stored_config(table).version)
 
 
-def _gauges(settings: Settings, table: Table, now: float) -> Iterator[Reading]:
+def _gauges(settings: Settings, table: Table, now: float) -> Iterator[GaugeSample]:
     paused = Activity.FIREHOSE in stored_config(table).paused
-    yield Reading(metrics.PAUSED, paused, (Activity.FIREHOSE,))
+    yield GaugeSample(metrics.PAUSED, paused, (Activity.FIREHOSE,))
     for host, source in sources.all_sources(table):
-        yield Reading(metrics.SOURCE_CONNECTED, source.state is SourceState.CONNECTED, (host,))
+        yield GaugeSample(metrics.SOURCE_CONNECTED, source.state is SourceState.CONNECTED, (host,))
         if (behind := source.behind(now)) is not None:
             left = max(0, replay_window(source, settings) - behind)
-            yield Reading(metrics.SOURCE_LAG, behind, (host,))
-            yield Reading(metrics.SOURCE_WINDOW, left, (host,))
+            yield GaugeSample(metrics.SOURCE_LAG, behind, (host,))
+            yield GaugeSample(metrics.SOURCE_WINDOW, left, (host,))

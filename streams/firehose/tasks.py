@@ -16,7 +16,7 @@ from streams.net.outcomes import Failure, Outcome, Reply
 from streams.net.sockets import Socket, dial
 from streams.net.urls import xrpc
 from streams.runtime.api.config import stored_config
-from streams.runtime.api.role import Owner
+from streams.runtime.api.role import PartitionContext
 from streams.runtime.api.step import Step
 from streams.settings import Settings
 
@@ -27,7 +27,7 @@ _BATCH_FRAMES = 5000
 _GRANT_POLL = 1.0
 
 
-async def follow_sources(settings: Settings, client: Client, owner: Owner) -> None:
+async def follow_sources(settings: Settings, client: Client, owner: PartitionContext) -> None:
     """Keep one follower running for each source that this partition has."""
     followers: dict[tuple[str, int], asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as group:
@@ -40,7 +40,7 @@ async def follow_sources(settings: Settings, client: Client, owner: Owner) -> No
             await owner.changed()
 
 
-async def _follow(settings: Settings, client: Client, owner: Owner, host: str) -> None:
+async def _follow(settings: Settings, client: Client, owner: PartitionContext, host: str) -> None:
     while True:
         now = time.time()
         if attempt := due_dial(owner.table, host, now, client.grants):
@@ -52,7 +52,9 @@ async def _follow(settings: Settings, client: Client, owner: Owner, host: str) -
         await owner.changed(min(wait, _GRANT_POLL))
 
 
-async def _connect(settings: Settings, client: Client, owner: Owner, attempt: Dial) -> None:
+async def _connect(
+    settings: Settings, client: Client, owner: PartitionContext, attempt: Dial
+) -> None:
     async def fail(outcome: Outcome) -> None:
         await owner.submit(lambda step: connections.on_failed(step, settings, attempt, outcome))
 
@@ -100,7 +102,7 @@ class _Stream:
         self._news = asyncio.Event()
         self._room = asyncio.Event()
 
-    async def run(self, owner: Owner) -> None:
+    async def run(self, owner: PartitionContext) -> None:
         async with asyncio.TaskGroup() as group:
             reader = group.create_task(self._read())
             wanted = True

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from streams.gateway.delivery.dispatcher import Delivery
-from streams.gateway.rates import Watch
-from streams.gateway.worker_queries import Cluster
+from streams.gateway.rates import RateSampler
+from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.settings import Settings
 
@@ -12,7 +12,7 @@ from streams.settings import Settings
 @dataclass(frozen=True)
 class Gateway:
     settings: Settings
-    cluster: Cluster
+    cluster: WorkerQueries
     control: Control
     delivery: Delivery
-    watch: Watch
+    watch: RateSampler

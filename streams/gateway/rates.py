@@ -10,11 +10,11 @@ from typing import NamedTuple
 from streams import metrics
 from streams.consumer.group import Group, open_group
 from streams.gateway.http.schemas import Backfill, Sample
-from streams.gateway.worker_queries import Cluster
+from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.peers import Unavailable
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.settings import Settings
-from streams.views.repos import State, Totals
+from streams.views.repos import RepoTotals, State
 
 INTERVAL = 5
 _KEPT = 600
@@ -30,13 +30,13 @@ class _Look(NamedTuple):
     lag: float | None
 
 
-class History:
+class TotalsHistory:
     """The last ten minutes of totals."""
 
     def __init__(self) -> None:
         self._looks: deque[_Look] = deque(maxlen=_KEPT // INTERVAL + 1)
 
-    def add(self, totals: Totals, lag: float | None, now: float) -> None:
+    def add(self, totals: RepoTotals, lag: float | None, now: float) -> None:
         self._looks.append(_Look(now, totals.events, _count(totals, _DONE), lag))
 
     def samples(self) -> list[Sample]:
@@ -49,11 +49,11 @@ class History:
             for before, after in pairwise(self._looks)
         ]
 
-    def events_per_second(self, totals: Totals, now: float) -> float | None:
+    def events_per_second(self, totals: RepoTotals, now: float) -> float | None:
         past = self._about(now - INTERVAL)
         return _rate(totals.events - past.events, now - past.at) if past else None
 
-    def backfill(self, totals: Totals, listing: bool, now: float) -> Backfill:
+    def backfill(self, totals: RepoTotals, listing: bool, now: float) -> Backfill:
         """Progress, with an estimate from the last minute's pace if there was any."""
         done, remaining = _count(totals, _DONE), _count(totals, _REMAINING)
         past = self._about(now - _PACE_OVER)
@@ -67,11 +67,11 @@ class History:
         return next((look for look in reversed(self._looks) if look.at <= time), earliest)
 
 
-class Watch:
+class RateSampler:
     """Looks every few seconds, whether or not anyone asks."""
 
-    def __init__(self, settings: Settings, cluster: Cluster, group: str) -> None:
-        self.history = History()
+    def __init__(self, settings: Settings, cluster: WorkerQueries, group: str) -> None:
+        self.history = TotalsHistory()
         self.backlog: int | None = None  # None until the group has had a consumer
         self._settings = settings
         self._cluster = cluster
@@ -108,7 +108,7 @@ async def _backlog(group: Group) -> int | None:
     return sum(bookmarks[n].remaining(end) if n in bookmarks else end for n, end in ends.items())
 
 
-def _count(totals: Totals, states: tuple[State, ...]) -> int:
+def _count(totals: RepoTotals, states: tuple[State, ...]) -> int:
     return sum(totals.states.get(state, 0) for state in states)
 
 

@@ -27,9 +27,9 @@ from streams.gateway.http.auth import CannotServe, check_exposure, guard, passwo
 from streams.gateway.http.errors import MAX_BODY, as_json
 from streams.gateway.ops.probes import Probes
 from streams.gateway.ops.status_page import status_page
-from streams.gateway.rates import Watch
+from streams.gateway.rates import RateSampler
 from streams.gateway.tasks import until_one_ends
-from streams.gateway.worker_queries import Cluster
+from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.runtime.cluster.peers import Peers
 from streams.settings import Settings, address
@@ -54,8 +54,8 @@ async def serve(settings: Settings) -> None:
 async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
     check_exposure(settings)
     async with Peers(settings) as peers, Control(settings) as control:
-        cluster, delivery = Cluster(peers), Delivery(settings)
-        watch = Watch(settings, cluster, delivery.group)
+        cluster, delivery = WorkerQueries(peers), Delivery(settings)
+        watch = RateSampler(settings, cluster, delivery.group)
         channel = Channel(delivery)
         app = _application(Gateway(settings, cluster, control, delivery, watch), channel)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from streams.gateway.http.errors import Refusal
-from streams.gateway.http.schemas import Page
+from streams.gateway.http.errors import HttpError
+from streams.gateway.http.schemas import ResultPage
 from streams.runtime.cluster.peers import Peers
 from streams.views import firehose, hosts, repos
-from streams.views.pages import Listing
+from streams.views.pages import PartitionPage
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
 
-class Cluster:
+class WorkerQueries:
     def __init__(self, peers: Peers) -> None:
         self.peers = peers
 
@@ -33,7 +33,7 @@ class Cluster:
 
     async def page(
         self, item: type[T], role: str, query: str, params: Mapping[str, Any], limit: int, at: str
-    ) -> Page[T]:
+    ) -> ResultPage[T]:
         """Go through the partitions in turn. A cursor names one, and a key to go on from."""
         partition, after = _read_cursor(at)
         partitions = self.peers.partitions(role)
@@ -43,24 +43,26 @@ class Cluster:
         while partition < partitions and len(items) < limit:
             asked = {**params, "after": after, "limit": limit - len(items)}
             answer = await self.peers.ask(role, query, asked, partition=partition)
-            listing = Listing[item].model_validate(answer)  # type: ignore[valid-type]
+            listing = PartitionPage[item].model_validate(answer)  # type: ignore[valid-type]
             items += listing.items
             if listing.cursor is not None:
-                return Page(items=items, cursor=_cursor(partition, listing.cursor))
+                return ResultPage(items=items, cursor=_cursor(partition, listing.cursor))
             partition, after = partition + 1, ""
-        return Page(items=items, cursor=_cursor(partition, "") if partition < partitions else None)
+        return ResultPage(
+            items=items, cursor=_cursor(partition, "") if partition < partitions else None
+        )
 
     async def repo(self, did: str) -> repos.RepoView | None:
         return await self.one(repos.RepoView, "repos", "repo", did=did)
 
-    async def totals(self) -> repos.Totals:
-        parts = await self.each(repos.Totals, "repos", "totals")
+    async def totals(self) -> repos.RepoTotals:
+        parts = await self.each(repos.RepoTotals, "repos", "totals")
         states: Counter[repos.State] = Counter()
         queues: Counter[str] = Counter()
         for part in parts:
             states.update(part.states)
             queues.update(part.queues)
-        return repos.Totals(
+        return repos.RepoTotals(
             states=states,
             tracked=sum(part.tracked for part in parts),
             records=sum(part.records for part in parts),
@@ -99,5 +101,5 @@ def _read_cursor(cursor: str) -> tuple[int, str]:
     return partition, after
 
 
-def _bad_cursor() -> Refusal:
-    return Refusal(400, "cursor: this is not a cursor that an earlier page gave")
+def _bad_cursor() -> HttpError:
+    return HttpError(400, "cursor: this is not a cursor that an earlier page gave")

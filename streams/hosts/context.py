@@ -10,7 +10,7 @@ from streams.settings import Settings
 BATCH = 500
 
 
-class Listener(Protocol):
+class SchedulerListener(Protocol):
     def touch(self, partition: int, host: str, *, withdrawn: bool) -> None:
         """A host's rows changed. With `withdrawn`, work that is under way may be gone."""
 
@@ -22,9 +22,9 @@ class Listener(Protocol):
 
 
 @dataclass(frozen=True)
-class Context:
+class HostsContext:
     settings: Settings
-    listener: Listener
+    listener: SchedulerListener
 
     def touch(self, step: Step, host: str, *, withdrawn: bool = False) -> None:
         step.after_commit(lambda: self.listener.touch(step.partition, host, withdrawn=withdrawn))

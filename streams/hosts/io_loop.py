@@ -9,19 +9,19 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from streams import metrics
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.hosts.crawl.parse import MAX_ANSWER_BYTES
 from streams.hosts.export import spool
 from streams.hosts.export.downloads import Downloads
 from streams.hosts.jobs import refusals
 from streams.hosts.jobs.results import give_up, on_outcome
-from streams.hosts.model.attempt import Call
+from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import SPENT_GRANTS
-from streams.hosts.progress_log import Progress
+from streams.hosts.progress_log import CrawlProgress
 from streams.hosts.scheduling.admission import MAX_CONNECTIONS
 from streams.hosts.scheduling.scheduler import Scheduler
 from streams.net.client import Client
-from streams.runtime.api.role import Owner
+from streams.runtime.api.role import PartitionContext
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +31,17 @@ _TIDY_INTERVAL = 60.0
 _FILES_PER_CONNECTION = 4  # its socket, its download, and a share for everything else
 
 
-class Driver:
+class IoLoop:
     """One for each worker. `serve` runs for each partition that it owns."""
 
-    def __init__(self, context: Context, scheduler: Scheduler) -> None:
+    def __init__(self, context: HostsContext, scheduler: Scheduler) -> None:
         self._context = context
         self._scheduler = scheduler
         self._client = Client(context.settings)
         self._downloads = Downloads(context, scheduler, self._client)
-        self._progress = Progress(scheduler)
-        self._owners: dict[int, tuple[Owner, asyncio.TaskGroup]] = {}
-        self._tasks: dict[Call, asyncio.Task[None]] = {}
+        self._progress = CrawlProgress(scheduler)
+        self._owners: dict[int, tuple[PartitionContext, asyncio.TaskGroup]] = {}
+        self._tasks: dict[Attempt, asyncio.Task[None]] = {}
         self._news = asyncio.Event()
         self._charge = asyncio.Lock()
 
@@ -56,7 +56,7 @@ class Driver:
             finally:
                 await self._downloads.verifiers.close()
 
-    async def serve(self, owner: Owner) -> None:
+    async def serve(self, owner: PartitionContext) -> None:
         """Work for one partition until cancelled, which cancels all of its requests."""
         partition = owner.partition
         self._downloads.tidy(owner)
@@ -99,7 +99,7 @@ class Driver:
             if alarm:
                 alarm.cancel()
 
-    async def _attempt(self, owner: Owner, call: Call) -> None:
+    async def _attempt(self, owner: PartitionContext, call: Attempt) -> None:
         call.grant = self._client.grants.fingerprint(call.host)
         self._progress.requests[call.work.kind] += 1
         try:
@@ -118,11 +118,11 @@ class Driver:
             detail = f"the answer of {call.host} could not be handled: {type(error).__name__}"
             await owner.submit(lambda step: give_up(step, self._context, call, detail))
 
-    def _finished(self, call: Call, _task: asyncio.Task[None]) -> None:
+    def _finished(self, call: Attempt, _task: asyncio.Task[None]) -> None:
         del self._tasks[call]
         self._scheduler.done(call)
 
-    def _stop(self, call: Call) -> None:
+    def _stop(self, call: Attempt) -> None:
         # A call that has been answered still has news of its host to commit.
         busy = call in self._scheduler.room.connections
         if busy or self._scheduler.has_fetched(call.host, call.work.subject):
@@ -151,7 +151,7 @@ class Driver:
                 self._downloads.tidy(owner)
             spool.remove_abandoned(self._downloads.root, set(self._owners))
 
-    async def _watch_grants(self, owner: Owner) -> None:
+    async def _watch_grants(self, owner: PartitionContext) -> None:
         while True:
             for host, _ in list(SPENT_GRANTS.items(owner.table)):
                 spent = SPENT_GRANTS.get(owner.table, host)

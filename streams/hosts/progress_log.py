@@ -6,16 +6,16 @@ import time
 from collections import Counter
 
 from streams.hosts.crawl.pages import TOTALS
-from streams.hosts.model.queue import BY_KIND, Kind
+from streams.hosts.model.queue import BY_KIND, WorkKind
 from streams.hosts.queries import listing_states
 from streams.hosts.scheduling.scheduler import Scheduler
-from streams.runtime.api.role import Owner
+from streams.runtime.api.role import PartitionContext
 from streams.scope import Activity
 from streams.views.hosts import ListingState
 
 log = logging.getLogger(__name__)
 
-_JOBS = (Kind.DESCRIBE, Kind.HEAD, Kind.EXPORT)
+_JOBS = (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT)
 _LISTINGS_WAIT = {
     ListingState.BACKLOG: "too many pending repos",
     ListingState.PAUSED: "an operator's pause",
@@ -31,15 +31,15 @@ _EXPORTS_WAIT = {
 }
 
 
-class Progress:
+class CrawlProgress:
     def __init__(self, scheduler: Scheduler) -> None:
-        self.requests: Counter[Kind] = Counter()
+        self.requests: Counter[WorkKind] = Counter()
         self._scheduler = scheduler
-        self._owners: dict[int, Owner] = {}
+        self._owners: dict[int, PartitionContext] = {}
         self._listed: dict[int, int] = {}  # each partition's total at the last line
         self._since = time.time()
 
-    def open(self, owner: Owner) -> None:
+    def open(self, owner: PartitionContext) -> None:
         self._owners[owner.partition] = owner
         self._listed[owner.partition] = TOTALS.get(owner.table, "listed")
 

@@ -17,28 +17,28 @@ from streams.hosts.model.host_state import (
     MARK_COUNTS,
     MARKS,
     STANDINGS,
-    Standing,
+    HostState,
     standing_of,
 )
-from streams.hosts.model.queue import Kind, Lane
+from streams.hosts.model.queue import Lane, WorkKind
 from streams.runtime.api.config import stored_config
-from streams.runtime.api.role import Reading
-from streams.runtime.api.rows import SEP, Family
+from streams.runtime.api.role import GaugeSample
+from streams.runtime.api.rows import SEP, Keyspace
 from streams.runtime.api.step import Table
 from streams.scope import Activity
 from streams.views import pages
 from streams.views.hosts import (
+    HostHealth,
     HostsRequest,
-    HostState,
+    HostTotals,
     HostView,
     JobView,
     ListingState,
     ListingView,
     RefusalView,
-    Totals,
 )
 
-_JOBS = (Kind.DESCRIBE, Kind.HEAD, Kind.EXPORT)
+_JOBS = (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT)
 _REFUSALS_SHOWN = 10
 _WORST_HOSTS = 5
 _WAITS = {
@@ -61,7 +61,7 @@ def host(table: Table, name: str, now: float) -> HostView | None:
     return _host_view(table, name, stored_config(table).sources, now)
 
 
-def hosts(table: Table, request: HostsRequest, now: float) -> pages.Listing[HostView]:
+def hosts(table: Table, request: HostsRequest, now: float) -> pages.PartitionPage[HostView]:
     names: Iterator[str]
     if request.troubled:
         names = (name for name, _ in _troubled(table, request.after, now, STANDINGS))
@@ -70,10 +70,12 @@ def hosts(table: Table, request: HostsRequest, now: float) -> pages.Listing[Host
     found = list(islice(names, request.limit + 1))
     sources = stored_config(table).sources
     items = [_host_view(table, name, sources, now) for name in found[: request.limit]]
-    return pages.Listing(items=items, cursor=items[-1].host if len(found) > len(items) else None)
+    return pages.PartitionPage(
+        items=items, cursor=items[-1].host if len(found) > len(items) else None
+    )
 
 
-def jobs(table: Table, name: str, did: str, now: float) -> pages.Listing[JobView]:
+def jobs(table: Table, name: str, did: str, now: float) -> pages.PartitionPage[JobView]:
     items = []
     for kind in _JOBS:
         if job := queue.find(table, name, kind, did):
@@ -89,20 +91,24 @@ def jobs(table: Table, name: str, did: str, now: float) -> pages.Listing[JobView
                 next_attempt=until,
             )
             items.append(view)
-    return pages.Listing(items=items)
+    return pages.PartitionPage(items=items)
 
 
-def listings(table: Table, request: pages.PageRequest, now: float) -> pages.Listing[ListingView]:
+def listings(
+    table: Table, request: pages.PageRequest, now: float
+) -> pages.PartitionPage[ListingView]:
     found = LISTINGS.page(table, after=request.after, limit=request.limit + 1)
     shown = found[: request.limit]
     items = [_listing_view(table, listing, now) for _, listing in shown]
-    return pages.Listing(items=items, cursor=shown[-1][0] if len(found) > len(shown) else None)
+    return pages.PartitionPage(
+        items=items, cursor=shown[-1][0] if len(found) > len(shown) else None
+    )
 
 
-def totals(table: Table, now: float) -> Totals:
+def totals(table: Table, now: float) -> HostTotals:
     others = Counter(state for _, state in _troubled(table, "", now, LIMITED))
-    troubled = {**others, HostState.BANNED: BANNED_COUNT.get(table)}
-    return Totals(
+    troubled = {**others, HostHealth.BANNED: BANNED_COUNT.get(table)}
+    return HostTotals(
         jobs={kind: queue.BY_KIND.get(table, kind) for kind in _JOBS},
         troubled={state: count for state, count in troubled.items() if count},
         listings=listing_states(table, now),
@@ -120,20 +126,20 @@ def listing_states(table: Table, now: float) -> Counter[ListingState]:
     return +states
 
 
-def gauges(table: Table, now: float) -> Iterator[Reading]:
+def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
     counted = totals(table, now)
     for kind, depth in counted.jobs.items():
-        yield Reading(metrics.QUEUE_DEPTH, depth, (kind,))
+        yield GaugeSample(metrics.QUEUE_DEPTH, depth, (kind,))
     for state in ListingState:
-        yield Reading(metrics.LISTINGS, counted.listings.get(state, 0), (state,))
-    for trouble in (HostState.BANNED, HostState.PAUSED, HostState.REFUSING):
-        yield Reading(metrics.TROUBLED_HOSTS, counted.troubled.get(trouble, 0), (trouble,))
+        yield GaugeSample(metrics.LISTINGS, counted.listings.get(state, 0), (state,))
+    for trouble in (HostHealth.BANNED, HostHealth.PAUSED, HostHealth.REFUSING):
+        yield GaugeSample(metrics.TROUBLED_HOSTS, counted.troubled.get(trouble, 0), (trouble,))
     paused = stored_config(table).paused
     for activity in (Activity.CRAWL, Activity.BACKFILL):
-        yield Reading(metrics.PAUSED, activity in paused, (activity,))
+        yield GaugeSample(metrics.PAUSED, activity in paused, (activity,))
     depths = queue.BY_HOST.all(table)
     for name in nlargest(_WORST_HOSTS, depths, key=depths.__getitem__):
-        yield Reading(metrics.HOST_BACKLOG, depths[name], (name,))
+        yield GaugeSample(metrics.HOST_BACKLOG, depths[name], (name,))
     # Each lane's next job stands for it: that is the oldest of the lane's highest priority.
     oldest = dict.fromkeys(_JOBS, now)
     for name in depths:
@@ -143,37 +149,37 @@ def gauges(table: Table, now: float) -> Iterator[Reading]:
             if job.kind in oldest:
                 oldest[job.kind] = min(oldest[job.kind], job.queued_at)
     for kind, since in oldest.items():
-        yield Reading(metrics.QUEUE_AGE, now - since, (kind,))
+        yield GaugeSample(metrics.QUEUE_AGE, now - since, (kind,))
 
 
-def _names(table: Table, after: str, *families: Family) -> Iterator[str]:
+def _names(table: Table, after: str, *families: Keyspace) -> Iterator[str]:
     every = merge(*((name for name, _ in family.items(table, after=after)) for family in families))
     return (name for name, _ in groupby(every))
 
 
 def _troubled(
-    table: Table, after: str, now: float, among: Family
-) -> Iterator[tuple[str, HostState]]:
+    table: Table, after: str, now: float, among: Keyspace
+) -> Iterator[tuple[str, HostHealth]]:
     """The hosts in trouble, of those `among` a family and those with refusals."""
     for name in _names(table, after, among, MARK_COUNTS):
         state, _, _ = _trouble(standing_of(table, name), MARK_COUNTS.get(table, name), now)
-        if state is not HostState.HEALTHY:
+        if state is not HostHealth.HEALTHY:
             yield name, state
 
 
-def _trouble(standing: Standing, refused: int, now: float) -> tuple[HostState, str, float | None]:
+def _trouble(standing: HostState, refused: int, now: float) -> tuple[HostHealth, str, float | None]:
     if standing.banned:
         until = max(standing.banned_until, standing.by_hand_until)
-        return HostState.BANNED, standing.ban_reason, until if until < FOREVER else None
+        return HostHealth.BANNED, standing.ban_reason, until if until < FOREVER else None
     if standing.limited_until > now:
-        return HostState.PAUSED, "its rate limit is spent", standing.limited_until
+        return HostHealth.PAUSED, "its rate limit is spent", standing.limited_until
     if refused:
         return (
-            HostState.REFUSING,
+            HostHealth.REFUSING,
             f"it wants permission for {refused:,} of its repos or listings",
             None,
         )
-    return HostState.HEALTHY, "", None
+    return HostHealth.HEALTHY, "", None
 
 
 def _host_view(table: Table, name: str, sources: tuple[str, ...], now: float) -> HostView:
@@ -197,11 +203,11 @@ def _host_view(table: Table, name: str, sources: tuple[str, ...], now: float) ->
     )
 
 
-def _job_wait(table: Table, name: str, kind: Kind, now: float) -> tuple[str, float | None]:
+def _job_wait(table: Table, name: str, kind: WorkKind, now: float) -> tuple[str, float | None]:
     state, reason, until = _trouble(standing_of(table, name), 0, now)
-    if state is not HostState.HEALTHY:
+    if state is not HostHealth.HEALTHY:
         return f"{name}: {reason}", until
-    if kind is Kind.EXPORT and Activity.BACKFILL in stored_config(table).paused:
+    if kind is WorkKind.EXPORT and Activity.BACKFILL in stored_config(table).paused:
         return "an operator to resume the backfill", None
     return f"its turn or its answer, among {queue.BY_HOST.get(table, name):,} jobs at {name}", None
 
@@ -209,7 +215,7 @@ def _job_wait(table: Table, name: str, kind: Kind, now: float) -> tuple[str, flo
 def _listing_state(table: Table, listing: Listing, now: float) -> ListingState:
     if listing.state is ListingState.RUNNING:
         state, _, _ = _trouble(standing_of(table, listing.host), 0, now)
-        if state is HostState.PAUSED:
+        if state is HostHealth.PAUSED:
             return ListingState.RATE_LIMITED
     return listing.state
 

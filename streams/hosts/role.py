@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from streams.hosts import queries
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.hosts.crawl import listings, pages, sources
-from streams.hosts.io_loop import Driver
+from streams.hosts.io_loop import IoLoop
 from streams.hosts.jobs import bans, handlers, refusals
 from streams.hosts.model.host_state import REVIEW
-from streams.hosts.model.messages import Fetched, Named, Redirected
+from streams.hosts.model.messages import Named, PageFetched, Redirected
 from streams.hosts.scheduling.scheduler import Scheduler
 from streams.messages import (
     Ban,
@@ -33,14 +33,14 @@ from streams.settings import Settings
 from streams.views.hosts import HostsRequest
 from streams.views.pages import PageRequest
 
-_JOB_HANDLERS: dict[type[Any], Callable[[Step, Context, Any], None]] = {
+_JOB_HANDLERS: dict[type[Any], Callable[[Step, HostsContext, Any], None]] = {
     Job: handlers.on_job,
     Hurry: handlers.on_hurry,
     Cancel: handlers.on_cancel,
     Redirected: handlers.on_redirected,
     Tallied: listings.on_tallied,
     Named: sources.on_named,
-    Fetched: pages.on_fetched,
+    PageFetched: pages.on_fetched,
 }
 
 
@@ -54,16 +54,16 @@ class Hosts:
 
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self.scheduler = Scheduler(settings)
-        self.context = Context(settings, self.scheduler)
+        self.context = HostsContext(settings, self.scheduler)
         self._clock = clock
-        driver = Driver(self.context, self.scheduler)
+        driver = IoLoop(self.context, self.scheduler)
         self.role = Role(
             name="hosts",
             handlers={"hosts-commands": self._on_command, "jobs": self._on_job},
-            prompt=("hosts-commands",),
+            low_latency_topics=("hosts-commands",),
             timers={
                 listings.NEXT: self._timer(listings.on_timer),
-                sources.WALK: self._timer(sources.on_walk),
+                sources.SCAN: self._timer(sources.on_scan),
                 REVIEW: self._timer(bans.review),
                 bans.RELEASE: self._timer(bans.release),
                 bans.SUSPECT: lambda _step, _name: None,
@@ -111,7 +111,9 @@ class Hosts:
                 bans.on_unban(step, context, host)
                 refusals.clear(step, context, host)
 
-    def _timer(self, handler: Callable[[Step, Context, str], None]) -> Callable[[Step, str], None]:
+    def _timer(
+        self, handler: Callable[[Step, HostsContext, str], None]
+    ) -> Callable[[Step, str], None]:
         return lambda step, subject: handler(step, self.context, subject)
 
     def _host(self, table: Table, given: Mapping[str, Any]) -> BaseModel | None:

@@ -9,19 +9,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from streams.runtime.api.role import Owner
+from streams.runtime.api.role import PartitionContext
 from streams.runtime.api.step import Step
 
 # Requests read from the table at once. It also bounds the results that await a checkpoint.
 _AHEAD = 200
 
 
-class Request(Protocol):
+class DidRequest(Protocol):
     @property
     def did(self) -> str: ...
 
 
-W = TypeVar("W", bound=Request)
+W = TypeVar("W", bound=DidRequest)
 
 
 class Result(NamedTuple):
@@ -33,7 +33,7 @@ class Result(NamedTuple):
 class Dispatcher(ABC, Generic[W]):
     """A request gives up its connection when it is answered, and its DID when that is committed."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: PartitionContext) -> None:
         self.owner = owner
         self.on_wire = 0
         self.uncommitted: set[str] = set()

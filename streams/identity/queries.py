@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from streams import metrics
 from streams.identity.did.plc_throttle import blocked_until, directory_of
-from streams.identity.tables import CHECKS, KNOWN, WANTS, WATCHES, Lane, Stage, want_of
+from streams.identity.tables import CHECKS, KNOWN, WANTS, WATCHES, FetchLane, Stage, want_of
 from streams.net.urls import is_plc
-from streams.runtime.api.role import Reading
+from streams.runtime.api.role import GaugeSample
 from streams.runtime.api.rows import unstamp
 from streams.runtime.api.step import Table
 from streams.scope import Did
@@ -67,14 +67,14 @@ def _document_wait(
     return "its DID document", None
 
 
-def gauges(settings: Settings, table: Table, now: float) -> Iterator[Reading]:
+def gauges(settings: Settings, table: Table, now: float) -> Iterator[GaugeSample]:
     throttle = directory_of(table, settings).throttle
     blocked = bool(throttle.banned_until) or now < throttle.paused_until
-    yield Reading(metrics.DIRECTORY_BLOCKED, blocked)
-    yield Reading(metrics.QUEUE_DEPTH, sum(WANTS.depths(table).values()), ("lookups",))
-    yield Reading(metrics.QUEUE_DEPTH, CHECKS.depth(table, Stage.QUEUED), ("handles",))
-    wants = [entry.rank for lane in Lane for entry in WANTS.first(table, lane, 1)]
+    yield GaugeSample(metrics.DIRECTORY_BLOCKED, blocked)
+    yield GaugeSample(metrics.QUEUE_DEPTH, sum(WANTS.depths(table).values()), ("lookups",))
+    yield GaugeSample(metrics.QUEUE_DEPTH, CHECKS.depth(table, Stage.QUEUED), ("handles",))
+    wants = [entry.rank for lane in FetchLane for entry in WANTS.first(table, lane, 1)]
     handles = [entry.rank for entry in CHECKS.first(table, Stage.QUEUED, 1)]
     for queue, ranks in (("lookups", wants), ("handles", handles)):
         since = min((unstamp(rank[1:]) for rank in ranks), default=now)
-        yield Reading(metrics.QUEUE_AGE, max(0, now - since), (queue,))
+        yield GaugeSample(metrics.QUEUE_AGE, max(0, now - since), (queue,))

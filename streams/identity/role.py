@@ -4,7 +4,7 @@ from functools import partial
 
 from streams.identity import queries
 from streams.identity.did import lookups, plc_throttle
-from streams.identity.did.plc_throttle import DirectoryNews
+from streams.identity.did.plc_throttle import PlcThrottleUpdate
 from streams.identity.handles import revalidation, watches
 from streams.identity.handles.watches import HandleTaken
 from streams.identity.tasks import HandleChecker, PlcFetcher, WebFetcher
@@ -50,10 +50,10 @@ def _keep_passing(settings: Settings, step: Step) -> None:
 
 
 def _on_command(settings: Settings, step: Step, message: Incoming) -> None:
-    match decode(message.value, Configure, DirectoryNews, HandleTaken):
+    match decode(message.value, Configure, PlcThrottleUpdate, HandleTaken):
         case Configure(config=config):
             adopt_config(step, config)
-        case DirectoryNews() as news:
+        case PlcThrottleUpdate() as news:
             plc_throttle.on_news(step, settings, news)
         case HandleTaken() as taken:
             watches.on_taken(step, settings, taken)

@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from streams.messages import Priority, Resolution
 from streams.net.urls import is_plc
-from streams.runtime.api.queues import Entry, Queue
-from streams.runtime.api.rows import Row, Rows, Tallies, stamp
+from streams.runtime.api.queues import Queue, QueueEntry
+from streams.runtime.api.rows import Counters, Row, Rows, stamp
 from streams.runtime.api.step import Step, Table
 
 # The priority of whatever the handle pass asks for: after every look-up of a key.
@@ -41,7 +41,7 @@ class Want(Row):
     error: str = ""
 
 
-class Lane(StrEnum):
+class FetchLane(StrEnum):
     PLC = "plc"
     WEB = "web"
     TRIAL = "trial"  # failed again: a probe will show whether the DID or the directory is at fault
@@ -75,7 +75,7 @@ WANTS = Queue("want", Want)
 WATCHES = Rows("watch", Watch)
 # Watched DIDs by `Stage`: the queued by priority, the resting by due time.
 CHECKS = Queue("check", Row)
-_TICKETS = Tallies("tickets")
+_TICKETS = Counters("tickets")
 
 
 def new_ticket(step: Step) -> int:
@@ -86,24 +86,24 @@ def rank(priority: int, since: float) -> str:
     return f"{priority:d}{stamp(since)}"
 
 
-def lane_of(did: str) -> Lane:
-    return Lane.PLC if is_plc(did) else Lane.WEB
+def lane_of(did: str) -> FetchLane:
+    return FetchLane.PLC if is_plc(did) else FetchLane.WEB
 
 
 def want_of(table: Table, did: str) -> Want | None:
-    entry: Entry[Want] | None = WANTS.get(table, lane_of(did), did)
-    entry = entry or WANTS.get(table, Lane.TRIAL, did)
+    entry: QueueEntry[Want] | None = WANTS.get(table, lane_of(did), did)
+    entry = entry or WANTS.get(table, FetchLane.TRIAL, did)
     return entry.item if entry else None
 
 
-def put_want(step: Step, did: str, want: Want, lane: Lane | None = None) -> None:
+def put_want(step: Step, did: str, want: Want, lane: FetchLane | None = None) -> None:
     drop_want(step, did)
     WANTS.put(step, lane or lane_of(did), did, rank(want.priority, want.since), want)
 
 
 def drop_want(step: Step, did: str) -> None:
     WANTS.remove(step, lane_of(did), did)
-    WANTS.remove(step, Lane.TRIAL, did)
+    WANTS.remove(step, FetchLane.TRIAL, did)
 
 
 def want_document(

@@ -9,12 +9,12 @@ from streams.identity.did.fetches import Fetch, due_fetches, on_fetched
 from streams.identity.dispatch import Dispatcher, Result
 from streams.identity.handles import checks
 from streams.identity.handles.checks import Check
-from streams.identity.tables import UPKEEP, Lane
+from streams.identity.tables import UPKEEP, FetchLane
 from streams.net import throttle as rules
 from streams.net.client import Client
-from streams.net.handles import Claim, HandleResolver
+from streams.net.handles import HandleResolution, HandleResolver
 from streams.net.outcomes import Reply
-from streams.runtime.api.role import Owner
+from streams.runtime.api.role import PartitionContext
 from streams.settings import Settings
 
 # Each did:web is on a host of its own, and many of those are dead.
@@ -24,9 +24,9 @@ _WEB_SLOTS = 64
 class WebFetcher(Dispatcher[Fetch]):
     """Fetches did:web documents."""
 
-    lane = Lane.WEB
+    lane = FetchLane.WEB
 
-    def __init__(self, settings: Settings, client: Client, owner: Owner) -> None:
+    def __init__(self, settings: Settings, client: Client, owner: PartitionContext) -> None:
         super().__init__(owner)
         self.settings = settings
         self.client = client
@@ -51,16 +51,16 @@ class WebFetcher(Dispatcher[Fetch]):
         answered = isinstance(outcome, Reply) and (outcome.ok or outcome.status in NO_DOCUMENT)
         return Result(
             lambda step: on_fetched(step, self.settings, request, outcome, started),
-            alarming=self.lane is Lane.PLC and not answered,
+            alarming=self.lane is FetchLane.PLC and not answered,
         )
 
 
 class PlcFetcher(WebFetcher):
     """Fetches did:plc documents, within this partition's share of the directory's limits."""
 
-    lane = Lane.PLC
+    lane = FetchLane.PLC
 
-    def __init__(self, settings: Settings, client: Client, owner: Owner) -> None:
+    def __init__(self, settings: Settings, client: Client, owner: PartitionContext) -> None:
         super().__init__(settings, client, owner)
         self.slots = plc_throttle.share(
             settings.host_concurrency, owner.partition, owner.partitions
@@ -93,7 +93,7 @@ class PlcFetcher(WebFetcher):
 class HandleChecker(Dispatcher[Check]):
     """Asks the local PDS for a DID's handle, if there is one, and asks the handle for its DID."""
 
-    def __init__(self, settings: Settings, client: Client, owner: Owner) -> None:
+    def __init__(self, settings: Settings, client: Client, owner: PartitionContext) -> None:
         super().__init__(owner)
         self._settings = settings
         self._client = client
@@ -113,7 +113,7 @@ class HandleChecker(Dispatcher[Check]):
 
     async def perform(self, request: Check, started: float) -> Result:
         handle = await self._ask_local_pds(request.did) or request.handle
-        claim = await self._resolver.resolve(handle) if handle else Claim()
+        claim = await self._resolver.resolve(handle) if handle else HandleResolution()
         return Result(
             lambda step: checks.on_checked(step, self._settings, request, handle, claim, started),
             alarming=claim.slow_down is not None,

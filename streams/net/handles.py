@@ -18,7 +18,7 @@ MAX_CLAIM_BYTES = 4096
 _PASSING = frozenset({Trouble.TIMEOUT, Trouble.CONNECT, Trouble.TLS, Trouble.CUT})
 
 
-class Claim(NamedTuple):
+class HandleResolution(NamedTuple):
     """The DID that a handle names. With none, `detail` says why and `outage` if it may pass."""
 
     did: str = ""
@@ -38,24 +38,30 @@ def resolve_handle_url(service: str, handle: str) -> str:
     return xrpc(service, "com.atproto.identity.resolveHandle", handle=handle)
 
 
-def claim_from_service(outcome: Outcome) -> Claim:
+def claim_from_service(outcome: Outcome) -> HandleResolution:
     """Read an answer to `resolveHandle`. Only 400 and 404 mean that there is no such handle."""
     if isinstance(outcome, Failure):
-        return Claim(outage=True, detail=f"the handle resolver failed: {outcome.detail}")
+        return HandleResolution(outage=True, detail=f"the handle resolver failed: {outcome.detail}")
     did = (outcome.json() or {}).get("did") if outcome.ok else None
     if isinstance(did, str) and is_did(did):
-        return Claim(did)
+        return HandleResolution(did)
     unknown = outcome.status in (400, 404) and not outcome.refused
     detail = f"the handle resolver gave no DID: {outcome.detail}"
-    return Claim("", not unknown, detail, outcome if outcome.status == 429 else None)
+    return HandleResolution("", not unknown, detail, outcome if outcome.status == 429 else None)
 
 
-def claim_from_site(outcome: Outcome) -> Claim:
+def claim_from_site(outcome: Outcome) -> HandleResolution:
     """Read an answer from `/.well-known/atproto-did`."""
     if isinstance(outcome, Failure) or not outcome.ok:
-        return Claim(outage=is_outage(outcome), detail=f"HTTPS gave no DID: {outcome.detail}")
+        return HandleResolution(
+            outage=is_outage(outcome), detail=f"HTTPS gave no DID: {outcome.detail}"
+        )
     did = outcome.body.decode("utf-8-sig", errors="replace").strip()
-    return Claim(did) if is_did(did) else Claim(detail="HTTPS gave something that is not a DID")
+    return (
+        HandleResolution(did)
+        if is_did(did)
+        else HandleResolution(detail="HTTPS gave something that is not a DID")
+    )
 
 
 class HandleResolver:
@@ -71,10 +77,10 @@ class HandleResolver:
         """The system's, unless others are assigned."""
         return dns.asyncresolver.Resolver()
 
-    async def resolve(self, handle: str) -> Claim:
+    async def resolve(self, handle: str) -> HandleResolution:
         handle = handle.lower()
         if not is_public_name(handle):
-            return Claim(detail="it is not a name that a handle may have")
+            return HandleResolution(detail="it is not a name that a handle may have")
         if self._service:
             return claim_from_service(await self._get(resolve_handle_url(self._service, handle)))
         try:
@@ -82,18 +88,20 @@ class HandleResolver:
         except (dns.exception.DNSException, OSError):
             dids, dns_failed = set(), True
         if len(dids) > 1:
-            return Claim(detail="its TXT records name more than one DID")
+            return HandleResolution(detail="its TXT records name more than one DID")
         if dids:
-            return Claim(dids.pop())
+            return HandleResolution(dids.pop())
         outcome = await self._get(f"https://{handle}/.well-known/atproto-did")
         claim = claim_from_site(outcome)
         if claim.did:
             return claim
         if dns_failed:
-            return Claim(outage=True, detail=f"DNS did not answer, and {claim.detail}")
+            return HandleResolution(outage=True, detail=f"DNS did not answer, and {claim.detail}")
         # A site that is down may come back; a name that has no address has no site.
         gone = isinstance(outcome, Failure) and await self._has_no_address(handle)
-        return Claim("", claim.outage and not gone, f"it has no TXT record, and {claim.detail}")
+        return HandleResolution(
+            "", claim.outage and not gone, f"it has no TXT record, and {claim.detail}"
+        )
 
     async def _get(self, url: str) -> Outcome:
         return await self._client.follow(url, timeout=self._timeout, limit=MAX_CLAIM_BYTES)

@@ -16,13 +16,13 @@ from streams.repos.events import RecordChange, emit_records, emit_synced
 from streams.repos.live import drain
 from streams.repos.repo import SentJob
 from streams.repos.states import Event
-from streams.repos.visit import Visit
-from streams.runtime.api.rows import SEP, Family
+from streams.repos.visit import RepoTxn
+from streams.runtime.api.rows import SEP, Keyspace
 
-_PARKED = Family("parked")
+_PARKED = Keyspace("parked")
 
 
-def on_page(visit: Visit, page: Page) -> None:
+def on_page(visit: RepoTxn, page: Page) -> None:
     repo = visit.repo
     if repo.job is None or repo.job.id != page.job:
         return
@@ -31,7 +31,7 @@ def on_page(visit: Visit, page: Page) -> None:
         repo.parked += 1
 
 
-def merge_parked(visit: Visit) -> None:
+def merge_parked(visit: RepoTxn) -> None:
     """Go on with the first parked page."""
     step, repo = visit.step, visit.repo
     name, value = next(_PARKED.items(step, repo.did + SEP))
@@ -43,7 +43,7 @@ def merge_parked(visit: Visit) -> None:
         step.put(_PARKED.key(name), page.encode())
 
 
-def _merge(visit: Visit, page: Page) -> bool:
+def _merge(visit: RepoTxn, page: Page) -> bool:
     """Return True when the page is dealt with; otherwise it has been cut down to what remains."""
     step, repo = visit.step, visit.repo
     job = repo.job
@@ -65,7 +65,7 @@ def _merge(visit: Visit, page: Page) -> bool:
     return True
 
 
-def _merge_window(visit: Visit, page: Page) -> bool:
+def _merge_window(visit: RepoTxn, page: Page) -> bool:
     """Merge the start of a page's range and cut it off the page. Return True if that was all."""
     step, repo = visit.step, visit.repo
     end = page.upto or records.END
@@ -87,7 +87,7 @@ def _merge_window(visit: Visit, page: Page) -> bool:
     return window.upto == end
 
 
-def _complete(visit: Visit, page: Page, job: SentJob) -> None:
+def _complete(visit: RepoTxn, page: Page, job: SentJob) -> None:
     step, repo = visit.step, visit.repo
     repo.job = repo.job_retry = repo.resync = repo.recount = None
     repo.exported, repo.doubts = job.id, ()

@@ -9,11 +9,11 @@ from streams.repos import records
 from streams.repos.directory import collections_of, set_collections
 from streams.repos.events import RecordChange, emit_records
 from streams.repos.repo import Reason
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.dead_letters import dead_letter
 
 
-def apply_commit(visit: Visit, proof: Proof, *, inverted: bool) -> None:
+def apply_commit(visit: RepoTxn, proof: Proof, *, inverted: bool) -> None:
     """Emit a commit's wanted changes. Unless it `inverted`, its actions are mere claims."""
     step, repo = visit.step, visit.repo
     wants = visit.scope.filter.wants
@@ -36,7 +36,7 @@ def apply_commit(visit: Visit, proof: Proof, *, inverted: bool) -> None:
         dead_letter(step, repo.did, Fault.BAD_RECORD, detail)
 
 
-def settle_doubts(visit: Visit, present: list[str]) -> None:
+def settle_doubts(visit: RepoTxn, present: list[str]) -> None:
     """Drop the collections that deletes may have emptied, and that the PDS no longer lists."""
     repo = visit.repo
     gone = set(repo.doubts).difference(present)
@@ -44,7 +44,7 @@ def settle_doubts(visit: Visit, present: list[str]) -> None:
     repo.doubts = ()
 
 
-def _action_by_index(visit: Visit, change: Change) -> str | None:
+def _action_by_index(visit: RepoTxn, change: Change) -> str | None:
     indexed = records.find(visit.step, visit.repo.did, change.path)
     if change.cid is None:
         return None if indexed is None else "delete"
@@ -53,7 +53,7 @@ def _action_by_index(visit: Visit, change: Change) -> str | None:
     return None if indexed == records.digest(change.cid) else "update"
 
 
-def _json(visit: Visit, change: Change) -> bytes | None:
+def _json(visit: RepoTxn, change: Change) -> bytes | None:
     if change.block is None:
         return None
     try:
@@ -63,7 +63,7 @@ def _json(visit: Visit, change: Change) -> bytes | None:
         return None
 
 
-def _update_collections(visit: Visit, proof: Proof, written: set[str], shrunk: set[str]) -> None:
+def _update_collections(visit: RepoTxn, proof: Proof, written: set[str], shrunk: set[str]) -> None:
     repo = visit.repo
     before = collections_of(visit.step, repo.did)
     if written <= before and not shrunk and not repo.doubts:

@@ -6,8 +6,8 @@ from streams.repos.accounts import forget_content
 from streams.repos.repo import REPOS, Reason
 from streams.repos.retries import start_afresh
 from streams.repos.tracking import reconsider, remember_scope
-from streams.repos.visit import Visit
-from streams.repos.walks import SLICE, Kind, start_walk
+from streams.repos.visit import RepoTxn
+from streams.repos.walks import SLICE, ScanKind, start_scan
 from streams.runtime.api.config import adopt_config
 from streams.runtime.api.step import Step
 from streams.scope import Config
@@ -19,7 +19,7 @@ def on_configure(settings: Settings, step: Step, config: Config) -> None:
     if old is None:
         return
     if set(old.sources) - set(config.sources):
-        start_walk(step, Kind.UNLIST)
+        start_scan(step, ScanKind.UNLIST)
     before, now = old.scope, config.scope
     if before.version == now.version:
         return
@@ -27,7 +27,7 @@ def on_configure(settings: Settings, step: Step, config: Config) -> None:
     toggled = before.excludes ^ now.excludes
     wide = (before.mode, before.signals, before.filter) != (now.mode, now.signals, now.filter)
     if wide or len(toggled) > SLICE:
-        start_walk(step, Kind.RESCOPE)
+        start_scan(step, ScanKind.RESCOPE)
         return
     for did in sorted(toggled):
         life.if_known(step, settings, did, lambda _visit: None)
@@ -55,7 +55,7 @@ def on_untrack(settings: Settings, step: Step, order: Untrack) -> None:
             forget_content(visit)
 
 
-def on_resync(visit: Visit, _order: Resync) -> None:
+def on_resync(visit: RepoTxn, _order: Resync) -> None:
     repo = visit.repo
     start_afresh(visit)
     if repo.tracked:

@@ -9,11 +9,11 @@ from heapq import merge
 from itertools import groupby, islice
 
 from streams.repos.repo import Repo
-from streams.runtime.api.rows import SEP, Family, Names
+from streams.runtime.api.rows import SEP, KeySet, Keyspace
 from streams.runtime.api.step import Step, Table
 
-_OF_REPO = Family("collections")
-_BY_COLLECTION = Names("collection")
+_OF_REPO = Keyspace("collections")
+_BY_COLLECTION = KeySet("collection")
 
 
 def collections_of(table: Table, did: str) -> set[str]:

@@ -5,11 +5,11 @@ from streams.atproto.syntax import is_did, tid_seconds
 from streams.messages import Described, Discovered, Priority, Tallied, Tally
 from streams.repos import ledger, life
 from streams.repos.changes import settle_doubts
-from streams.repos.repo import REPOS, Repo, Status
+from streams.repos.repo import REPOS, HostingStatus, Repo
 from streams.repos.retries import sign_of_life
 from streams.repos.states import Event
 from streams.repos.tracking import introduce, set_standing
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Incoming, Step
@@ -56,7 +56,7 @@ def on_tally(step: Step, tally: Tally) -> None:
     step.send("jobs", tally.host, answer.encode())
 
 
-def on_described(visit: Visit, answer: Described) -> None:
+def on_described(visit: RepoTxn, answer: Described) -> None:
     repo = visit.repo
     if repo.job is None or repo.job.id != answer.job:
         return
@@ -65,7 +65,7 @@ def on_described(visit: Visit, answer: Described) -> None:
         if not repo.recount:  # or there are later deletes, and another answer is to come
             settle_doubts(visit, answer.collections)
         return
-    repo.status = Status.UNKNOWN
+    repo.status = HostingStatus.UNKNOWN
     repo.signal = visit.scope.signal_in(answer.collections)
     if repo.signal and repo.key:
         visit.count_check("matched")
@@ -77,7 +77,7 @@ def on_described(visit: Visit, answer: Described) -> None:
         set_standing(visit, Event.NO_SIGNAL, "it has no signal collection")
 
 
-def _on_listed(visit: Visit, entry: Discovered) -> None:
+def _on_listed(visit: RepoTxn, entry: Discovered) -> None:
     """Act on an entry from a relay or from the repo's own PDS."""
     repo = visit.repo
     # `listReposByCollection` gives no rev, and says nothing of repos that it leaves out.
@@ -103,7 +103,7 @@ def _note_rev(repo: Repo, entry: Discovered) -> bool:
     return changed
 
 
-def _recheck(visit: Visit, entry: Discovered) -> None:
+def _recheck(visit: RepoTxn, entry: Discovered) -> None:
     """Check for a signal again only if the repo has changed since the last check."""
     repo = visit.repo
     changed = _note_rev(repo, entry)
@@ -114,7 +114,7 @@ def _recheck(visit: Visit, entry: Discovered) -> None:
         sign_of_life(visit)
 
 
-def _compare(visit: Visit, entry: Discovered) -> None:
+def _compare(visit: RepoTxn, entry: Discovered) -> None:
     """Call for a head check if a listing disagrees with our copy, once frames have had time."""
     repo = visit.repo
     if repo.resync and (repo.job is None or entry.at <= repo.job.sent):

@@ -3,10 +3,10 @@
 from streams.repos import records
 from streams.repos.events import emit_records
 from streams.repos.repo import Erase
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 
 
-def erase_some(visit: Visit) -> None:
+def erase_some(visit: RepoTxn) -> None:
     step, repo = visit.step, visit.repo
     window = records.read(step, repo.did, repo.erased_to, records.END)
     kept = {}

@@ -9,7 +9,7 @@ from streams import metrics
 from streams.atproto.data.cid import cid_text
 from streams.messages import INVALID_HANDLE
 from streams.repos.ledger import TOTALS
-from streams.repos.repo import Repo, Status
+from streams.repos.repo import HostingStatus, Repo
 from streams.runtime.api.step import Output, Step
 
 # Action, path, CID and JSON. A delete has neither of the last two; an unreadable record no JSON.
@@ -55,9 +55,11 @@ def announce(step: Step, repo: Repo) -> None:
     The first event of an account that is served waits for its handle; nothing else does.
     A deleted account shows no handle, so that compaction leaves none.
     """
-    if repo.status is Status.UNKNOWN or not (repo.handle or repo.announced or repo.inactive):
+    if repo.status is HostingStatus.UNKNOWN or not (repo.handle or repo.announced or repo.inactive):
         return
-    handle = repo.handle if repo.handle and repo.status is not Status.DELETED else INVALID_HANDLE
+    handle = (
+        repo.handle if repo.handle and repo.status is not HostingStatus.DELETED else INVALID_HANDLE
+    )
     if repo.announced == (news := f"{handle} {repo.status}"):
         return
     repo.announced = news

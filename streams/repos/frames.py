@@ -10,7 +10,7 @@ from streams.repos.repo import REPOS, Repo
 from streams.repos.retries import sign_of_life
 from streams.repos.states import Event
 from streams.repos.tracking import introduce, set_standing
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Incoming, Step
@@ -69,7 +69,7 @@ def _writes_signal(scope: Scope, frame: Frame) -> bool:
     return bool(scope.signal_in(op.path.partition("/")[0] for op in frame.ops if op.cid))
 
 
-def _route(visit: Visit, frame: Frame, message: Incoming) -> None:
+def _route(visit: RepoTxn, frame: Frame, message: Incoming) -> None:
     repo = visit.repo
     if repo.hearsay or not repo.tracked:
         introduce(visit, speaking_pds(message))

@@ -34,8 +34,8 @@ from streams.repos.identities import on_handle, on_identity
 from streams.repos.repo import REPOS, Reason
 from streams.repos.retries import note_host_back, on_job_failed
 from streams.repos.strictness import on_strict
-from streams.repos.visit import Visit
-from streams.repos.walks import WALK, Kind, on_walk, start_walk
+from streams.repos.visit import RepoTxn
+from streams.repos.walks import SCAN, ScanKind, on_scan, start_scan
 from streams.runtime.api.role import Handler
 from streams.runtime.api.step import Incoming, Step
 from streams.runtime.api.timers import Timer
@@ -77,7 +77,7 @@ class Handlers:
     def by_timer(self) -> dict[Timer, Callable[[Step, str], None]]:
         return {
             life.WAKE: self._on_wake,
-            WALK: partial(on_walk, self._settings),
+            SCAN: partial(on_scan, self._settings),
             SWEEP: self._on_sweep_due,
         }
 
@@ -98,7 +98,7 @@ class Handlers:
         repo.wake = None
         life.finish(visit, not_before=step.now + self._settings.retry_urgent_delay)
 
-    def _deliver(self, step: Step, handler: Callable[[Visit, A], None], message: A) -> None:
+    def _deliver(self, step: Step, handler: Callable[[RepoTxn, A], None], message: A) -> None:
         life.if_known(step, self._settings, message.did, lambda visit: handler(visit, message))
 
     def _on_identities(self, step: Step, message: Incoming) -> None:
@@ -118,7 +118,7 @@ class Handlers:
             case Tally() as tally:
                 discovery.on_tally(step, tally)
             case PassEnded(lister=lister, started=started):
-                start_walk(step, Kind.MISSED, lister, at=started)
+                start_scan(step, ScanKind.MISSED, lister, at=started)
             case Configure(config=config):
                 commands.on_configure(self._settings, step, config)
 
@@ -137,17 +137,17 @@ class Handlers:
             case Resync() as resync:
                 self._deliver(step, commands.on_resync, resync)
             case ResyncAll(host=host):
-                start_walk(step, Kind.RESYNC, host or "")
+                start_scan(step, ScanKind.RESYNC, host or "")
             case Sweep(at=at):
-                start_walk(step, Kind.SWEEP, at=at)
+                start_scan(step, ScanKind.SWEEP, at=at)
             case HostBack(host=host):
                 note_host_back(step, host)
-                start_walk(step, Kind.HOST_BACK, host)
+                start_scan(step, ScanKind.HOST_BACK, host)
             case Strict() as news:
                 on_strict(step, news)
 
     def _on_wake(self, step: Step, did: str) -> None:
-        def go_on(visit: Visit) -> None:
+        def go_on(visit: RepoTxn) -> None:
             visit.repo.wake = None
             if visit.repo.parked:
                 merge_parked(visit)
@@ -157,6 +157,6 @@ class Handlers:
         life.if_known(step, self._settings, did, go_on)
 
     def _on_sweep_due(self, step: Step, _subject: str) -> None:
-        start_walk(step, Kind.SWEEP)
-        start_walk(step, Kind.STALE)
+        start_scan(step, ScanKind.SWEEP)
+        start_scan(step, ScanKind.STALE)
         SWEEP.set(step, "", step.now + self._settings.sweep_interval)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import cbor2
 
 from streams.repos.repo import Repo
-from streams.runtime.api.rows import SEP, Family
+from streams.runtime.api.rows import SEP, Keyspace
 from streams.runtime.api.step import Incoming, Step, Table
 
-_HELD = Family("held")
+_HELD = Keyspace("held")
 
 
 class Arrival(NamedTuple):

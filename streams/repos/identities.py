@@ -5,16 +5,16 @@ from streams.messages import Cause, Handle, Identity, JobKind, Resolution
 from streams.repos.accounts import confirm_unserved, set_status
 from streams.repos.events import announce
 from streams.repos.live import drain
-from streams.repos.repo import Status
+from streams.repos.repo import HostingStatus
 from streams.repos.retries import charge
 from streams.repos.states import Event
 from streams.repos.tracking import reconsider, set_standing
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.config import config_of
 from streams.views.repos import State
 
 
-def on_identity(visit: Visit, answer: Identity) -> None:
+def on_identity(visit: RepoTxn, answer: Identity) -> None:
     repo = visit.repo
     sent = repo.lookup
     if answer.lookup == 0:
@@ -44,7 +44,7 @@ def on_identity(visit: Visit, answer: Identity) -> None:
     drain(visit, every=True)
 
 
-def on_handle(visit: Visit, news: Handle) -> None:
+def on_handle(visit: RepoTxn, news: Handle) -> None:
     if not is_handle(news.handle):
         raise ValueError(f"{news.handle[:80]!r} is not a handle")
     if visit.repo.tracked:
@@ -52,7 +52,7 @@ def on_handle(visit: Visit, news: Handle) -> None:
         announce(visit.step, visit.repo)
 
 
-def _on_document(visit: Visit, key: str, pds: str) -> None:
+def _on_document(visit: RepoTxn, key: str, pds: str) -> None:
     repo = visit.repo
     moved = repo.tombstoned or repo.host not in ("", pds)
     exporting = repo.job is not None and repo.job.kind is JobKind.EXPORT
@@ -76,15 +76,15 @@ def _on_document(visit: Visit, key: str, pds: str) -> None:
     visit.check()
 
 
-def _on_tombstone(visit: Visit) -> None:
+def _on_tombstone(visit: RepoTxn) -> None:
     repo = visit.repo
     visit.cancel_job("the DID is tombstoned")
     repo.key, repo.tombstoned, repo.check = "", True, None
     repo.checked_at = visit.step.now
-    confirm_unserved(visit, Status.DELETED)
+    confirm_unserved(visit, HostingStatus.DELETED)
 
 
-def _on_unresolved(visit: Visit, detail: str) -> None:
+def _on_unresolved(visit: RepoTxn, detail: str) -> None:
     repo = visit.repo
     if not (repo.tracked or repo.candidate):
         repo.refresh = False
@@ -92,4 +92,6 @@ def _on_unresolved(visit: Visit, detail: str) -> None:
     repo.lookup_retry = charge(visit, repo.lookup_retry, Cause.IDENTITY, detail)
     if repo.tracked and repo.claim and not repo.inactive:
         # Hide what its last known PDS does not serve, but erase nothing unconfirmed.
-        set_status(visit, Status.DEACTIVATED if repo.claim is Status.DELETED else repo.claim)
+        set_status(
+            visit, HostingStatus.DEACTIVATED if repo.claim is HostingStatus.DELETED else repo.claim
+        )

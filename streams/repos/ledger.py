@@ -4,19 +4,19 @@ from msgspec import Struct
 from pydantic import Field
 
 from streams.repos.directory import set_listed
-from streams.repos.repo import REPOS, Reason, Repo, Status
-from streams.runtime.api.rows import SEP, Family, Names, Row, Rows, Tallies, stamp
+from streams.repos.repo import REPOS, HostingStatus, Reason, Repo
+from streams.runtime.api.rows import SEP, Counters, KeySet, Keyspace, Row, Rows, stamp
 from streams.runtime.api.step import Step
 from streams.views.repos import State, Transition
 
 # Each name is a list's name, then what orders the list (if not the DID), then the DID.
-LISTS = Names("list")
+LISTS = KeySet("list")
 # The length of each state's list and each queue, and the sums "records", "held" and "events".
-TOTALS = Tallies("total")
+TOTALS = Counters("total")
 # By host: new repos that are being worked on. Listings pause on these.
-PENDING = Tallies("pending")
+PENDING = Counters("pending")
 # By "GROUP DID", for each tracked repo: when its group's listing last named it.
-MARKS = Family("mark")
+MARKS = Keyspace("mark")
 UNLISTED = "-"  # the group of repos that no listing vouches for
 
 HISTORY_LENGTH = 12
@@ -29,7 +29,7 @@ class History(Row):
 HISTORIES = Rows("history", History)
 
 
-class Placing(Struct, frozen=True, gc=False):
+class IndexKeys(Struct, frozen=True, gc=False):
     """Where a repo appears. Empty or zero means that it does not."""
 
     state: State | None = None
@@ -42,18 +42,18 @@ class Placing(Struct, frozen=True, gc=False):
     held_since: float = 0
 
 
-class Entry(Struct, frozen=True, gc=False):
+class IndexEntry(Struct, frozen=True, gc=False):
     """What a row adds to the ledger."""
 
-    placing: Placing = Placing()
+    placing: IndexKeys = IndexKeys()
     records: int = 0
     held: int = 0
 
 
-def entry_of(repo: Repo) -> Entry:
+def entry_of(repo: Repo) -> IndexEntry:
     tracked, resync, retry = repo.tracked, repo.resync, repo.retry
     new = repo.candidate or (resync is not None and resync.reason is Reason.FIRST)
-    placing = Placing(
+    placing = IndexKeys(
         repo.shown_state,
         group_of(repo) if tracked else "",
         repo.handle if tracked else "",
@@ -63,7 +63,7 @@ def entry_of(repo: Repo) -> Entry:
         retry.since if retry else 0,
         repo.held_since,
     )
-    return Entry(placing, repo.records, repo.held)
+    return IndexEntry(placing, repo.records, repo.held)
 
 
 def group_of(repo: Repo) -> str:
@@ -75,8 +75,8 @@ def mark(step: Step, repo: Repo, at: float) -> None:
     step.put(MARKS.key(group_of(repo) + SEP + repo.did), b"\1" + stamp(at).encode())
 
 
-def save(step: Step, repo: Repo, before: Entry, why: str) -> None:
-    set_listed(step, repo, listed=repo.status is Status.ACTIVE and repo.tracked)
+def save(step: Step, repo: Repo, before: IndexEntry, why: str) -> None:
+    set_listed(step, repo, listed=repo.status is HostingStatus.ACTIVE and repo.tracked)
     REPOS.put(step, repo.did, repo)
     now = entry_of(repo)
     if now.records != before.records:
@@ -87,7 +87,7 @@ def save(step: Step, repo: Repo, before: Entry, why: str) -> None:
         _move(step, repo, before.placing, now.placing, why)
 
 
-def _move(step: Step, repo: Repo, old: Placing, new: Placing, why: str) -> None:
+def _move(step: Step, repo: Repo, old: IndexKeys, new: IndexKeys, why: str) -> None:
     left, joined = _lists(old), _lists(new)
     for name, order in left - joined:
         LISTS.delete(step, SEP.join((name, *order, repo.did)))
@@ -111,7 +111,7 @@ def _move(step: Step, repo: Repo, old: Placing, new: Placing, why: str) -> None:
         HISTORIES.put(step, repo.did, history)
 
 
-def _lists(placing: Placing) -> set[tuple[str, tuple[str, ...]]]:
+def _lists(placing: IndexKeys) -> set[tuple[str, tuple[str, ...]]]:
     """The lists that a placing is in, each with what orders it there."""
     lists: set[tuple[str, tuple[str, ...]]] = set()
     if placing.state:

@@ -7,7 +7,7 @@ from streams.repos import ledger
 from streams.repos.repo import REPOS, Repo
 from streams.repos.requests import advance
 from streams.repos.tracking import reconcile
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
 from streams.settings import Settings
@@ -17,15 +17,15 @@ WAKE = Timer("wake")
 
 
 @contextmanager
-def visiting(step: Step, settings: Settings, did: str, repo: Repo | None) -> Iterator[Visit]:
+def visiting(step: Step, settings: Settings, did: str, repo: Repo | None) -> Iterator[RepoTxn]:
     """Work on a repo whose row has been read, or on a new one. Afterwards its needs go out."""
     visit = begin(step, settings, did, repo)
     yield visit
     finish(visit)
 
 
-def begin(step: Step, settings: Settings, did: str, repo: Repo | None) -> Visit:
-    visit = Visit(step, settings, repo or Repo(did=did), new=repo is None)
+def begin(step: Step, settings: Settings, did: str, repo: Repo | None) -> RepoTxn:
+    visit = RepoTxn(step, settings, repo or Repo(did=did), new=repo is None)
     if repo is None:
         visit.repo.scope = visit.scope.version
     elif repo.scope != visit.scope.version:
@@ -33,7 +33,7 @@ def begin(step: Step, settings: Settings, did: str, repo: Repo | None) -> Visit:
     return visit
 
 
-def finish(visit: Visit, *, not_before: float = 0) -> None:
+def finish(visit: RepoTxn, *, not_before: float = 0) -> None:
     repo, step = visit.repo, visit.step
     wake = advance(visit)
     if wake is not None:
@@ -47,7 +47,7 @@ def finish(visit: Visit, *, not_before: float = 0) -> None:
     ledger.save(step, repo, visit.before, visit.why or "a request succeeded")
 
 
-def if_known(step: Step, settings: Settings, did: str, act: Callable[[Visit], object]) -> None:
+def if_known(step: Step, settings: Settings, did: str, act: Callable[[RepoTxn], object]) -> None:
     """Visit a repo if it has a row."""
     repo = REPOS.get(step, did)
     if repo is not None:

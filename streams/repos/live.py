@@ -18,7 +18,7 @@ from streams.repos.retries import sign_of_life
 from streams.repos.states import Event
 from streams.repos.strictness import is_strict, make_strict
 from streams.repos.tracking import set_standing
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Incoming
 
@@ -58,7 +58,7 @@ def speaking_pds(message: Incoming) -> str | None:
     return dict(message.headers)[FRAME_SOURCE].decode()
 
 
-def on_signed(visit: Visit, frame: SignedFrame, message: Incoming) -> None:
+def on_signed(visit: RepoTxn, frame: SignedFrame, message: Incoming) -> None:
     repo = visit.repo
     arrival = Arrival(message, repo.serial)
     outcome = Outcome.DUPLICATE if _is_old(visit, frame) else _judge(visit, frame, arrival)
@@ -71,7 +71,7 @@ def on_signed(visit: Visit, frame: SignedFrame, message: Incoming) -> None:
         sign_of_life(visit)
 
 
-def drain(visit: Visit, *, every: bool = False) -> None:
+def drain(visit: RepoTxn, *, every: bool = False) -> None:
     """Judge the held frames again, in order of rev.
 
     It stops at the first that is sound but must wait, since later ones can do no better, unless
@@ -90,11 +90,11 @@ def drain(visit: Visit, *, every: bool = False) -> None:
             return
 
 
-def _is_old(visit: Visit, frame: SignedFrame) -> bool:
+def _is_old(visit: RepoTxn, frame: SignedFrame) -> bool:
     return isinstance(frame, CommitFrame) and frame.rev <= visit.repo.high
 
 
-def _judge(visit: Visit, frame: SignedFrame, arrival: Arrival) -> Outcome:
+def _judge(visit: RepoTxn, frame: SignedFrame, arrival: Arrival) -> Outcome:
     try:
         if isinstance(frame, CommitFrame):
             commit, blocks = open_commit(frame)
@@ -122,13 +122,13 @@ def _judge(visit: Visit, frame: SignedFrame, arrival: Arrival) -> Outcome:
     return _on_commit(visit, frame, commit, proof, arrival)
 
 
-def refuse(visit: Visit, error: Invalid, message: Incoming) -> None:
+def refuse(visit: RepoTxn, error: Invalid, message: Incoming) -> None:
     """Dead-letter a frame. It may have been a real change, damaged: the PDS can tell."""
     dead_letter(visit.step, visit.repo.did, error.fault, str(error), message)
     visit.check()
 
 
-def _authenticate(visit: Visit, commit: SignedCommit, arrival: Arrival) -> Outcome | None:
+def _authenticate(visit: RepoTxn, commit: SignedCommit, arrival: Arrival) -> Outcome | None:
     """Check the signer and the source. What fails waits for one look-up begun after it came."""
     repo = visit.repo
     foreign = speaking_pds(arrival.message) not in (None, repo.pds)
@@ -147,7 +147,7 @@ def _authenticate(visit: Visit, commit: SignedCommit, arrival: Arrival) -> Outco
     return Outcome.BAD_SIGNATURE
 
 
-def _must_wait(visit: Visit, arrival: Arrival) -> Outcome | None:
+def _must_wait(visit: RepoTxn, arrival: Arrival) -> Outcome | None:
     """Why the repo cannot take even a sound frame now."""
     repo = visit.repo
     if repo.inactive:
@@ -159,7 +159,7 @@ def _must_wait(visit: Visit, arrival: Arrival) -> Outcome | None:
     return None
 
 
-def _unproven(visit: Visit, commit: SignedCommit, arrival: Arrival) -> Outcome:
+def _unproven(visit: RepoTxn, commit: SignedCommit, arrival: Arrival) -> Outcome:
     repo = visit.repo
     if repo.tracked and not repo.inactive and arrival.serial >= repo.exported:
         visit.resync(Reason.UNPROVEN, target=commit.rev)
@@ -169,7 +169,7 @@ def _unproven(visit: Visit, commit: SignedCommit, arrival: Arrival) -> Outcome:
 
 
 def _on_commit(
-    visit: Visit, frame: CommitFrame, commit: SignedCommit, proof: Proof, arrival: Arrival
+    visit: RepoTxn, frame: CommitFrame, commit: SignedCommit, proof: Proof, arrival: Arrival
 ) -> Outcome:
     repo = visit.repo
     if not repo.tracked and not _promote(visit, proof):
@@ -198,7 +198,7 @@ def _follows(repo: Repo, frame: CommitFrame) -> bool:
     return cid_text(frame.prev_data) == repo.root
 
 
-def _on_sync(visit: Visit, frame: SyncFrame, commit: SignedCommit, arrival: Arrival) -> Outcome:
+def _on_sync(visit: RepoTxn, frame: SyncFrame, commit: SignedCommit, arrival: Arrival) -> Outcome:
     """The PDS says that history broke, or that it did not."""
     repo = visit.repo
     newer = commit.rev > repo.high
@@ -215,12 +215,12 @@ def _on_sync(visit: Visit, frame: SyncFrame, commit: SignedCommit, arrival: Arri
     return Outcome.HEAD_CHECK
 
 
-def _reach(visit: Visit, commit: SignedCommit) -> None:
+def _reach(visit: RepoTxn, commit: SignedCommit) -> None:
     visit.repo.high = commit.rev
     visit.reach(commit.rev, cid_text(commit.cid), cid_text(commit.root))
 
 
-def _promote(visit: Visit, proof: Proof) -> bool:
+def _promote(visit: RepoTxn, proof: Proof) -> bool:
     """Track a candidate if this verified commit writes to a signal collection."""
     written = (change.path.partition("/")[0] for change in proof.changes if change.cid)
     signal = visit.scope.signal_in(written)
@@ -231,7 +231,7 @@ def _promote(visit: Visit, proof: Proof) -> bool:
     return bool(signal)
 
 
-def _hold(visit: Visit, frame: SignedFrame, arrival: Arrival) -> None:
+def _hold(visit: RepoTxn, frame: SignedFrame, arrival: Arrival) -> None:
     step, repo, settings = visit.step, visit.repo, visit.settings
     held.hold(step, repo, frame.rev, arrival)
     while repo.held > settings.max_held_frames or repo.held_bytes > settings.max_held_bytes:
@@ -240,7 +240,7 @@ def _hold(visit: Visit, frame: SignedFrame, arrival: Arrival) -> None:
         visit.check()  # no later commit need show what that frame held
 
 
-def _count(visit: Visit, frame: SignedFrame, outcome: Outcome) -> None:
+def _count(visit: RepoTxn, frame: SignedFrame, outcome: Outcome) -> None:
     visit.step.count(
         metrics.OUTCOMES, "commit" if isinstance(frame, CommitFrame) else "sync", outcome
     )

@@ -7,14 +7,14 @@ from streams import metrics
 from streams.messages import INVALID_HANDLE, Cause, JobKind
 from streams.repos import ledger
 from streams.repos.directory import repos_with
-from streams.repos.repo import REPOS, Repo, Status
+from streams.repos.repo import REPOS, HostingStatus, Repo
 from streams.repos.requests import next_job, wants_lookup
 from streams.runtime.api.config import stored_config
-from streams.runtime.api.role import Query, Reading
+from streams.runtime.api.role import GaugeSample, Query
 from streams.runtime.api.rows import SEP, unstamp
 from streams.runtime.api.step import Table
-from streams.views.pages import Listing
-from streams.views.repos import CollectionRequest, ListRequest, RepoView, State, Totals
+from streams.views.pages import PartitionPage
+from streams.views.repos import CollectionRequest, ListRequest, RepoTotals, RepoView, State
 
 _QUEUES = ("resync", "retry", "held")
 
@@ -32,28 +32,28 @@ def by_handle(table: Table, params: Mapping[str, Any]) -> RepoView | None:
     return one_repo(table, {"did": names[0].rpartition(SEP)[2]})
 
 
-def list_repos(table: Table, params: Mapping[str, Any]) -> Listing[RepoView]:
+def list_repos(table: Table, params: Mapping[str, Any]) -> PartitionPage[RepoView]:
     request = ListRequest.model_validate(params)
     under = request.list + SEP
     names = ledger.LISTS.names(table, under, under + request.after, limit=request.limit + 1)
     page = names[: request.limit]
     repos = (REPOS.get(table, name.rpartition(SEP)[2]) for name in page)
-    return Listing(
+    return PartitionPage(
         items=[_view(table, repo) for repo in repos if repo is not None],
         cursor=page[-1][len(under) :] if len(names) > len(page) else None,
     )
 
 
-def by_collection(table: Table, params: Mapping[str, Any]) -> Listing[str]:
+def by_collection(table: Table, params: Mapping[str, Any]) -> PartitionPage[str]:
     request = CollectionRequest.model_validate(params)
     dids = repos_with(table, request.collections, request.after, request.limit + 1)
     page = dids[: request.limit]
-    return Listing(items=page, cursor=page[-1] if len(dids) > len(page) else None)
+    return PartitionPage(items=page, cursor=page[-1] if len(dids) > len(page) else None)
 
 
-def totals(table: Table, _params: Mapping[str, Any]) -> Totals:
+def totals(table: Table, _params: Mapping[str, Any]) -> RepoTotals:
     counts = ledger.TOTALS.all(table)
-    return Totals(
+    return RepoTotals(
         states={state: counts.get(f"list {state}", 0) for state in State},
         tracked=counts.get("list tracked", 0),
         records=counts.get("records", 0),
@@ -73,17 +73,17 @@ QUERIES: dict[str, Query] = {
 }
 
 
-def gauges(table: Table, now: float) -> Iterator[Reading]:
+def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
     counts = totals(table, {})
-    yield Reading(metrics.RECORDS, counts.records)
-    yield Reading(metrics.HELD, counts.held)
+    yield GaugeSample(metrics.RECORDS, counts.records)
+    yield GaugeSample(metrics.HELD, counts.held)
     for state, count in counts.states.items():
-        yield Reading(metrics.REPOS, count, (state,))
+        yield GaugeSample(metrics.REPOS, count, (state,))
     for queue, depth in counts.queues.items():
         oldest = ledger.LISTS.names(table, queue + SEP, limit=1) if depth else []
         age = now - unstamp(oldest[0].split(SEP)[1]) if oldest else 0
-        yield Reading(metrics.QUEUE_DEPTH, depth, (queue,))
-        yield Reading(metrics.QUEUE_AGE, age, (queue,))
+        yield GaugeSample(metrics.QUEUE_DEPTH, depth, (queue,))
+        yield GaugeSample(metrics.QUEUE_AGE, age, (queue,))
 
 
 def _view(table: Table, repo: Repo) -> RepoView:
@@ -95,7 +95,7 @@ def _view(table: Table, repo: Repo) -> RepoView:
         tracked=repo.tracked,
         by_hand=repo.by_hand,
         active=not repo.inactive,
-        status=repo.status or Status.ACTIVE,
+        status=repo.status or HostingStatus.ACTIVE,
         handle=repo.handle,
         pds=repo.host,
         rev=repo.rev,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from math import ceil
 
-from streams.runtime.api.rows import SEP, Family
+from streams.runtime.api.rows import SEP, Keyspace
 from streams.runtime.api.step import Step, Table
 
 END = "\x7f"  # above every path
@@ -22,8 +22,8 @@ FOLD_ODDS = 32
 WINDOW_CHUNKS = 16
 WINDOW_DELTAS = 2048
 
-_CHUNKS = Family("chunk")
-_DELTAS = Family("delta")
+_CHUNKS = Keyspace("chunk")
+_DELTAS = Keyspace("delta")
 _HEADER = struct.Struct(">BHH")  # format, length of `low`, records
 
 Entries = dict[str, bytes]

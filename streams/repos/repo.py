@@ -11,7 +11,7 @@ from msgspec import Struct, field, json
 
 from streams.messages import Cause, JobKind, Priority
 from streams.repos.states import TRACKED
-from streams.runtime.api.rows import Family
+from streams.runtime.api.rows import Keyspace
 from streams.runtime.api.step import Step, Table
 from streams.views.repos import State
 
@@ -30,7 +30,7 @@ class Reason(StrEnum):
     FAULT = "fault"  # a handler raised
 
 
-class Status(StrEnum):
+class HostingStatus(StrEnum):
     """Hosting status, in Tap's words. It is unknown until the PDS or a frame has told."""
 
     UNKNOWN = ""
@@ -41,7 +41,7 @@ class Status(StrEnum):
     DELETED = "deleted"
 
     @classmethod
-    def inactive(cls, text: str | None) -> "Status":
+    def inactive(cls, text: str | None) -> "HostingStatus":
         """The status for an account that is not served. Upstream's set is open; ours is not."""
         known = (cls.SUSPENDED, cls.TAKENDOWN, cls.DELETED)
         return next((status for status in known if status == text), cls.DEACTIVATED)
@@ -56,7 +56,7 @@ class _Part(Struct, omit_defaults=True, gc=False):
     """Stored as a `Row` is, but by a cheaper codec: every frame reads and writes a repo."""
 
 
-class Need(_Part):
+class PendingRequest(_Part):
     """A request that is called for. With a `target`, reaching that rev makes it needless."""
 
     since: float
@@ -65,10 +65,10 @@ class Need(_Part):
     target: str = ""
     reason: Reason | None = None
 
-    def merged(self, later: "Need") -> "Need":
+    def merged(self, later: "PendingRequest") -> "PendingRequest":
         """One need that stands for both."""
         firm = self if not self.target or later.target else later
-        return Need(
+        return PendingRequest(
             since=self.since,
             due=min(self.due, later.due),
             priority=min(self.priority, later.priority),
@@ -77,22 +77,22 @@ class Need(_Part):
         )
 
 
-class Request(_Part):
+class SentRequest(_Part):
     id: int
     sent: float
     deadline: float
     priority: Priority
 
 
-class SentLookup(Request):
+class SentLookup(SentRequest):
     fresh: bool = False
     watch: bool = False
 
 
-class SentJob(Request):
+class SentJob(SentRequest):
     kind: JobKind
     host: str
-    need: Need  # what it answers; put back if it fails
+    need: PendingRequest  # what it answers; put back if it fails
     rev: str = ""  # our rev when it was sent
     # For an export: the commit whose pages are arriving, and the number of the next.
     commit: str = ""
@@ -145,10 +145,10 @@ class Repo(_Part, tag_field="v", tag=1):
     refreshed: int = 0  # the id of the last fresh look-up that was answered
 
     # Hosting
-    status: Status = Status.UNKNOWN
+    status: HostingStatus = HostingStatus.UNKNOWN
     status_at: float = 0
     # What the PDS said, until a look-up with an id above `claimed` shows that it is still its PDS
-    claim: Status = Status.UNKNOWN
+    claim: HostingStatus = HostingStatus.UNKNOWN
     claimed: int = 0
     announced: str = ""  # the handle and status last written to `events`
     in_directory: bool = False  # its collections are listed
@@ -171,9 +171,9 @@ class Repo(_Part, tag_field="v", tag=1):
 
     # Needs and requests
     refresh: bool = False  # resolve the DID afresh
-    check: Need | None = None  # a head check or, for a candidate, a signal check
-    resync: Need | None = None  # stays until the export is complete
-    recount: Need | None = None  # settle `doubts`
+    check: PendingRequest | None = None  # a head check or, for a candidate, a signal check
+    resync: PendingRequest | None = None  # stays until the export is complete
+    recount: PendingRequest | None = None  # settle `doubts`
     serial: int = 0
     lookup: SentLookup | None = None
     job: SentJob | None = None
@@ -192,7 +192,7 @@ class Repo(_Part, tag_field="v", tag=1):
 
     @property
     def inactive(self) -> bool:
-        return self.status is not Status.ACTIVE and self.status is not Status.UNKNOWN
+        return self.status is not HostingStatus.ACTIVE and self.status is not HostingStatus.UNKNOWN
 
     @property
     def host(self) -> str:
@@ -215,7 +215,7 @@ class Repo(_Part, tag_field="v", tag=1):
         return self.serial
 
 
-class _Repos(Family):
+class _RepoRows(Keyspace):
     _decode = json.Decoder(Repo).decode
 
     def get(self, table: Table, did: str) -> Repo | None:
@@ -226,4 +226,4 @@ class _Repos(Family):
         step.put(self.prefix + did.encode(), json.encode(repo))
 
 
-REPOS = _Repos("repo")
+REPOS = _RepoRows("repo")

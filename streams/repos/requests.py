@@ -5,9 +5,9 @@ A request that is not answered by its deadline is sent again under the same id.
 
 from streams import metrics
 from streams.messages import Cause, Hurry, Job, JobKind, Lookup, Priority
-from streams.repos.repo import Burst, Need, Reason, Repo, Request, SentJob, SentLookup
+from streams.repos.repo import Burst, PendingRequest, Reason, Repo, SentJob, SentLookup, SentRequest
 from streams.repos.states import Event
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 
 # A repo gets this many requests of one kind at once. After that the gaps between them double,
 # from the grace period, until it has been quiet for a while.
@@ -16,7 +16,7 @@ QUIET_GRACES = 20
 LOOKUP = "lookup"
 
 
-def advance(visit: Visit) -> float | None:
+def advance(visit: RepoTxn) -> float | None:
     """Send what is due, and return when there is next something to do."""
     repo = visit.repo
     times = [time for time in (_look_up(visit), _ask_host(visit)) if time is not None]
@@ -36,7 +36,7 @@ def wants_lookup(repo: Repo) -> bool:
     return repo.candidate and not repo.key and bool(repo.held or repo.signal or not repo.hint)
 
 
-def next_job(repo: Repo) -> tuple[JobKind, Need] | None:
+def next_job(repo: Repo) -> tuple[JobKind, PendingRequest] | None:
     if repo.resync:
         return JobKind.EXPORT, repo.resync  # which tells all that a check would
     if repo.check:
@@ -57,7 +57,7 @@ def _priority(repo: Repo) -> Priority:
     return min(asked_priority(repo), Priority.REPAIR if repo.held else Priority.BULK)
 
 
-def _look_up(visit: Visit) -> float | None:
+def _look_up(visit: RepoTxn) -> float | None:
     repo, now = visit.repo, visit.step.now
     if sent := repo.lookup:
         if now >= sent.deadline or _priority(repo) < sent.priority:
@@ -85,7 +85,7 @@ def _look_up(visit: Visit) -> float | None:
     return sent.deadline
 
 
-def _send_lookup(visit: Visit, sent: SentLookup) -> None:
+def _send_lookup(visit: RepoTxn, sent: SentLookup) -> None:
     repo = visit.repo
     _renew(visit, sent)
     lookup = Lookup(
@@ -94,7 +94,7 @@ def _send_lookup(visit: Visit, sent: SentLookup) -> None:
     visit.step.send("lookups", repo.did, lookup.encode())
 
 
-def _ask_host(visit: Visit) -> float | None:
+def _ask_host(visit: RepoTxn) -> float | None:
     repo, step = visit.repo, visit.step
     if job := repo.job:
         if step.now >= job.deadline:
@@ -125,17 +125,17 @@ def _blocked(repo: Repo, kind: JobKind) -> bool:
     return repo.erasing is not None or (key_in_doubt and (repo.refresh or repo.lookup is not None))
 
 
-def _ready(visit: Visit, kind: JobKind, need: Need) -> float:
+def _ready(visit: RepoTxn, kind: JobKind, need: PendingRequest) -> float:
     """The earliest time for a job."""
     step, retry = visit.step, visit.repo.job_retry
-    if need.target and step.read_up_to.get("frames", step.now) < need.since:
+    if need.target and step.watermarks.get("frames", step.now) < need.since:
         return max(need.due, step.now + visit.settings.grace)  # the backlog may still mend it
     if retry:
         return max(need.due, retry.due)
     return need.due if need.priority is Priority.HAND else max(need.due, _flood_ends(visit, kind))
 
 
-def _start_job(visit: Visit, kind: JobKind, need: Need) -> SentJob:
+def _start_job(visit: RepoTxn, kind: JobKind, need: PendingRequest) -> SentJob:
     repo, now = visit.repo, visit.step.now
     if not repo.job_retry and need.priority is Priority.REPAIR:
         _note_request(visit, kind)
@@ -162,7 +162,7 @@ def _start_job(visit: Visit, kind: JobKind, need: Need) -> SentJob:
     return job
 
 
-def _send_job(visit: Visit, sent: SentJob) -> None:
+def _send_job(visit: RepoTxn, sent: SentJob) -> None:
     repo = visit.repo
     _renew(visit, sent)
     job = Job(host=sent.host, did=repo.did, kind=sent.kind, id=sent.id, priority=sent.priority)
@@ -171,14 +171,14 @@ def _send_job(visit: Visit, sent: SentJob) -> None:
     visit.step.send("jobs", sent.host, job.encode())
 
 
-def _renew(visit: Visit, sent: Request) -> None:
+def _renew(visit: RepoTxn, sent: SentRequest) -> None:
     """Set the next deadline. Waits double, as a long queue is likelier than a lost message."""
     now = visit.step.now
     sent.deadline = now + max(visit.settings.request_deadline, now - sent.sent)
     sent.priority = min(sent.priority, _priority(visit.repo))
 
 
-def _gap(visit: Visit, kind: str, burst: Burst) -> float:
+def _gap(visit: RepoTxn, kind: str, burst: Burst) -> float:
     if burst.count < FREE_REQUESTS:
         return 0
     settings = visit.settings
@@ -187,17 +187,17 @@ def _gap(visit: Visit, kind: str, burst: Burst) -> float:
     return float(min(settings.grace * 2 ** min(burst.count - FREE_REQUESTS, 40), longest))
 
 
-def _quiet(visit: Visit, kind: str, burst: Burst) -> bool:
+def _quiet(visit: RepoTxn, kind: str, burst: Burst) -> bool:
     rest = visit.settings.grace * QUIET_GRACES + 2 * _gap(visit, kind, burst)
     return visit.step.now > burst.last + rest
 
 
-def _flood_ends(visit: Visit, kind: str) -> float:
+def _flood_ends(visit: RepoTxn, kind: str) -> float:
     burst = visit.repo.bursts.get(kind)
     return 0 if burst is None else burst.last + _gap(visit, kind, burst)
 
 
-def _note_request(visit: Visit, kind: str) -> None:
+def _note_request(visit: RepoTxn, kind: str) -> None:
     burst = visit.repo.bursts.get(kind)
     count = 0 if burst is None or _quiet(visit, kind, burst) else burst.count
     visit.repo.bursts[kind] = Burst(count=count + 1, last=visit.step.now)

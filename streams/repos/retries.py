@@ -6,7 +6,7 @@ from streams import metrics
 from streams.messages import Cause, JobFailed, Priority
 from streams.repos.repo import Retry, SentJob
 from streams.repos.requests import asked_priority
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step
 
@@ -25,7 +25,7 @@ def note_host_back(step: Step, host: str) -> None:
     _RETURNS.put(step, host, _Return(at=step.now))
 
 
-def on_job_failed(visit: Visit, failure: JobFailed) -> None:
+def on_job_failed(visit: RepoTxn, failure: JobFailed) -> None:
     repo, step = visit.repo, visit.step
     if repo.job is None or repo.job.id != failure.job:
         return
@@ -40,7 +40,7 @@ def on_job_failed(visit: Visit, failure: JobFailed) -> None:
         repo.refresh = True
 
 
-def charge(visit: Visit, last: Retry | None, cause: Cause, detail: str) -> Retry:
+def charge(visit: RepoTxn, last: Retry | None, cause: Cause, detail: str) -> Retry:
     """Count a failed attempt against the repo, and set the time of the next."""
     settings, step = visit.settings, visit.step
     attempts = (last.attempts if last else 0) + 1
@@ -63,7 +63,7 @@ def charge(visit: Visit, last: Retry | None, cause: Cause, detail: str) -> Retry
     )
 
 
-def sign_of_life(visit: Visit, *, news: bool = False) -> None:
+def sign_of_life(visit: RepoTxn, *, news: bool = False) -> None:
     """Bring forward the next attempt at a failed repo; with `news` of the account, at any repo.
 
     The gap after the last attempt still doubles, so a busy repo that always fails costs little.
@@ -76,12 +76,12 @@ def sign_of_life(visit: Visit, *, news: bool = False) -> None:
             retry.due = min(retry.due, retry.at + gap)
 
 
-def start_afresh(visit: Visit) -> None:
+def start_afresh(visit: RepoTxn) -> None:
     """Forget all failures, because a person has asked for the repo."""
     visit.repo.lookup_retry = visit.repo.job_retry = None
 
 
-def _wait_for_host(visit: Visit, failure: JobFailed, job: SentJob) -> Retry:
+def _wait_for_host(visit: RepoTxn, failure: JobFailed, job: SentJob) -> Retry:
     last, now = visit.repo.job_retry, visit.step.now
     back = _RETURNS.get(visit.step, job.host)
     retry_at = now if back and back.at > job.sent else failure.retry_at
@@ -98,7 +98,7 @@ def _wait_for_host(visit: Visit, failure: JobFailed, job: SentJob) -> Retry:
     )
 
 
-def _first_delay(visit: Visit, cause: Cause) -> float:
+def _first_delay(visit: RepoTxn, cause: Cause) -> float:
     settings = visit.settings
     repair = visit.repo.rev != "" and cause is Cause.IDENTITY
     if cause is Cause.CUT or repair or asked_priority(visit.repo) is not Priority.BULK:
@@ -110,7 +110,7 @@ def _first_delay(visit: Visit, cause: Cause) -> float:
     }.get(cause, settings.retry_other_delay)
 
 
-def _jitter(visit: Visit) -> float:
+def _jitter(visit: RepoTxn) -> float:
     """Spreads repos that failed together. It is a hash, so that handlers stay repeatable."""
     low, high = visit.settings.retry_min_jitter, visit.settings.retry_max_jitter
     share = zlib.crc32(f"{visit.repo.did} {visit.repo.serial}".encode()) / 2**32

@@ -12,7 +12,7 @@ def build(settings: Settings) -> Role:
     return Role(
         name="repos",
         handlers=handlers.by_topic(),
-        prompt=("repos-commands", "frames"),
+        low_latency_topics=("repos-commands", "frames"),
         timers=handlers.by_timer(),
         on_failure=handlers.on_failure,
         on_open=handlers.on_open,

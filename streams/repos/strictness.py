@@ -1,10 +1,10 @@
 """Which PDSes speak sync 1.1. A host is lenient until it shows that, then strict for good."""
 
 from streams.messages import Strict
-from streams.runtime.api.rows import Names
+from streams.runtime.api.rows import KeySet
 from streams.runtime.api.step import Step
 
-_STRICT = Names("strict")
+_STRICT = KeySet("strict")
 
 
 def is_strict(step: Step, host: str) -> bool:

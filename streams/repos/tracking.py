@@ -3,9 +3,9 @@
 from streams.messages import Forget, JobKind, Priority
 from streams.repos import held, states
 from streams.repos.directory import collections_of
-from streams.repos.repo import Erase, Reason, Status
+from streams.repos.repo import Erase, HostingStatus, Reason
 from streams.repos.states import TRACKED, Event
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step
 from streams.scope import Mode, Scope
@@ -25,7 +25,7 @@ def remember_scope(step: Step, scope: Scope) -> None:
     _PAST_SCOPES.put(step, str(scope.version), past)
 
 
-def reconcile(visit: Visit) -> None:
+def reconcile(visit: RepoTxn) -> None:
     """Apply the changes between the scope that a row was saved under and the present one."""
     repo, scope = visit.repo, visit.scope
     past = _PAST_SCOPES.get(visit.step, str(repo.scope))
@@ -41,7 +41,7 @@ def reconcile(visit: Visit) -> None:
         _refilter(visit, old)
 
 
-def introduce(visit: Visit, pds: str | None) -> None:
+def introduce(visit: RepoTxn, pds: str | None) -> None:
     """Take note that a source named the repo. A PDS is believed only if the DID names it too."""
     repo = visit.repo
     if pds is None or pds == repo.pds:
@@ -54,14 +54,14 @@ def introduce(visit: Visit, pds: str | None) -> None:
         reconsider(visit)
 
 
-def reconsider(visit: Visit) -> None:
+def reconsider(visit: RepoTxn) -> None:
     """Give a repo the standing that the scope calls for."""
     verdict = _verdict(visit)
     if verdict is not None:
         set_standing(visit, *verdict)
 
 
-def _verdict(visit: Visit) -> tuple[Event, str] | None:
+def _verdict(visit: RepoTxn) -> tuple[Event, str] | None:
     repo, scope = visit.repo, visit.scope
     if repo.did in scope.excludes:
         return Event.EXCLUDED, "excluded"
@@ -87,7 +87,7 @@ def _verdict(visit: Visit) -> tuple[Event, str] | None:
     return Event.CANDIDATE, "it may have a signal collection"
 
 
-def set_standing(visit: Visit, event: Event, why: str) -> None:
+def set_standing(visit: RepoTxn, event: Event, why: str) -> None:
     """Make a repo tracked, a candidate or neither, dropping the work of its former standing."""
     repo = visit.repo
     state = states.after(repo.state, event)
@@ -96,7 +96,7 @@ def set_standing(visit: Visit, event: Event, why: str) -> None:
     visit.cancel_job(why)
     visit.move(event, why)
     repo.check = repo.resync = repo.recount = repo.job_retry = None
-    repo.claim = Status.UNKNOWN
+    repo.claim = HostingStatus.UNKNOWN
     if state in TRACKED:
         _start_tracking(visit)
         return
@@ -113,15 +113,15 @@ def set_standing(visit: Visit, event: Event, why: str) -> None:
         repo.refresh, repo.lookup, repo.lookup_retry = False, None, None
 
 
-def _start_tracking(visit: Visit) -> None:
+def _start_tracking(visit: RepoTxn) -> None:
     repo = visit.repo
-    repo.status, repo.tombstoned = Status.UNKNOWN, False
+    repo.status, repo.tombstoned = HostingStatus.UNKNOWN, False
     if repo.announced:
         repo.refresh = True  # its `#identity` frames were ignored while it was not tracked
     visit.resync(Reason.FIRST, priority=Priority.HAND if repo.by_hand else Priority.BULK)
 
 
-def _refilter(visit: Visit, old: Scope) -> None:
+def _refilter(visit: RepoTxn, old: Scope) -> None:
     repo = visit.repo
     if repo.job and repo.job.kind is JobKind.EXPORT:
         visit.cancel_job("the filter changed")

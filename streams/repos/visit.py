@@ -3,7 +3,7 @@
 from streams import metrics
 from streams.messages import Cancel, JobKind, Priority
 from streams.repos import ledger, states
-from streams.repos.repo import Erase, Need, Reason, Repo, Status
+from streams.repos.repo import Erase, HostingStatus, PendingRequest, Reason, Repo
 from streams.repos.states import Event
 from streams.runtime.api.config import config_of
 from streams.runtime.api.step import Step
@@ -13,7 +13,7 @@ from streams.views.repos import State
 _PRIORITIES = {Reason.HAND: Priority.HAND, Reason.FILTER: Priority.BULK}
 
 
-class Visit:
+class RepoTxn:
     """A repo's row, loaded for changing. `life.visit` makes one and saves it afterwards."""
 
     __slots__ = ("before", "repo", "scope", "settings", "step", "why")
@@ -23,7 +23,7 @@ class Visit:
         self.settings = settings
         self.scope = config_of(step).scope
         self.repo = repo
-        self.before = ledger.Entry() if new else ledger.entry_of(repo)
+        self.before = ledger.IndexEntry() if new else ledger.entry_of(repo)
         self.why = ""
 
     @property
@@ -35,18 +35,18 @@ class Visit:
         if state is not self.repo.state:
             self.repo.state, self.why = state, why
 
-    def need(self, priority: Priority, *, target: str = "", wait: float = 0) -> Need:
+    def need(self, priority: Priority, *, target: str = "", wait: float = 0) -> PendingRequest:
         """A need that arises now. With a `target`, frames get the grace period to meet it."""
         now = self.step.now
         due = now + (self.settings.grace if target else wait)
-        return Need(since=now, due=due, priority=priority, target=target)
+        return PendingRequest(since=now, due=due, priority=priority, target=target)
 
     def check(
         self, priority: Priority = Priority.REPAIR, *, target: str = "", wait: float = 0
     ) -> None:
         """Ask the PDS: for a tracked repo's status and head, or a candidate's collections."""
         repo = self.repo
-        repo.claim = Status.UNKNOWN  # what the PDS said before is in doubt again
+        repo.claim = HostingStatus.UNKNOWN  # what the PDS said before is in doubt again
         if repo.tombstoned:
             repo.refresh = True
         elif repo.tracked or repo.candidate:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from streams.messages import Priority
 from streams.repos import ledger, life
-from streams.repos.repo import REPOS, Reason, Repo, Status
+from streams.repos.repo import REPOS, HostingStatus, Reason, Repo
 from streams.repos.retries import start_afresh
-from streams.repos.visit import Visit
+from streams.repos.visit import RepoTxn
 from streams.runtime.api.dead_letters import dead_letter
-from streams.runtime.api.rows import SEP, Family, Row, Rows, unstamp
+from streams.runtime.api.rows import SEP, Keyspace, Row, Rows, unstamp
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
 from streams.settings import Settings
@@ -22,10 +22,10 @@ log = logging.getLogger(__name__)
 SLICE = 1000
 # A repo whose listing has not named it for this many sweep intervals is checked by itself.
 STALE_INTERVALS = 24
-WALK = Timer("walk")
+SCAN = Timer("walk")
 
 
-class Kind(StrEnum):
+class ScanKind(StrEnum):
     RESCOPE = "rescope"  # the scope changed
     UNLIST = "unlist"  # a source was removed, so its listings vouch for nothing
     RESYNC = "resync"  # of every repo, or those of the host
@@ -46,17 +46,17 @@ class Walk(Row):
 _WALKS = Rows("walk", Walk)
 
 
-class _Plan(NamedTuple):
+class _ScanPlan(NamedTuple):
     """Which rows a walk reads (each name ends in a DID), and what it does with their repos."""
 
-    rows: Family
+    rows: Keyspace
     under: str
-    act: Callable[[Visit], object]
+    act: Callable[[RepoTxn], object]
     picks_row: Callable[[bytes], bool] = lambda _value: True
     picks_repo: Callable[[Repo], bool] = lambda _repo: True
 
 
-def start_walk(step: Step, kind: Kind, host: str = "", *, at: float | None = None) -> None:
+def start_scan(step: Step, kind: ScanKind, host: str = "", *, at: float | None = None) -> None:
     """Begin a walk. If one is under way it ends first, so that repeats cannot starve its tail."""
     name, at = kind + SEP + host, step.now if at is None else at
     walk = _WALKS.get(step, name)
@@ -65,15 +65,15 @@ def start_walk(step: Step, kind: Kind, host: str = "", *, at: float | None = Non
     else:
         walk.again = max(at, walk.again or at)
     _WALKS.put(step, name, walk)
-    WALK.set(step, name, step.now)
+    SCAN.set(step, name, step.now)
 
 
-def on_walk(settings: Settings, step: Step, name: str) -> None:
+def on_scan(settings: Settings, step: Step, name: str) -> None:
     walk = _WALKS.get(step, name)
     if walk is None:
         return
     kind, _, host = name.partition(SEP)
-    plan = _plan(settings, Kind(kind), host, walk.at)
+    plan = _plan(settings, ScanKind(kind), host, walk.at)
     rows = list(islice(plan.rows.items(step, plan.under, walk.after), SLICE))
     for walk.after, value in rows:
         if plan.picks_row(value):
@@ -84,14 +84,14 @@ def on_walk(settings: Settings, step: Step, name: str) -> None:
         if len(rows) < SLICE:
             _WALKS.delete(step, name)
             if walk.again is not None:
-                start_walk(step, Kind(kind), host, at=walk.again)
+                start_scan(step, ScanKind(kind), host, at=walk.again)
             return
     _WALKS.put(step, name, walk)
-    WALK.set(step, name, step.now)
+    SCAN.set(step, name, step.now)
 
 
-def _visit(settings: Settings, step: Step, plan: _Plan, did: str) -> None:
-    mark = step.mark()
+def _visit(settings: Settings, step: Step, plan: _ScanPlan, did: str) -> None:
+    mark = step.savepoint()
     try:
         repo = REPOS.get(step, did)
         if repo is not None and plan.picks_repo(repo):
@@ -103,26 +103,30 @@ def _visit(settings: Settings, step: Step, plan: _Plan, did: str) -> None:
         dead_letter(step, did, "handler-error", repr(error))
 
 
-def _plan(settings: Settings, kind: Kind, host: str, at: float) -> _Plan:
+def _plan(settings: Settings, kind: ScanKind, host: str, at: float) -> _ScanPlan:
     def marked_before(time: float) -> Callable[[bytes], bool]:
         return lambda value: unstamp(value[1:].decode()) < time - 0.001
 
     def unchecked(repo: Repo) -> bool:
-        gone = repo.status is Status.DELETED and not repo.by_hand  # a listing shows its return
+        gone = (
+            repo.status is HostingStatus.DELETED and not repo.by_hand
+        )  # a listing shows its return
         return not gone and max(repo.checked_at, repo.job.sent if repo.job else 0) <= at
 
     tracked = "tracked" + SEP
     stale = at - STALE_INTERVALS * settings.sweep_interval
     return {
-        Kind.RESCOPE: _Plan(REPOS, "", lambda _visit: None, picks_repo=_cannot_wait),
-        Kind.UNLIST: _Plan(ledger.LISTS, tracked, _unlist),
-        Kind.RESYNC: _Plan(
+        ScanKind.RESCOPE: _ScanPlan(REPOS, "", lambda _visit: None, picks_repo=_cannot_wait),
+        ScanKind.UNLIST: _ScanPlan(ledger.LISTS, tracked, _unlist),
+        ScanKind.RESYNC: _ScanPlan(
             ledger.LISTS, tracked, _resync, picks_repo=lambda r: host in ("", r.pds)
         ),
-        Kind.SWEEP: _Plan(ledger.MARKS, ledger.UNLISTED + SEP, _check, picks_repo=unchecked),
-        Kind.STALE: _Plan(ledger.MARKS, "http", _check_unlisted, marked_before(stale)),
-        Kind.MISSED: _Plan(ledger.MARKS, host + SEP, _check_unlisted, marked_before(at)),
-        Kind.HOST_BACK: _Plan(ledger.LISTS, f"waiting{SEP}{host}{SEP}", _end_wait),
+        ScanKind.SWEEP: _ScanPlan(
+            ledger.MARKS, ledger.UNLISTED + SEP, _check, picks_repo=unchecked
+        ),
+        ScanKind.STALE: _ScanPlan(ledger.MARKS, "http", _check_unlisted, marked_before(stale)),
+        ScanKind.MISSED: _ScanPlan(ledger.MARKS, host + SEP, _check_unlisted, marked_before(at)),
+        ScanKind.HOST_BACK: _ScanPlan(ledger.LISTS, f"waiting{SEP}{host}{SEP}", _end_wait),
     }[kind]
 
 
@@ -131,26 +135,26 @@ def _cannot_wait(repo: Repo) -> bool:
     return repo.tracked or repo.candidate or bool(repo.announced or repo.records) or not repo.lister
 
 
-def _unlist(visit: Visit) -> None:
+def _unlist(visit: RepoTxn) -> None:
     visit.repo.lister = ""
 
 
-def _check(visit: Visit) -> None:
+def _check(visit: RepoTxn) -> None:
     visit.check(Priority.BULK)
 
 
-def _check_unlisted(visit: Visit) -> None:
+def _check_unlisted(visit: RepoTxn) -> None:
     _unlist(visit)
-    if visit.repo.status is not Status.DELETED:
+    if visit.repo.status is not HostingStatus.DELETED:
         _check(visit)
 
 
-def _resync(visit: Visit) -> None:
+def _resync(visit: RepoTxn) -> None:
     if visit.repo.tracked:
         start_afresh(visit)
         visit.resync(Reason.HAND, priority=Priority.BULK)
 
 
-def _end_wait(visit: Visit) -> None:
+def _end_wait(visit: RepoTxn) -> None:
     if retry := visit.repo.job_retry:
         retry.due = min(retry.due, visit.step.now)

@@ -1,17 +1,17 @@
 """Why a process cannot start. Each message is one plain sentence for the user."""
 
 
-class Unusable(Exception):
+class ConfigurationError(Exception):
     """Something that the user must put right: print the message and exit."""
 
 
-class BrokerUnreachable(Unusable):
+class BrokerUnreachable(ConfigurationError):
     """No broker answered."""
 
 
-class LoginRefused(Unusable):
+class LoginRefused(ConfigurationError):
     """A broker answered, but turned down our login or lacks our trust."""
 
 
-class TopicsUnfit(Unusable):
+class TopicsUnfit(ConfigurationError):
     """The topics are missing, or cannot be made to match the settings."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from streams.messages import M, Message, decode
 from streams.metrics import Metric
-from streams.runtime.api.role import Owner, Role
+from streams.runtime.api.role import PartitionContext, Role
 from streams.runtime.api.step import Headers, Incoming, Item, Step, partition_for
 from streams.runtime.api.timers import upcoming
 from streams.runtime.engine.executor import MAX_INPUTS, Executor, Submission
@@ -60,13 +60,13 @@ def blank_step(table: MemoryTable | None = None, role: str = "repos", now: float
         partition=0,
         partitions=counts,
         now=now,
-        read_up_to=dict.fromkeys(counts, now),
+        watermarks=dict.fromkeys(counts, now),
         memo={},
     )
 
 
 class _Partition:
-    """One partition of one role. It is also the `Owner` that the role's tasks see."""
+    """One partition of one role. It is also the `PartitionContext` that the role's tasks see."""
 
     def __init__(self, cluster: "Cluster", role: Role, partition: int, partitions: int) -> None:
         self.role = role
@@ -96,7 +96,7 @@ class Cluster:
     """Roles, their tables and their topics.
 
     With `strict`, a handler's exception reaches the test; without, it is dead-lettered as in
-    production and kept in `failures`. `lags` overrides what `Owner.lag` answers.
+    production and kept in `failures`. `lags` overrides what `PartitionContext.lag` answers.
     """
 
     def __init__(
@@ -166,7 +166,7 @@ class Cluster:
     def table(self, role: str, *, key: str | None = None, partition: int = 0) -> MemoryTable:
         return self._part(role, key, partition).table
 
-    def owner(self, role: str, partition: int = 0) -> Owner:
+    def owner(self, role: str, partition: int = 0) -> PartitionContext:
         return self._parts[role][partition]
 
     def query(
@@ -319,11 +319,11 @@ class Cluster:
 
     def _begin(self, part: _Partition) -> tuple[Executor, Step]:
         executor, now = self._open(part), self._time()
-        read_up_to = {
+        watermarks = {
             topic: log[at].time if at < len(log := self._logs[topic, part.partition]) else now
             for topic, at in part.offsets.items()
         }
-        return executor, executor.begin(part.table, now, read_up_to)
+        return executor, executor.begin(part.table, now, watermarks)
 
     def _commit(self, part: _Partition, step: Step) -> None:
         for topic, number, key, value, headers in step.outputs:

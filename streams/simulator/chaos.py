@@ -5,7 +5,7 @@ from random import Random
 from typing import get_args
 
 from streams.simulator.actions.publisher import FrameFault
-from streams.simulator.data.repository import Head
+from streams.simulator.data.repository import SignedHead
 from streams.simulator.model.faults import FaultKind
 from streams.simulator.model.frames import Damage
 from streams.simulator.network import Network
@@ -63,7 +63,7 @@ class Chaos:
         self.host_fault_rate = host_fault_rate
         self.lifecycle_rate = lifecycle_rate
         self._random = Random(f"chaos {seed}")
-        self._backups: dict[str, Head] = {}
+        self._backups: dict[str, SignedHead] = {}
 
     def step(self) -> str:
         """Do one thing, and say what it was."""

@@ -13,8 +13,8 @@ from streams.simulator.data.cbor import record_json
 from streams.simulator.data.identifiers import cid_bytes
 from streams.simulator.data.repository import compress
 from streams.simulator.model.accounts import Truth
-from streams.simulator.model.exchange import Answer, Refusal, Request
-from streams.simulator.model.faults import Fault, FaultKind
+from streams.simulator.model.exchange import Answer, Request, XrpcError
+from streams.simulator.model.faults import FaultKind, InjectedFault
 from streams.simulator.model.frame_log import Subscription
 from streams.simulator.model.frames import Frame
 from streams.simulator.model.hosts import Host
@@ -149,7 +149,7 @@ class Network(Lifecycle):
         request = self._receive(host, url, headers)
         answer = self._respond(host, request)
         if answer.status == 101:
-            answer = Refusal(426, "UpgradeRequired", "This method needs a WebSocket").answer
+            answer = XrpcError(426, "UpgradeRequired", "This method needs a WebSocket").answer
             request.status = answer.status
         return answer
 
@@ -181,9 +181,9 @@ class Network(Lifecycle):
         if fault and (intercepted := fault.intercept(request)):
             answer = intercepted
         elif not allowed:
-            answer = Refusal(429, "RateLimitExceeded", "Rate Limit Exceeded").answer
+            answer = XrpcError(429, "RateLimitExceeded", "Rate Limit Exceeded").answer
         elif host.authorization not in (None, request.headers.get("authorization")):
-            answer = Refusal(401, "AuthMissing", "Authentication Required").answer
+            answer = XrpcError(401, "AuthMissing", "Authentication Required").answer
         elif request.path == SUBSCRIBE_REPOS and host.kind in ("pds", "relay"):
             answer = Answer(101)
         else:
@@ -191,7 +191,7 @@ class Network(Lifecycle):
         request.status = answer.status
         return replace(answer, headers=budget | answer.headers, delay=delay)
 
-    def _serve(self, host: Host, request: Request, fault: Fault | None) -> Answer:
+    def _serve(self, host: Host, request: Request, fault: InjectedFault | None) -> Answer:
         if fault:
             answer = endpoints.serve(self._directory, host, replace(request, headers={}))
             account = self._directory.accounts.get(request.did or "")
@@ -228,10 +228,10 @@ class Network(Lifecycle):
     @atomic
     def fault(
         self, /, host: Host | str, kind: FaultKind, *, to: Host | str = "", **options: Any
-    ) -> Fault:
-        """Spoil a host's answers. `options` are the fields of `Fault`."""
+    ) -> InjectedFault:
+        """Spoil a host's answers. `options` are the fields of `InjectedFault`."""
         require_one_of(kind, get_args(FaultKind))
-        fault = Fault(kind, to=to.url if isinstance(to, Host) else to, **options)
+        fault = InjectedFault(kind, to=to.url if isinstance(to, Host) else to, **options)
         host = self.host(host)
         host.faults = [*(other for other in host.faults if not other.spent), fault]
         return fault

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from streams.simulator.model.hosts import host_kinds
 from streams.simulator.network import Network
-from streams.simulator.serving.control import Control
-from streams.simulator.serving.listener import CONTROL_PREFIX, Listener, reserve
+from streams.simulator.serving.control import ControlApi
+from streams.simulator.serving.listener import CONTROL_PREFIX, HostListener, reserve
 from streams.simulator.serving.traffic import Traffic
 
 
@@ -50,7 +50,7 @@ class Simulator:
         self.traffic = Traffic(self.network)
         self.control_url = self.network.relay.url + CONTROL_PREFIX.rstrip("/")
         self._ping_interval = ping_interval
-        self._listeners: list[Listener] = []
+        self._listeners: list[HostListener] = []
 
     def run_options(self) -> list[str]:
         """The options that point `standpipe run` at this network."""
@@ -87,14 +87,14 @@ class Simulator:
     def _wait_for(self, work: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    def _set_down(self, listener: Listener, down: bool) -> None:
+    def _set_down(self, listener: HostListener, down: bool) -> None:
         self._wait_for(listener.set_down(down))
 
     async def _open(self) -> None:
         for host in self.network.hosts:
-            control = Control(self.traffic) if host is self.network.relay else None
+            control = ControlApi(self.traffic) if host is self.network.relay else None
             reserved = self._sockets[host.name]
-            listener = Listener(self.network, host, reserved, self._ping_interval, control)
+            listener = HostListener(self.network, host, reserved, self._ping_interval, control)
             self._listeners.append(listener)
             host.on_down = partial(self._set_down, listener)
             await listener.set_down(host.down)

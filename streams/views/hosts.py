@@ -6,7 +6,7 @@
 | `list` | `HostsRequest` | `Listing[HostView]` | to all |
 | `jobs` | `host`, `did` | `Listing[JobView]`: that DID's jobs there | by host |
 | `listings` | `PageRequest` | `Listing[ListingView]` | to all |
-| `totals` | | `Totals` | to all |
+| `totals` | | `HostTotals` | to all |
 """
 
 from enum import StrEnum
@@ -22,7 +22,7 @@ class HostsRequest(PageRequest):
     troubled: bool = False
 
 
-class HostState(StrEnum):
+class HostHealth(StrEnum):
     HEALTHY = "healthy"
     BANNED = "banned"  # also while the probe that would end the ban is due
     PAUSED = "paused"  # by its rate limit
@@ -63,7 +63,7 @@ class ListingView(BaseModel):
 
 class HostView(BaseModel):
     host: str
-    state: HostState
+    state: HostHealth
     reason: str  # why it is not healthy, as a phrase for people
     until: float | None  # when that should end; none for a ban by hand that has no end
     banned_by_hand: bool
@@ -86,9 +86,9 @@ class JobView(BaseModel):
     next_attempt: float | None
 
 
-class Totals(BaseModel):
+class HostTotals(BaseModel):
     jobs: dict[str, int]  # by kind
-    troubled: dict[HostState, int]
+    troubled: dict[HostHealth, int]
     listings: dict[ListingState, int]
     listed: int  # entries since the deployment began
     passes: int  # of listRepos, completed since the deployment began

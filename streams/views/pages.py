@@ -12,7 +12,7 @@ class PageRequest(BaseModel):
     limit: int = Field(100, ge=1, le=2000)
 
 
-class Listing(BaseModel, Generic[T]):
+class PartitionPage(BaseModel, Generic[T]):
     """`cursor` is the next request's `after`; with none, this partition has no more."""
 
     items: list[T]

@@ -6,7 +6,7 @@
 | `handle` | `handle` | `RepoView` of the repo with that verified handle, or nothing | to all |
 | `list` | `ListRequest` | `Listing[RepoView]` | to all |
 | `collection` | `CollectionRequest` | `Listing[str]` of active, tracked DIDs | to all |
-| `totals` | | `Totals` | to all |
+| `totals` | | `RepoTotals` | to all |
 """
 
 from enum import StrEnum
@@ -66,7 +66,7 @@ class RepoView(BaseModel):
     transitions: list[Transition]
 
 
-class Totals(BaseModel):
+class RepoTotals(BaseModel):
     states: dict[State, int]
     tracked: int
     records: int

@@ -1,7 +1,7 @@
 import pytest
 
 from streams.atproto.errors import Fault
-from streams.atproto.frames import AccountFrame, Envelope, decode_frame, frame_seconds, peek
+from streams.atproto.frames import AccountFrame, FrameHeader, decode_frame, frame_seconds, peek
 from streams.atproto.limits import MAX_FRAME_BYTES
 from tests.atproto.building import DID, commit_between, encode, frame, notes, refused
 
@@ -20,7 +20,7 @@ ACCOUNT = {"did": DID, "seq": 3, "time": "then", "active": False, "status": "new
 )
 def test_other_frames_are_named_and_not_decoded(header, body, envelope):
     raw = encode(header) + encode(body)
-    assert peek(raw) == Envelope(*envelope)
+    assert peek(raw) == FrameHeader(*envelope)
     assert decode_frame(raw) is None
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from confluent_kafka import KafkaError
 
-from streams.broker.cluster import Cluster
+from streams.broker.cluster import BrokerCluster
 from streams.broker.errors import BrokerError
 from streams.broker.server import Broker
 from tests.broker.test_tether import alive
@@ -79,7 +79,7 @@ def test_stop_ends_a_start_that_is_under_way(tmp_path):
 
 @pytest.mark.slow
 def test_cluster_keeps_three_copies_and_survives_a_lost_node(tmp_path):
-    with Cluster(tmp_path, properties=PATIENT) as cluster:
+    with BrokerCluster(tmp_path, properties=PATIENT) as cluster:
         create_topic(cluster.bootstrap, "kept")
         produce(cluster.bootstrap, "kept", [(None, b"before")])
         partition = admin(cluster.bootstrap).list_topics("kept", 60).topics["kept"].partitions[0]

@@ -1,6 +1,6 @@
 import pytest
 
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.settings.accounts import named
 
 CLEAN = ["did:plc:abc", "alice.example.com", "did:web:bob.example.com"]
@@ -31,24 +31,24 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
     "line", ["did:plc:", "alice", "did:plc:a did:plc:b", "x" * 5000, "\x1b[2J"]
 )
 def test_a_bad_line_is_named_by_its_number(tmp_path, line):
-    with pytest.raises(Refusal, match=r"^Line 4 of .*dids\.txt is") as caught:
+    with pytest.raises(UsageError, match=r"^Line 4 of .*dids\.txt is") as caught:
         read(tmp_path, f"did:plc:abc\r\n\r\n# note\r\n{line}\r\n")
     assert len(caught.value.message) < 400
     assert caught.value.message.isprintable()
 
 
 def test_a_file_that_is_not_utf8_says_how_to_save_it(tmp_path):
-    with pytest.raises(Refusal, match="save it as UTF-8"):
+    with pytest.raises(UsageError, match="save it as UTF-8"):
         read(tmp_path, "did:plc:abc".encode("utf-16"))
 
 
 def test_a_missing_file_and_a_folder_are_named(tmp_path):
-    with pytest.raises(Refusal, match=r"absent\.txt: No such file"):
+    with pytest.raises(UsageError, match=r"absent\.txt: No such file"):
         named([], tmp_path / "absent.txt", "--did")
-    with pytest.raises(Refusal, match="Is a directory"):
+    with pytest.raises(UsageError, match="Is a directory"):
         named([], tmp_path, "--did")
 
 
 def test_a_bad_argument_is_named():
-    with pytest.raises(Refusal, match="--did is wrong: 'alice' is neither a DID nor a handle"):
+    with pytest.raises(UsageError, match="--did is wrong: 'alice' is neither a DID nor a handle"):
         named(["did:plc:abc", "alice"], None, "--did")

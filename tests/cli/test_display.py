@@ -5,7 +5,7 @@ import json
 import pytest
 
 from streams.cli.admin.replay import moment_of
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.output import console
 
 HOSTILE = "[red]x[/] :smile: \x1b]0;title\x07\x9b2J\nnext"
@@ -32,5 +32,5 @@ def test_a_piped_table_breaks_no_line(capsys):
 def test_a_moment_is_a_span_ago_or_a_time():
     assert moment_of("1h30m", 10_000) == 4600
     assert moment_of("2026-05-28 20:00Z", 0) == "2026-05-28T20:00:00+00:00"
-    with pytest.raises(Refusal, match="neither a time nor a span"):
+    with pytest.raises(UsageError, match="neither a time nor a span"):
         moment_of("yesterday", 0)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from streams.cli.connect import instance_file, locate
-from streams.cli.errors import Failure, Refusal
+from streams.cli.errors import CommandError, UsageError
 from streams.cli.settings.loader import Given
 from streams.cli.settings.options import Choices
 
@@ -20,7 +20,7 @@ def start(tmp_path, monkeypatch):
         folder = tmp_path.resolve() / name
         stack.enter_context(instance_file.claimed(folder))
         settings = {"bind": f"127.0.0.1:{port}", "broker": f"127.0.0.1:{port + 1}", **settings}
-        note = instance_file.Note(
+        note = instance_file.InstanceFile(
             pid=1, data_dir=folder, url=f"http://127.0.0.1:{port}", settings=settings
         )
         note.write()
@@ -43,7 +43,7 @@ def test_the_only_instance_is_found_with_its_settings(start):
 
 def test_among_several_one_must_be_chosen(start):
     a, b = start("a", 100, topic_prefix="a."), start("b", 200, topic_prefix="b.")
-    with pytest.raises(Refusal, match=f"{a.data_dir} at .*:100; {b.data_dir} at .*:200"):
+    with pytest.raises(UsageError, match=f"{a.data_dir} at .*:100; {b.data_dir} at .*:200"):
         find()
     assert find(data_dir="a").note == a
     assert find(bind=":200").note == b
@@ -61,10 +61,12 @@ def test_a_note_whose_process_is_gone_is_ignored(start, tmp_path):
     live = start("a", 100)
     with instance_file.claimed(gone := tmp_path / "gone"):
         pass
-    instance_file.Note(pid=1, data_dir=gone, url="http://127.0.0.1:200", settings={}).write()
+    instance_file.InstanceFile(
+        pid=1, data_dir=gone, url="http://127.0.0.1:200", settings={}
+    ).write()
     (tmp_path / "state/standpipe/instances/left-behind").symlink_to(gone)
     assert find().note == live
-    with pytest.raises(Failure, match="No instance is running in gone"):
+    with pytest.raises(CommandError, match="No instance is running in gone"):
         find(data_dir="gone")
 
 
@@ -75,7 +77,7 @@ def test_an_address_needs_no_instance(start):
 
 
 def test_with_no_instance_the_way_out_is_named(start):
-    with pytest.raises(Failure, match="start one with `standpipe run`, or give --broker"):
+    with pytest.raises(CommandError, match="start one with `standpipe run`, or give --broker"):
         find()
 
 
@@ -83,5 +85,5 @@ def test_a_login_is_taken_from_the_note_and_its_password_from_the_user(start):
     start("a", 100, sasl_mechanism="PLAIN", sasl_username="me")
     assert find(sasl_password="secret").settings.sasl_mechanism == "PLAIN"
     assert find(needs_broker=False).settings.sasl_mechanism is None
-    with pytest.raises(Refusal, match="--sasl-password"):
+    with pytest.raises(UsageError, match="--sasl-password"):
         find()

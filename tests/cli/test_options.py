@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from streams.cli import main
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.settings import options, tap_compat
 from streams.settings import Settings
 
@@ -26,7 +26,7 @@ def settings(*arguments):
 
 
 def refusal(*arguments):
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(UsageError) as caught:
         settings(*arguments)
     return caught.value.message
 

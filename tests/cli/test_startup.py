@@ -2,7 +2,7 @@
 
 import pytest
 
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.settings import startup_diff
 from streams.messages import Track, Untrack
 from streams.runtime.cluster.control import CONFIG_KEY, config_in, revised
@@ -107,7 +107,7 @@ def test_an_exclusion_made_while_running_outlasts_a_change_of_the_others(site):
 )
 def test_a_start_that_would_drop_collections_names_them_and_needs_leave(site, before, after, named):
     site.start(**before)
-    with pytest.raises(Refusal, match="--allow-narrowing") as caught:
+    with pytest.raises(UsageError, match="--allow-narrowing") as caught:
         site.start(**after)
     assert named in caught.value.message
     site.start(**after, allow_narrowing=True)
@@ -118,7 +118,7 @@ def test_a_start_that_would_drop_collections_names_them_and_needs_leave(site, be
 def test_narrowing_is_judged_against_what_is_synced_now(site):
     site.start(collection=POST)
     site.change_while_running(collections=(POST, LIKE))
-    with pytest.raises(Refusal, match=LIKE):
+    with pytest.raises(UsageError, match=LIKE):
         site.start(collection=[POST, "app.bsky.graph.follow"])
 
 

@@ -8,7 +8,7 @@ import time
 import httpx
 import pytest
 
-from streams.broker.cluster import Cluster
+from streams.broker.cluster import BrokerCluster
 from streams.simulator.server import Simulator
 from tests.runtime.secure import SecureBroker
 from tests.support.instance import Workers
@@ -93,7 +93,7 @@ def test_three_brokers_lose_one_while_workers_scale_and_each_change_comes_once(s
         "partitions": {"repos": 3, "hosts": 1, "identity": 1},
     }
     with (
-        Cluster(tmp_path / "kafka", heap_mb=384) as cluster,
+        BrokerCluster(tmp_path / "kafka", heap_mb=384) as cluster,
         Workers(tmp_path, cluster.bootstrap, "three.", simulator, **options) as deployment,
     ):
         client = admin(cluster.bootstrap)

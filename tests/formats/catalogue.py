@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 import streams
 from streams.runtime.api.queues import Queue
-from streams.runtime.api.rows import Family
+from streams.runtime.api.rows import Keyspace
 from streams.runtime.api.timers import Timer
 
 ROLES = ("firehose", "hosts", "identity", "repos")
@@ -30,7 +30,7 @@ def families(role):
     """A role's families of rows, by prefix."""
     values = _declared(f"streams.{role}")
     inner = [part for queue in values if isinstance(queue, Queue) for part in vars(queue).values()]
-    return {each.prefix: each for each in [*values, *inner] if isinstance(each, Family)}
+    return {each.prefix: each for each in [*values, *inner] if isinstance(each, Keyspace)}
 
 
 def timers(role):

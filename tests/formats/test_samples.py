@@ -8,7 +8,7 @@ from streams.atproto.frames import decode_frame
 from streams.messages import Message, Page
 from streams.repos import backfill, held
 from streams.repos.repo import Repo
-from streams.runtime.api.rows import Rows, Tallies
+from streams.runtime.api.rows import Counters, Rows
 from streams.runtime.api.timers import Timer
 from streams.runtime.testing import MemoryTable, blank_step
 from streams.simulator.fold import Fold
@@ -86,7 +86,7 @@ def test_every_row_opens_whole(version, role):
                 step = blank_step()
                 family.put(step, name, family.get(table, name))
                 assert_kept(json.loads(value), json.loads(step.get(key)))
-            elif isinstance(family, Tallies):
+            elif isinstance(family, Counters):
                 assert family.get(table, name) > 0
 
 

@@ -9,7 +9,7 @@ import aiohttp
 
 from streams.broker.ports import free_port
 from streams.consumer.group import open_group
-from streams.consumer.offsets import Bookmark
+from streams.consumer.offsets import CommittedOffset
 from streams.gateway.server import serve_until
 from streams.settings import Settings
 from tests.gateway.samples import TOMBSTONE_HEADERS
@@ -48,7 +48,7 @@ async def leave_bookmark(broker, prefix, name, offset, days_ago):
     """Commit what a consumer of partition 0 would have, had it stopped that long ago."""
     async with open_group(Settings(broker=broker, topic_prefix=prefix), name) as group:
         group.consumer.assign([group.at(0)])
-        await group.commit({0: Bookmark(read=offset, as_of=time.time() - days_ago * 86400)})
+        await group.commit({0: CommittedOffset(read=offset, as_of=time.time() - days_ago * 86400)})
 
 
 class Replica:

@@ -1,7 +1,7 @@
 import pytest
 
 from streams.gateway.api.configuration import changed
-from streams.gateway.http.errors import Refusal
+from streams.gateway.http.errors import HttpError
 from streams.gateway.http.schemas import ConfigChange
 from streams.scope import Config, Mode, Scope
 
@@ -30,7 +30,7 @@ def test_a_list_replaces_an_edit_edits_and_the_rest_stays():
     ],
 )
 def test_dropping_collections_needs_the_flag(collections, change, named):
-    with pytest.raises(Refusal, match=named) as refused:
+    with pytest.raises(HttpError, match=named) as refused:
         after(change, collections=collections)
     assert refused.value.status == 409
     allowed = after(change | {"allow_narrowing": True}, collections=collections)
@@ -46,5 +46,5 @@ def test_signals_and_the_signal_mode_come_and_go_together():
 
 @pytest.mark.parametrize("change", [{"mode": "signal"}, {"mode": "full", "signals": [POST]}])
 def test_a_mode_at_odds_with_its_signals_is_refused(change):
-    with pytest.raises(Refusal, match="signals"):
+    with pytest.raises(HttpError, match="signals"):
         after(change)

@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from streams.gateway.delivery.outbox import Outbox, Parcel, event_id
+from streams.gateway.delivery.outbox import Envelope, Outbox, event_id
 
 
 def filled(*events, max_events=100, max_bytes=1000):
     """An outbox of (DID, live) events, whose ids are 1, 2, 3..."""
     outbox = Outbox(max_events, max_bytes)
     for offset, (did, live) in enumerate(events):
-        outbox.add(Parcel(offset + 1, 0, offset, offset + 1, 0, did, live, b"0123456789"))
+        outbox.add(Envelope(offset + 1, 0, offset, offset + 1, 0, did, live, b"0123456789"))
     return outbox
 
 

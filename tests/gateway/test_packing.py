@@ -1,11 +1,11 @@
 import json
 
-from streams.gateway.delivery.encoder import Packer
+from streams.gateway.delivery.encoder import Encoder
 from tests.gateway.samples import ALICE, change, identity, stored, synced, tombstone
 
 
 def messages(batch):
-    return [json.loads(parcel.data) for parcel in Packer(4).singly(batch)]
+    return [json.loads(parcel.data) for parcel in Encoder(4).singly(batch)]
 
 
 def test_an_event_is_its_body_with_an_id_and_synced_is_left_out():
@@ -18,7 +18,7 @@ def test_an_event_is_its_body_with_an_id_and_synced_is_left_out():
 
 def test_only_live_records_are_barriers_whatever_their_text_says():
     pairs = [identity(ALICE), change(ALICE, "a", text='"live":true'), change(ALICE, "b", live=True)]
-    parcels = list(Packer(1).singly(stored(pairs)))
+    parcels = list(Encoder(1).singly(stored(pairs)))
     assert [parcel.barrier for parcel in parcels] == [False, False, True]
     assert {parcel.lane for parcel in parcels} == {ALICE.encode()}
 
@@ -31,7 +31,7 @@ def test_a_tombstone_stands_in_for_its_delete_only_once_that_is_compacted_away()
 
 def test_runs_tile_the_batch_and_stay_small():
     batch = stored([change(ALICE, n, text="x" * 10_000) for n in range(100)], first=7)
-    runs = list(Packer(1).in_runs(batch))
+    runs = list(Encoder(1).in_runs(batch))
     assert [run.start for run in runs] == [7, *(run.end for run in runs[:-1])]
     assert runs[-1].end == 107
     assert sum(run.events for run in runs) == 100

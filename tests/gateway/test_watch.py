@@ -1,16 +1,16 @@
-from streams.gateway.rates import History
-from streams.views.repos import State, Totals
+from streams.gateway.rates import TotalsHistory
+from streams.views.repos import RepoTotals, State
 
 
 def totals(events, active, pending):
     states = {State.ACTIVE: active, State.PENDING: pending}
-    return Totals(
+    return RepoTotals(
         states=states, tracked=0, records=0, held=0, queues={}, events=events, config_version=1
     )
 
 
 def test_rates_and_the_estimate_come_from_the_recent_pace():
-    history = History()
+    history = TotalsHistory()
     assert history.events_per_second(totals(0, 0, 0), 0) is None
     for time in range(0, 1000, 5):
         done = max(0, time - 900) * 2
@@ -22,6 +22,6 @@ def test_rates_and_the_estimate_come_from_the_recent_pace():
 
 
 def test_a_stalled_backfill_has_no_estimate():
-    history = History()
+    history = TotalsHistory()
     history.add(totals(0, 5, 5), None, 0)
     assert history.backfill(totals(0, 5, 5), False, 30).eta_seconds is None

@@ -11,7 +11,7 @@ import pytest
 
 from streams.hosts.export import downloads, paging
 from streams.hosts.export.verifier_pool import HUGE_BYTES, VerifierDied, Verifiers
-from streams.hosts.export.verifier_process import Request
+from streams.hosts.export.verifier_process import VerifyRequest
 from streams.hosts.role import Hosts
 from streams.hosts.scheduling import admission
 from streams.messages import Cancel, Cause, DeadLetter, HostBack, Job, JobFailed, JobKind, Page
@@ -243,7 +243,7 @@ def request_for(sim, folder, name, *, endless=False):
         car.write_bytes(sim.network.export(sim.small))
     key = signing_key(sim.network, sim.small)
     order = paging.Order(did=sim.small, job=1, key=key, filter=Filter(), now=4e9)
-    return Request(order=order, car=car, pages=folder / f"{name}.pages")
+    return VerifyRequest(order=order, car=car, pages=folder / f"{name}.pages")
 
 
 @pytest.fixture

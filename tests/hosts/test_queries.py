@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from streams import metrics
-from streams.hosts.progress_log import Progress
+from streams.hosts.progress_log import CrawlProgress
 from streams.messages import Ban, JobKind, Priority, Sweep, Unban
 from tests.hosts.bench import PARTITIONS, Bench
 
@@ -16,7 +16,7 @@ def bench():
     bench = Bench(pdses=9)
     net = bench.net
     bench.dids = net.populate(9)
-    bench.progress = Progress(bench.scheduler)
+    bench.progress = CrawlProgress(bench.scheduler)
     for partition in range(PARTITIONS):
         bench.progress.open(bench.cluster.owner("hosts", partition))
     net.set_down(net.pdses[0], True)

@@ -4,8 +4,8 @@ from functools import partial
 
 from streams.identity.did.fetches import due_fetches, on_fetched
 from streams.identity.handles import checks
-from streams.identity.tables import Lane
-from streams.net.handles import Claim, claim_from_service, resolve_handle_url
+from streams.identity.tables import FetchLane
+from streams.net.handles import HandleResolution, claim_from_service, resolve_handle_url
 from streams.net.outcomes import Failure, Reply, Trouble
 
 _TROUBLES = {
@@ -36,7 +36,7 @@ class Resolver:
         table, now = self.cluster.table("identity", partition=partition), self.cluster.now
         fetches = [
             fetch
-            for lane in (Lane.PLC, Lane.WEB)
+            for lane in (FetchLane.PLC, FetchLane.WEB)
             for fetch in due_fetches(table, self.settings, lane, now, limit)
         ]
         return [self._fetch(fetch) for fetch in fetches] + [
@@ -63,7 +63,7 @@ class Resolver:
         )
 
     def _check(self, check):
-        handle, claim = check.handle, Claim()
+        handle, claim = check.handle, HandleResolution()
         if self.settings.local_pds:
             described = outcome_of(self.net, checks.local_url(self.settings.local_pds, check.did))
             handle = checks.local_handle(check.did, described) or handle

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from streams.identity.did.fetches import due_fetches
-from streams.identity.tables import CHECKS, Lane, Stage
+from streams.identity.tables import CHECKS, FetchLane, Stage
 from streams.messages import INVALID_HANDLE, Forget
 
 HOUR, DAY = 3600, 86400
@@ -124,7 +124,7 @@ def test_a_key_goes_ahead_of_the_pass(world):
     world.cluster.advance(DAY + 61)
     world.send(world.here[3])
     table = world.cluster.table("identity")
-    due = due_fetches(table, world.settings, Lane.PLC, world.cluster.now, 9)
+    due = due_fetches(table, world.settings, FetchLane.PLC, world.cluster.now, 9)
     assert (due[0].did, len(due)) == (world.here[3], 4)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from streams.hosts.crawl.parse import read_page
 from streams.identity.handles.checks import on_checked
-from streams.net.handles import Claim
+from streams.net.handles import HandleResolution
 from streams.repos import events
 from tests.model.history import check
 
@@ -37,7 +37,7 @@ def last_page(body, name):
 
 
 def believe_any_handle(step, settings, check, handle, started, **_):
-    on_checked(step, settings, check, handle, Claim(did=check.did), started)
+    on_checked(step, settings, check, handle, HandleResolution(did=check.did), started)
 
 
 BUGS = {

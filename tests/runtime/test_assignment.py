@@ -3,24 +3,24 @@ from collections import Counter
 
 import pytest
 
-from streams.runtime.group.assignment import Claim, Share, assign
+from streams.runtime.group.assignment import Assignment, MemberMetadata, assign
 
 
 def caught_up(share):
     held = share.active | share.standby
-    return Claim(epoch=share.epoch, active=share.active, warm=held, stored=held)
+    return MemberMetadata(epoch=share.epoch, active=share.active, warm=held, stored=held)
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_as_workers_come_and_go_partitions_move_only_to_warm_copies_and_end_balanced(seed):
     rng = random.Random(seed)
     partitions, standbys = rng.randint(1, 13), rng.randint(0, 2)
-    shares = {"first": Share()}
+    shares = {"first": Assignment()}
     for turn in range(12):
         if len(shares) > 1 and rng.random() < 0.4:
             del shares[rng.choice(sorted(shares))]
         else:
-            shares[f"worker-{rng.random()}"] = Share()
+            shares[f"worker-{rng.random()}"] = Assignment()
         for _ in range(partitions + 1):
             claims = {name: caught_up(share) for name, share in shares.items()}
             shares = assign(claims, partitions, standbys)
@@ -41,13 +41,13 @@ def test_as_workers_come_and_go_partitions_move_only_to_warm_copies_and_end_bala
 
 def test_a_worker_that_missed_a_rebalance_does_not_take_its_partition_back_cold():
     claims = {
-        "absent": Claim(epoch=1, active={0}, warm={0}, stored={0}),
-        "heir": Claim(epoch=2, active={0}, stored={0}),
+        "absent": MemberMetadata(epoch=1, active={0}, warm={0}, stored={0}),
+        "heir": MemberMetadata(epoch=2, active={0}, stored={0}),
     }
     shares = assign(claims, 1, 1)
     assert (shares["heir"].active, shares["absent"].standby) == ({0}, {0})
 
 
 def test_after_a_full_stop_partitions_go_where_their_tables_are():
-    shares = assign({"a": Claim(stored={1, 3}), "b": Claim(stored={0, 2})}, 4, 0)
+    shares = assign({"a": MemberMetadata(stored={1, 3}), "b": MemberMetadata(stored={0, 2})}, 4, 0)
     assert (shares["a"].active, shares["b"].active) == ({1, 3}, {0, 2})

@@ -3,7 +3,7 @@ from aiokafka.consumer.fetcher import PartitionRecords
 from confluent_kafka import Producer
 
 from streams.broker.ports import free_port
-from streams.runtime.errors import BrokerUnreachable, TopicsUnfit, Unusable
+from streams.runtime.errors import BrokerUnreachable, ConfigurationError, TopicsUnfit
 from streams.runtime.kafka import clients
 from streams.settings import Settings
 from tests.support.kafka import create_topic, produce, read_topic
@@ -21,7 +21,7 @@ async def test_an_absent_broker_is_named(client):
 def test_a_certificate_that_cannot_be_read_is_named(tmp_path):
     (tmp_path / "ca").write_text("not a certificate")
     for option in ("broker_ca_file", "broker_cert_file"):
-        with pytest.raises(Unusable, match=option.replace("_", "-")):
+        with pytest.raises(ConfigurationError, match=option.replace("_", "-")):
             clients.connection(Settings(broker="127.0.0.1:1", **{option: tmp_path / "ca"}))
 
 

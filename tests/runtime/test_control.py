@@ -8,7 +8,7 @@ import pytest
 from streams.broker.ports import free_port
 from streams.messages import Configure, ResyncAll, Track, decode
 from streams.runtime.api.step import partition_for
-from streams.runtime.cluster.control import Change, Control, config_in, revised
+from streams.runtime.cluster.control import ConfigUpdate, Control, config_in, revised
 from streams.runtime.errors import BrokerUnreachable, TopicsUnfit
 from streams.runtime.kafka import provision
 from streams.scope import Activity, Config, Mode, Scope
@@ -112,7 +112,9 @@ async def test_a_changer_overtaken_after_reading_starts_over(settings):
 
 async def test_documents_are_written_and_deleted_with_the_configuration(settings):
     def plan(name, value):
-        return lambda documents: Change(with_source(name)(config_in(documents)), {"note": value})
+        return lambda documents: ConfigUpdate(
+            with_source(name)(config_in(documents)), {"note": value}
+        )
 
     async with Control(settings) as control:
         await control.transact(plan("c", b"1"))

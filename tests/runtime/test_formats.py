@@ -1,6 +1,6 @@
 """What workers of different releases read from each other and from the changelog."""
 
-from streams.runtime.cluster.registry import Directory
+from streams.runtime.cluster.registry import Registry
 from streams.runtime.engine.changelog import BARRIER, CHECKPOINT
 
 ANNOUNCED = b'{"v":1,"role":"repos","worker":"w","url":"http://127.0.0.1:1","partitions":4}'
@@ -11,7 +11,7 @@ def test_the_changelogs_own_keys_are_unchanged():
 
 
 def test_the_first_secret_stands_and_a_farewell_or_junk_removes_a_worker():
-    directory = Directory()
+    directory = Registry()
     for key, value in [
         (b"secret/b", b"first"),
         (b"secret/a", b"second"),

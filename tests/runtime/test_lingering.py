@@ -7,7 +7,7 @@ from streams.runtime.engine.commit_policy import (
     LINGER_CHANGED,
     LINGER_READ,
     LULL_PACES,
-    Lingering,
+    CommitPolicy,
 )
 from streams.runtime.engine.executor import Executor
 from streams.runtime.testing import MemoryTable
@@ -19,7 +19,7 @@ class Partition:
     """Its pace is one second."""
 
     def __init__(self):
-        self.lingering = Lingering(ROLE, 1)
+        self.lingering = CommitPolicy(ROLE, 1)
         self.begin()
 
     def begin(self):

@@ -1,4 +1,4 @@
-from streams.consumer.offsets import Bookmark, Progress, Span
+from streams.consumer.offsets import CommittedOffset, OffsetTracker, Span
 from tests.gateway.samples import ALICE, change, stored, tombstone
 
 
@@ -7,7 +7,7 @@ def spans(*offsets, written_at=0):
 
 
 def after_reading(position, inherited=None, time=0):
-    progress = Progress(inherited or Bookmark(read=0, as_of=0))
+    progress = OffsetTracker(inherited or CommittedOffset(read=0, as_of=0))
     progress.advance(position, time)
     return progress
 
@@ -21,7 +21,7 @@ def test_the_lowest_unfinished_offset_is_committed_and_finished_ones_are_not_rep
     bookmark = after_reading(8).bookmark(spans(2, 3, 6))
     assert bookmark.offset == 2
     assert bookmark.remaining(10) == 5
-    restored = Bookmark.restore(2, bookmark.model_dump_json(), now=0)
+    restored = CommittedOffset.restore(2, bookmark.model_dump_json(), now=0)
     assert offsets_left(restored, 10) == [2, 3, 6, 8, 9]
 
 
@@ -48,11 +48,11 @@ def test_the_tombstone_of_an_unfinished_delete_is_not_skipped():
 def test_an_offset_that_another_tool_set_is_taken_as_it_is():
     old_note = after_reading(8).bookmark(spans(2)).model_dump_json()
     for note in ("", None, "anything", old_note):
-        assert Bookmark.restore(5, note, now=9) == Bookmark(read=5, as_of=9)
+        assert CommittedOffset.restore(5, note, now=9) == CommittedOffset(read=5, as_of=9)
 
 
 def test_a_consumer_is_as_current_as_its_oldest_unfinished_event_or_its_fresh_start():
-    progress = after_reading(8, Bookmark(read=0, as_of=100), time=900)
+    progress = after_reading(8, CommittedOffset(read=0, as_of=100), time=900)
     assert progress.bookmark([]).as_of == 900
     assert progress.bookmark(spans(2, written_at=500)).as_of == 500
     assert progress.bookmark(spans(2, written_at=5)).as_of == 100

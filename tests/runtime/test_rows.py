@@ -9,7 +9,7 @@ from streams.messages import DeadLetter, Sweep, decode
 from streams.runtime.api.config import adopt_config, config_of, stored_config
 from streams.runtime.api.dead_letters import MAX_PAYLOAD, MAX_TEXT, dead_letter, start_sweep
 from streams.runtime.api.queues import Queue
-from streams.runtime.api.rows import Names, Row, Rows, Tallies, encode_row, stamp, unstamp
+from streams.runtime.api.rows import Counters, KeySet, Row, Rows, encode_row, stamp, unstamp
 from streams.runtime.api.step import Incoming
 from streams.runtime.api.timers import Timer, due_by, upcoming
 from streams.runtime.testing import START, blank_step
@@ -42,17 +42,17 @@ def test_a_row_of_a_later_format_is_refused(step):
 def test_pages_resume_after_a_name_and_stay_within_their_family(step):
     for name in ("a", "ab", "b", "c"):
         PETS.put(step, name, Pet(legs=len(name)))
-    Names("pets").add(step, "a")
+    KeySet("pets").add(step, "a")
     PETS.delete(step, "b")
     assert PETS.page(step, limit=2) == [("a", Pet(legs=1)), ("ab", Pet(legs=2))]
     assert PETS.names(step, after="a", limit=9) == ["ab", "c"]
     assert PETS.names(step, under="a", limit=9) == ["a", "ab"]
-    assert Names("pets").has(step, "a")
+    assert KeySet("pets").has(step, "a")
     assert PETS.get(step, "b") is None
 
 
 def test_a_tally_at_zero_takes_no_row(step):
-    tallies = Tallies("count")
+    tallies = Counters("count")
     assert [tallies.add(step, "x", amount) for amount in (2, -5)] == [2, -3]
     assert tallies.all(step) == {"x": -3}
     tallies.add(step, "x", 3)
@@ -103,7 +103,7 @@ def test_a_queue_orders_each_lane_by_rank_with_one_item_a_subject(step):
 def test_only_a_newer_configuration_is_adopted_and_a_rollback_undoes_it(step):
     assert adopt_config(step, Config(version=2)) == Config()
     assert adopt_config(step, Config(version=2)) is None
-    mark = step.mark()
+    mark = step.savepoint()
     adopt_config(step, Config(version=3))
     assert config_of(step).version == 3
     step.rollback(mark)

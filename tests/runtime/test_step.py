@@ -26,7 +26,7 @@ def test_reads_see_the_table_under_the_steps_changes_through_any_rollback(seed):
     table = MemoryTable()
     table.write(dict.fromkeys(rng.sample(keys, 7), b"stored"))
     step, model = blank_step(table), dict(table.rows)
-    mark, marked = step.mark(), dict(model)
+    mark, marked = step.savepoint(), dict(model)
     for turn in range(100):
         key, action = rng.choice(keys), rng.random()
         if action < 0.4:
@@ -36,7 +36,7 @@ def test_reads_see_the_table_under_the_steps_changes_through_any_rollback(seed):
             step.delete(key)
             model.pop(key, None)
         elif action < 0.9:
-            mark, marked = step.mark(), dict(model)
+            mark, marked = step.savepoint(), dict(model)
         else:
             step.rollback(mark)
             model = dict(marked)
@@ -52,7 +52,7 @@ def test_a_rollback_forgets_outputs_counts_callbacks_and_the_memo():
     step, called = blank_step(), []
     step.send("events", "kept", b"1")
     step.after_commit(lambda: called.append("kept"))
-    mark, size = step.mark(), step.size
+    mark, size = step.savepoint(), step.size
     step.send("events", "undone", b"2")
     step.count(metrics.SWEEPS, "undone")
     step.after_commit(lambda: called.append("undone"))

@@ -8,10 +8,15 @@ import pytest
 from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Incoming
 from streams.runtime.engine import store as store_module
-from streams.runtime.engine.changelog import BARRIER, CHECKPOINT, Checkpointed, Replica
-from streams.runtime.engine.store import KEEP_UNUSED, Shelf
-from streams.runtime.errors import Unusable
-from streams.runtime.kafka.fetcher import Fetched
+from streams.runtime.engine.changelog import (
+    BARRIER,
+    CHECKPOINT,
+    ChangelogRestorer,
+    CheckpointRecord,
+)
+from streams.runtime.engine.store import KEEP_UNUSED, StateDirectory
+from streams.runtime.errors import ConfigurationError
+from streams.runtime.kafka.fetcher import FetchedBatch
 from streams.runtime.testing import MemoryTable
 
 DAY = 86400
@@ -19,7 +24,7 @@ DAY = 86400
 
 @pytest.fixture
 def shelf(tmp_path):
-    shelf = Shelf(tmp_path, "repos", 1 << 20)
+    shelf = StateDirectory(tmp_path, "repos", 1 << 20)
     yield shelf
     shelf.release()
 
@@ -56,11 +61,11 @@ def test_the_front_of_a_queue_is_read_without_crossing_its_deleted_keys_again(sh
 
 
 def test_a_folder_serves_one_worker_at_a_time_and_keeps_its_name(tmp_path):
-    first = Shelf(tmp_path, "repos", 1)
-    with pytest.raises(Unusable, match="in use by another repos worker"):
-        Shelf(tmp_path, "repos", 1)
+    first = StateDirectory(tmp_path, "repos", 1)
+    with pytest.raises(ConfigurationError, match="in use by another repos worker"):
+        StateDirectory(tmp_path, "repos", 1)
     first.release()
-    second = Shelf(tmp_path, "repos", 1)
+    second = StateDirectory(tmp_path, "repos", 1)
     assert second.name == first.name
     second.release()
 
@@ -84,7 +89,7 @@ def test_only_a_table_that_has_long_been_closed_is_removed(shelf):
 
 
 def checkpoint(lineage, frames):
-    return CHECKPOINT, encode_row(Checkpointed(lineage=lineage, watermarks={"frames": frames}))
+    return CHECKPOINT, encode_row(CheckpointRecord(lineage=lineage, watermarks={"frames": frames}))
 
 
 HISTORY = [(b"old", b"1"), (b"both", b"1"), checkpoint("ours", 1)]
@@ -94,7 +99,7 @@ def follow(replica, log, now=0):
     """Feed a changelog, in which None is a hole, until it has all been applied."""
     for _ in range(9):
         start = replica.position
-        batch = Fetched("log", 0, start, len(log), len(log), now)
+        batch = FetchedBatch("log", 0, start, len(log), len(log), now)
         if start > len(log):
             batch.lost, batch.position = True, 0
         batch.offsets = [at for at in range(start, len(log)) if log[at]]
@@ -106,9 +111,9 @@ def follow(replica, log, now=0):
 
 
 def reopened(shelf, log, now=0):
-    follow(Replica(shelf.open(0), "a table", DAY, 0), log)
+    follow(ChangelogRestorer(shelf.open(0), "a table", DAY, 0), log)
     shelf.close(0)
-    return Replica(shelf.open(0), "a table", DAY, now)
+    return ChangelogRestorer(shelf.open(0), "a table", DAY, now)
 
 
 def test_a_table_resumes_from_its_last_checkpoint_even_if_that_was_compacted_away(shelf):
@@ -147,4 +152,6 @@ def test_an_idle_table_that_keeps_up_does_not_go_stale(shelf):
     for half_days in range(1, 6):
         follow(replica, compacted, half_days * DAY / 2)
     shelf.close(0)
-    assert b"old" in follow(Replica(shelf.open(0), "a table", DAY, 3 * DAY), compacted, 3 * DAY)
+    assert b"old" in follow(
+        ChangelogRestorer(shelf.open(0), "a table", DAY, 3 * DAY), compacted, 3 * DAY
+    )

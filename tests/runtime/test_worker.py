@@ -88,10 +88,10 @@ def test_a_timer_fires_with_no_input_and_sees_that_an_idle_topic_has_been_read(f
         key = b"clock-%d" % time.monotonic_ns()
         set_at = time.time()
         fleet.send("repos-commands", [(key, b"alarm 0.3")])
-        now, read_up_to = map(float, sent_for(fleet, "lookups", key)[0].value.split())
+        now, watermarks = map(float, sent_for(fleet, "lookups", key)[0].value.split())
         assert now >= set_at + 0.3
-        assert read_up_to <= now
-        return read_up_to > began
+        assert watermarks <= now
+        return watermarks > began
 
     wait_until(alarm)
 

@@ -12,15 +12,15 @@ import time
 from pydantic import BaseModel
 
 from streams import metrics
-from streams.runtime.api.role import Reading, Role
-from streams.runtime.api.rows import Family, Tallies
+from streams.runtime.api.role import GaugeSample, Role
+from streams.runtime.api.rows import Counters, Keyspace
 from streams.runtime.api.timers import Timer
-from streams.runtime.errors import Unusable
+from streams.runtime.errors import ConfigurationError
 from streams.settings import Settings
 
-CHAINS = Family("chain")
-CHORES = Family("chore")
-TALLIES = Tallies("tally")
+CHAINS = Keyspace("chain")
+CHORES = Keyspace("chore")
+TALLIES = Counters("tally")
 ALARM = Timer("alarm")
 
 
@@ -56,7 +56,7 @@ def on_command(step, message):
 
 
 def on_alarm(step, name):
-    step.send("lookups", name, b"%f %f" % (step.now, step.read_up_to["frames"]))
+    step.send("lookups", name, b"%f %f" % (step.now, step.watermarks["frames"]))
 
 
 async def do_chores(owner):
@@ -91,7 +91,7 @@ ROLE = Role(
     timers={ALARM: on_alarm},
     tasks=[do_chores],
     queries={"chain": chain, "frames": lambda table, _: Answer(value=TALLIES.get(table, "frames"))},
-    gauges=lambda table, _: [Reading(metrics.RECORDS, TALLIES.get(table, "frames"))],
+    gauges=lambda table, _: [GaugeSample(metrics.RECORDS, TALLIES.get(table, "frames"))],
 )
 
 if __name__ == "__main__":
@@ -102,5 +102,5 @@ if __name__ == "__main__":
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
     try:
         sys.exit(run_worker(ROLE, settings))
-    except Unusable as error:
+    except ConfigurationError as error:
         sys.exit(str(error))

@@ -33,7 +33,7 @@ class Unfetched(Exception):
     """A repo could not be fetched and verified. The text is a phrase that says why."""
 
 
-class Entry(NamedTuple):
+class RecordEntry(NamedTuple):
     cid: str
     digest: int  # of the value
 
@@ -46,7 +46,7 @@ class Difference(NamedTuple):
 @dataclass
 class Copy:
     active: bool = True
-    records: dict[str, Entry] = field(default_factory=dict)
+    records: dict[str, RecordEntry] = field(default_factory=dict)
 
     def differences(self, truth: "Copy") -> Iterator[Difference]:
         """How this copy, from the topic, is wrong. An inactive account's records may be stale."""
@@ -101,7 +101,7 @@ def _apply(copy: Copy, body: bytes) -> None:
         if change["action"] == "delete":
             copy.records.pop(path, None)
         else:
-            copy.records[path] = Entry(change["cid"], _digest(change.get("record")))
+            copy.records[path] = RecordEntry(change["cid"], _digest(change.get("record")))
 
 
 async def fetch(client: Client, settings: Settings, did: str, wanted: Filter) -> Copy:
@@ -156,7 +156,7 @@ def _read(path: Path, did: str, key: str, wanted: Filter) -> Copy:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         for name, cid, block in open_export(data, did, public_key(key)).records():
             if wanted.wants(name.partition("/")[0]):
-                copy.records[name] = Entry(cid_text(cid), _digest(_value(block)))
+                copy.records[name] = RecordEntry(cid_text(cid), _digest(_value(block)))
     return copy
 
 

@@ -4,7 +4,7 @@ import click
 
 from streams.cli.connect import remote
 from streams.cli.connect.remote import Remote
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.output import console
 from streams.scope import Activity, Config, Mode
 
@@ -41,7 +41,7 @@ def config(
     if verb == "show":
         answer = to.admin.get("/admin/config")
     elif not name:
-        raise Refusal(f"Say what to {verb}: {', '.join(_NAMES)}.")
+        raise UsageError(f"Say what to {verb}: {', '.join(_NAMES)}.")
     else:
         items = [item.strip() for value in values for item in value.split(",") if item.strip()]
         change = {name: _edit(to, verb, name, items), "allow_narrowing": allow_narrowing}
@@ -52,10 +52,10 @@ def config(
 def _edit(to: Remote, verb: str, name: str, items: list[str]) -> object:
     if name == "mode":
         if verb != "set" or len(items) != 1 or items[0] not in list(Mode):
-            raise Refusal(f"The mode is one of {', '.join(Mode)}, as in `config set mode full`.")
+            raise UsageError(f"The mode is one of {', '.join(Mode)}, as in `config set mode full`.")
         return items[0]
     if verb != "set" and not items:
-        raise Refusal(f"Say which {name} to {verb}.")
+        raise UsageError(f"Say which {name} to {verb}.")
     if name == "excludes":
         items = to.dids(items)
     return items if verb == "set" else {verb: items}

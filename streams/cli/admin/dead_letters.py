@@ -9,7 +9,7 @@ from rich.table import Table
 
 from streams.cli.connect import remote
 from streams.cli.connect.remote import Remote
-from streams.cli.errors import Failure, Refusal
+from streams.cli.errors import CommandError, UsageError
 from streams.cli.output import console
 from streams.cli.output.humanize import clock, counted
 from streams.gateway.http.schemas import Letter, Redriven, WholeLetter
@@ -55,9 +55,11 @@ def _show(to: Remote, letter: int, payload: bool) -> None:
     if payload:
         output = click.get_binary_stream("stdout")
         if output.isatty():
-            raise Refusal("--payload writes bytes from the network: send them to a file with `>`.")
+            raise UsageError(
+                "--payload writes bytes from the network: send them to a file with `>`."
+            )
         if whole.payload is None:
-            raise Failure(f"Letter {letter} kept no payload.")
+            raise CommandError(f"Letter {letter} kept no payload.")
         output.write(kept)
         return
     preview = repr(kept[:_PREVIEW_BYTES])[1:] + ("..." if kept[_PREVIEW_BYTES:] else "")
@@ -90,7 +92,9 @@ def _redrive(
     has its repo fetched again.
     """
     if not (letters or everything or any(filters.values())):
-        raise Refusal("Say which to redrive: their numbers, --reason, --role, --subject or --all.")
+        raise UsageError(
+            "Say which to redrive: their numbers, --reason, --role, --subject or --all."
+        )
     to.admin.timeout = None
     answer = to.admin.post(
         "/admin/dead-letters/redrive",

@@ -38,7 +38,9 @@ def _listing(listing: ListingView) -> str:
 
 @remote.command()
 @click.argument("host")
-@click.option("--for", "seconds", type=options.Span(), help="How long, such as 30m; else for good.")
+@click.option(
+    "--for", "seconds", type=options.DurationParam(), help="How long, such as 30m; else for good."
+)
 def ban(to: Remote, host: str, seconds: float | None) -> None:
     """Send no request to HOST. Its repos wait, and are charged no attempts."""
     to.admin.post("/admin/hosts/ban", host=(host := remote.host(host)), seconds=seconds)

@@ -8,7 +8,7 @@ import click
 from streams.cli.connect import remote
 from streams.cli.connect.api_client import Unanswered
 from streams.cli.connect.remote import Remote
-from streams.cli.errors import Failure, Refusal
+from streams.cli.errors import CommandError, UsageError
 from streams.cli.output import console
 from streams.cli.output.humanize import counted, due
 from streams.views.repos import RepoView, State
@@ -26,7 +26,7 @@ def send_dids(to: Remote, path: str, dids: list[str], **more: object) -> None:
 
 def _dids(to: Remote, names: tuple[str, ...], file: Path | None) -> list[str]:
     if not (names or file):
-        raise Refusal("No repo is named: give DIDs or handles, or a --file of them.")
+        raise UsageError("No repo is named: give DIDs or handles, or a --file of them.")
     return to.dids(names, file)
 
 
@@ -35,7 +35,7 @@ def _refuse_untracked(to: Remote, dids: list[str]) -> None:
     with suppress(Unanswered):
         for did in dids if len(dids) <= _MOST_CHECKED else ():
             if not to.tracks(did):
-                raise Failure(f"{did} is not tracked: `standpipe add` tracks and fetches it.")
+                raise CommandError(f"{did} is not tracked: `standpipe add` tracks and fetches it.")
 
 
 def _subject(dids: list[str]) -> str:
@@ -74,7 +74,9 @@ def resync(
 ) -> None:
     """Fetch tracked repos again. Only what differs reaches the topic."""
     if bool(names or file) + bool(host) + everything != 1:
-        raise Refusal("Say what to resync with just one of these: DIDs or handles, --host, --all.")
+        raise UsageError(
+            "Say what to resync with just one of these: DIDs or handles, --host, --all."
+        )
     if everything:
         to.admin.post("/admin/resync", all=True)
         to.answer({"all": True}, "Queued a resync of every tracked repo.")
@@ -100,7 +102,7 @@ def resync(
 def repos(to: Remote, state: str | None, queue: str | None, limit: int) -> None:
     """List the tracked repos."""
     if state and queue:
-        raise Refusal("--state and --queue pick different lists: give only one.")
+        raise UsageError("--state and --queue pick different lists: give only one.")
     path = f"/admin/queues/{queue}" if queue else "/admin/repos"
     items = list(to.admin.items(path, limit, state=state))
     rows = [

@@ -7,7 +7,7 @@ from streams.cli.connect import remote
 from streams.cli.connect.remote import Remote
 from streams.cli.output import console, summary
 from streams.cli.output.humanize import counted, due
-from streams.gateway.http.schemas import ConfigSummary, DeliveryStatus, Status
+from streams.gateway.http.schemas import ConfigSummary, DeliveryStatus, InstanceStatus
 
 
 @remote.command()
@@ -17,12 +17,12 @@ def status(to: Remote) -> None:
     The exit code is 1 if it is not healthy.
     """
     answer = to.admin.get("/admin/status")
-    found = Status.model_validate(answer)
+    found = InstanceStatus.model_validate(answer)
     to.answer(answer, console.facts(_facts(found, to.admin.url)))
     sys.exit(0 if found.healthy else 1)
 
 
-def _facts(found: Status, url: str) -> Iterator[tuple[str, object]]:
+def _facts(found: InstanceStatus, url: str) -> Iterator[tuple[str, object]]:
     health = ("healthy", "green") if found.healthy else ("not healthy", "red")
     yield "Standpipe", console.text(f"{found.version} at {url}, ") + console.text(*health)
     for problem in found.problems:

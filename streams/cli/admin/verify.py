@@ -15,7 +15,7 @@ from streams.cli.admin.compare import Copy, Difference, Folding, Unfetched
 from streams.cli.admin.repos import send_dids
 from streams.cli.connect import kafka, remote
 from streams.cli.connect.remote import Remote
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.output.humanize import counted
 from streams.cli.settings import options
 from streams.net.client import Client
@@ -50,7 +50,7 @@ class Finding:
 @click.option("--repair", is_flag=True, help="Queue a resync of each repo that differs.")
 @click.option(
     "--settle",
-    type=options.Span(),
+    type=options.DurationParam(),
     default="3s",
     help="How long a recent change may take to reach the topic.  [3s]",
 )
@@ -68,7 +68,7 @@ def verify(
     not be checked.
     """
     if bool(names or file) == bool(sample):
-        raise Refusal("Say what to verify with just one of these: DIDs or handles, --sample N.")
+        raise UsageError("Say what to verify with just one of these: DIDs or handles, --sample N.")
     config = Config.model_validate(to.admin.get("/admin/config"))
     if sample:
         active = [

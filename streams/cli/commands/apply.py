@@ -8,7 +8,7 @@ from streams.cli.connect import kafka
 from streams.cli.settings import accounts, handles, options, startup_diff
 from streams.cli.settings.options import Choices
 from streams.messages import Track
-from streams.runtime.cluster.control import Change, Control, Documents
+from streams.runtime.cluster.control import ConfigUpdate, Control, Documents
 from streams.runtime.errors import BrokerUnreachable
 from streams.runtime.kafka import provision
 from streams.scope import Config
@@ -48,9 +48,9 @@ async def apply_all(settings: Settings, named: Mapping[str, str], wait: float = 
     for note in made.notes:
         log.warning("%s", note)
 
-    changes: list[Change] = []
+    changes: list[ConfigUpdate] = []
 
-    def plan(documents: Documents) -> Change:
+    def plan(documents: Documents) -> ConfigUpdate:
         changes.append(startup_diff.plan(documents, settings, dids))
         return changes[-1]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from streams import logs
 from streams.cli.connect import instance_file, kafka
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.settings import accounts, options, preflight
 from streams.cli.settings.options import Choices
 from streams.cli.supervisor.progress import Progress
@@ -55,7 +55,7 @@ def run(choices: Choices) -> None:
     logs.set_up(settings, "run")
     choices.warn()
     if settings.workers.get("gateway", 1) > 1:
-        raise Refusal(
+        raise UsageError(
             "--workers cannot give several gateways one --bind: "
             "start the others with `standpipe worker gateway`."
         )

@@ -12,7 +12,7 @@ import uvloop
 
 from streams import logs
 from streams.cli.connect import kafka
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.settings import options
 from streams.cli.settings.options import Choices
 from streams.cli.settings.preflight import check_grants
@@ -76,7 +76,7 @@ def _serve_gateway(settings: Settings) -> None:
         with kafka.plain_errors():
             uvloop.run(serve(settings))
     except CannotServe as error:
-        raise Refusal(str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 def _run_role(role: str, settings: Settings, wait: float) -> None:

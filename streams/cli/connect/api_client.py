@@ -12,15 +12,15 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 
-from streams.cli.errors import Failure, Refusal
+from streams.cli.errors import CommandError, UsageError
 from streams.settings import GatewaySettings
 
 
-class Unanswered(Failure):
+class Unanswered(CommandError):
     """The gateway is not there, or needs something that is not."""
 
 
-class NotFound(Failure):
+class NotFound(CommandError):
     """The instance has never heard of it."""
 
 
@@ -31,8 +31,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-class Admin:
-    """Each call gives the answer's JSON, or raises a `Failure` with the gateway's sentence."""
+class ApiClient:
+    """Each call gives the answer's JSON, or raises a `CommandError` with the gateway's sentence."""
 
     def __init__(self, url: str, settings: GatewaySettings, timeout: float | None = 60) -> None:
         self.url = url.rstrip("/")
@@ -79,11 +79,11 @@ class Admin:
         except (ValueError, HTTPException):
             raise self._stranger("no JSON") from None
 
-    def _refusal(self, error: HTTPError) -> Failure:
+    def _refusal(self, error: HTTPError) -> CommandError:
         if error.code == 401:
             if "Authorization" in self._headers:
-                return Refusal(f"The gateway at {self.url} refused the admin password.")
-            return Refusal(
+                return UsageError(f"The gateway at {self.url} refused the admin password.")
+            return UsageError(
                 f"The gateway at {self.url} wants its password: "
                 "set STANDPIPE_ADMIN_PASSWORD, or give --admin-password."
             )
@@ -91,8 +91,8 @@ class Admin:
             message = str(json.load(error)["message"])
         except (ValueError, LookupError, TypeError, OSError, HTTPException):
             return self._stranger(f"HTTP {error.code}")
-        kind = Unanswered if error.code >= 500 else NotFound if error.code == 404 else Failure
+        kind = Unanswered if error.code >= 500 else NotFound if error.code == 404 else CommandError
         return kind(message.replace("allow_narrowing", "--allow-narrowing"))
 
-    def _stranger(self, what: str) -> Failure:
+    def _stranger(self, what: str) -> CommandError:
         return Unanswered(f"{self.url} answered with {what}, unlike a gateway: check the address.")

@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -25,21 +25,21 @@ NOTE = "instance.json"
 LOCK = "run.lock"
 
 
-class WorkerNote(BaseModel):
+class WorkerEntry(BaseModel):
     name: str
     pid: int
     data_dir: Path
     url: str
 
 
-class Note(BaseModel):
+class InstanceFile(BaseModel):
     v: Literal[1] = 1
     pid: int
     data_dir: Path
     url: str
     # Those that a client needs in order to act as the instance does, `broker` among them.
     settings: dict[str, Any]
-    workers: list[WorkerNote] = []
+    workers: list[WorkerEntry] = []
 
     def write(self) -> None:
         draft = self.data_dir / f"{NOTE}.new"
@@ -65,13 +65,15 @@ def locked(folder: Path, name: str) -> Iterator[None]:
         lock = (folder / name).open("a")
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise Refusal(f"Cannot keep data in {folder} ({cause}): give another --data-dir.") from None
+        raise UsageError(
+            f"Cannot keep data in {folder} ({cause}): give another --data-dir."
+        ) from None
     with lock:
         # A command that looks for instances holds the lock for a moment.
         deadline = time.monotonic() + 0.5
         while not _take(lock.fileno(), fcntl.LOCK_EX):
             if time.monotonic() > deadline:
-                raise Refusal(
+                raise UsageError(
                     f"The data folder {folder} is in use by another Standpipe: "
                     "stop that one, or give this one another --data-dir."
                 )
@@ -113,17 +115,17 @@ def claimed(folder: Path) -> Iterator[None]:
                     path.unlink()
 
 
-def read(folder: Path) -> Note | None:
+def read(folder: Path) -> InstanceFile | None:
     """The note of the instance that is running in `folder`, if one is."""
     try:
         with (folder / LOCK).open() as lock:
             if _take(lock.fileno(), fcntl.LOCK_SH):
                 return None
-        return Note.model_validate_json((folder / NOTE).read_bytes())
+        return InstanceFile.model_validate_json((folder / NOTE).read_bytes())
     except (OSError, ValidationError):
         return None
 
 
-def running() -> list[Note]:
+def running() -> list[InstanceFile]:
     """This user's running instances."""
     return sorted(filter(None, map(read, _links().glob("*"))), key=lambda note: note.data_dir)

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from aiokafka.errors import KafkaError
 
-from streams.cli.errors import Failure, Refusal
-from streams.runtime.errors import BrokerUnreachable, Unusable
+from streams.cli.errors import CommandError, UsageError
+from streams.runtime.errors import BrokerUnreachable, ConfigurationError
 from streams.runtime.kafka.clients import quiet_logs
 from streams.settings import Settings
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 def need_broker(settings: Settings, command: str) -> None:
     if not settings.broker:
-        raise Refusal(
+        raise UsageError(
             f"`standpipe {command}` needs --broker HOST:PORT: only `standpipe run` starts its own."
         )
 
@@ -33,11 +33,11 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except BrokerUnreachable as error:
-        raise Failure(str(error)) from error
-    except Unusable as error:
-        raise Refusal(str(error)) from error
+        raise CommandError(str(error)) from error
+    except ConfigurationError as error:
+        raise UsageError(str(error)) from error
     except (KafkaError, TimeoutError) as error:
-        raise Failure(f"A request to Kafka failed ({error!r}): check the broker.") from error
+        raise CommandError(f"A request to Kafka failed ({error!r}): check the broker.") from error
 
 
 def complete(work: Coroutine[Any, Any, T]) -> T:

@@ -4,8 +4,8 @@ import time
 from typing import NamedTuple
 
 from streams.cli.connect import instance_file
-from streams.cli.connect.instance_file import Note
-from streams.cli.errors import Failure, Refusal
+from streams.cli.connect.instance_file import InstanceFile
+from streams.cli.errors import CommandError, UsageError
 from streams.cli.settings import loader
 from streams.cli.settings.loader import Given, TailSettings
 from streams.cli.settings.options import Choices
@@ -17,7 +17,7 @@ PATIENCE = 2.0
 
 class Target(NamedTuple):
     settings: TailSettings  # the user's, over those of the instance
-    note: Note | None  # none if the user gave an address where no local instance is
+    note: InstanceFile | None  # none if the user gave an address where no local instance is
 
 
 def find(choices: Choices, *, needs_broker: bool = False, url: str | None = None) -> Target:
@@ -33,7 +33,7 @@ def find(choices: Choices, *, needs_broker: bool = False, url: str | None = None
         found = [note for note in found if note.data_dir == asked.data_dir.resolve()] or found
     if len(found) > 1:
         listed = "; ".join(f"{note.data_dir} at {note.url}" for note in found)
-        raise Refusal(
+        raise UsageError(
             f"Several instances are running ({listed}): choose with --data-dir or --bind."
         )
     if found:
@@ -49,13 +49,13 @@ def find(choices: Choices, *, needs_broker: bool = False, url: str | None = None
     if not addressed and (needs_broker or "data_dir" in layer):
         where = f" in {asked.data_dir}" if "data_dir" in layer else ""
         way = "--broker" if needs_broker else "--bind"
-        raise Failure(
+        raise CommandError(
             f"No instance is running{where}: start one with `standpipe run`, or give {way}."
         )
     return Target(asked, None)
 
 
-def _fitting(asked: TailSettings, given: set[str], url: str | None) -> list[Note]:
+def _fitting(asked: TailSettings, given: set[str], url: str | None) -> list[InstanceFile]:
     here = instance_file.read(asked.data_dir)
     candidates = (
         {} if "data_dir" in given else {note.data_dir: note for note in instance_file.running()}

@@ -16,8 +16,8 @@ from streams import logs
 from streams.atproto.errors import Invalid
 from streams.atproto.origins import origin
 from streams.cli.connect import locate
-from streams.cli.connect.api_client import Admin, NotFound
-from streams.cli.errors import Failure, Refusal
+from streams.cli.connect.api_client import ApiClient, NotFound
+from streams.cli.errors import CommandError, UsageError
 from streams.cli.output import console
 from streams.cli.settings import accounts, handles, options
 from streams.cli.settings.options import Choices
@@ -32,7 +32,7 @@ RESOLVING = ("handle_resolver", "allow_private_hosts")
 class Remote:
     """The instance that a command is aimed at, and how its user wants the answer."""
 
-    admin: Admin
+    admin: ApiClient
     settings: Settings
     as_json: bool
 
@@ -65,11 +65,11 @@ def command(
         def callback(choices: Choices, url: str | None, as_json: bool, **arguments: Any) -> None:
             settings, _ = locate.find(choices, needs_broker=needs_broker, url=url and host(url))
             logs.set_up(settings.model_copy(update={"log_level": "warn"}), function.__name__)
-            admin = Admin(host(url) if url else url_of(settings.bind), settings)
+            admin = ApiClient(host(url) if url else url_of(settings.bind), settings)
             try:
                 function(Remote(admin, settings, as_json), **arguments)
             except ValidationError as error:
-                raise Failure(
+                raise CommandError(
                     f"The gateway at {admin.url} gave a {error.title} that this release cannot "
                     "read: use the same release as it runs."
                 ) from None
@@ -96,7 +96,7 @@ def host(text: str) -> str:
     try:
         return origin(text)
     except Invalid as error:
-        raise Refusal(str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 file_option = click.option(

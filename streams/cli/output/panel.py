@@ -9,7 +9,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 
 from streams.cli.output import console, summary
-from streams.gateway.http.schemas import Status
+from streams.gateway.http.schemas import InstanceStatus
 
 _BAR_WIDTH = 24
 _MOST_SOURCES = 3
@@ -29,7 +29,7 @@ class Panel:
         self._spinner.update(text=console.text(doing))
         self._show(self._spinner if share >= 1 else _beside(_bar(share, 1), self._spinner))
 
-    def status(self, status: Status, url: str) -> None:
+    def status(self, status: InstanceStatus, url: str) -> None:
         rows: list[tuple[str, object]] = [("", " ")]
         rows += [("Problem", console.text(problem, "red")) for problem in status.problems]
         if progress := status.backfill:

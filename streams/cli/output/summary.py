@@ -1,12 +1,12 @@
 """An instance's status in words, for `run` and `status` alike."""
 
 from streams.cli.output.humanize import counted, span
-from streams.gateway.http.schemas import Backfill, Status
+from streams.gateway.http.schemas import Backfill, InstanceStatus
 from streams.views.firehose import SourceState, SourceView
-from streams.views.repos import Totals
+from streams.views.repos import RepoTotals
 
 
-def repos(totals: Totals) -> str:
+def repos(totals: RepoTotals) -> str:
     states = ", ".join(f"{count:,} {state}" for state, count in totals.states.items() if count)
     return f"{totals.tracked:,} tracked" + (f" ({states})" if states else "")
 
@@ -19,7 +19,7 @@ def backfill(progress: Backfill) -> str:
     return words + (", still listing" if progress.listing else "")
 
 
-def events(totals: Totals, rate: float | None) -> str:
+def events(totals: RepoTotals, rate: float | None) -> str:
     return f"{totals.events:,}" + ("" if rate is None else f" ({rate:,.0f} a second)")
 
 
@@ -29,7 +29,7 @@ def source(view: SourceView) -> str:
     return "connected" if view.lag_seconds is None else f"{span(view.lag_seconds)} behind"
 
 
-def line(status: Status) -> str:
+def line(status: InstanceStatus) -> str:
     """All that matters, for a log."""
     parts = list(status.problems)
     if status.backfill:

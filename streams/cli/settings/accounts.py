@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from streams.atproto.syntax import is_did, is_handle
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def account(text: str, place: str) -> str:
         return name
     if is_handle(name):
         return name.lower()
-    raise Refusal(
+    raise UsageError(
         f"{place} is wrong: {text.strip()[:80]!r} is neither a DID nor a handle, "
         "such as did:plc:abc123 or name.example.com."
     )
@@ -41,13 +41,13 @@ def _in_file(path: Path) -> dict[str, str]:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                 place = f"Line {number} of {path}"
                 if len(line) > MAX_LINE:
-                    raise Refusal(f"{place} is too long: write one DID or handle a line.")
+                    raise UsageError(f"{place} is too long: write one DID or handle a line.")
                 if (text := line.partition("#")[0]).translate(_INVISIBLE).strip():
                     found.setdefault(account(text, place), place)
     except OSError as error:
-        raise Refusal(f"Cannot read the DIDs in {path}: {error.strerror}.") from None
+        raise UsageError(f"Cannot read the DIDs in {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise Refusal(f"{path} is not UTF-8 text: save it as UTF-8, one DID a line.") from None
+        raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8, one DID a line.") from None
     if not found:
         log.warning("%s names no account", path)
     return found

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 
-from streams.cli.errors import Failure
+from streams.cli.errors import CommandError
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ async def dids_of(
 ) -> dict[str, str]:
     """The DID of each account, given with the place that names it.
 
-    A handle that does not resolve keeps its DID in `known`; with none there, it is a `Failure`.
+    A handle that does not resolve keeps its DID in `known`; with none there, the command fails.
     """
     known = known or {}
     handles = [name for name in accounts if not name.startswith("did:")]
@@ -28,7 +28,7 @@ async def dids_of(
     lost = [handle for handle in handles if handle not in dids and handle not in known]
     if lost:
         others = f", like {len(lost) - 1} more ({', '.join(lost[1:6])})" if lost[1:] else ""
-        raise Failure(
+        raise CommandError(
             f"{accounts[lost[0]]} names {lost[0]}, which does not resolve ({problems[lost[0]]})"
             f"{others}: check the handle, or give its DID."
         )

@@ -10,7 +10,7 @@ import yaml
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.cli.settings import tap_compat
 from streams.settings import Settings
 
@@ -100,17 +100,17 @@ def from_file(path: Path) -> Layer:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
-            raise Refusal(f"{path} is larger than 16 MiB: put long lists in a --dids-file.")
+            raise UsageError(f"{path} is larger than 16 MiB: put long lists in a --dids-file.")
         return _entries(_TextLoader(content), path)
     except OSError as error:
-        raise Refusal(f"Cannot read the settings in {path}: {error.strerror}.") from None
+        raise UsageError(f"Cannot read the settings in {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Refusal(f"Line {line} of {path} is not valid YAML: {error.problem}.") from None
+        raise UsageError(f"Line {line} of {path} is not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
-        raise Refusal(f"{path} is not YAML text: save it as UTF-8.") from None
+        raise UsageError(f"{path} is not YAML text: save it as UTF-8.") from None
     except RecursionError:
-        raise Refusal(f"{path} is nested too deeply: a setting is a value or a list.") from None
+        raise UsageError(f"{path} is nested too deeply: a setting is a value or a list.") from None
 
 
 def _entries(loader: _TextLoader, path: Path) -> Layer:
@@ -118,7 +118,7 @@ def _entries(loader: _TextLoader, path: Path) -> Layer:
     if root is None or root.tag.endswith(":null"):
         return {}
     if not isinstance(root, yaml.MappingNode):
-        raise Refusal(f"{path} must hold lines of `name: value`, such as `full-network: true`.")
+        raise UsageError(f"{path} must hold lines of `name: value`, such as `full-network: true`.")
     layer: Layer = {}
     for key, node in root.value:
         written = key.value[:80] if isinstance(key, yaml.ScalarNode) else "?"
@@ -127,9 +127,9 @@ def _entries(loader: _TextLoader, path: Path) -> Layer:
         if name not in NAMES:
             close = difflib.get_close_matches(name.lower(), NAMES, 1)
             hint = f"did you mean `{flag(close[0])[2:]}`?" if close else "see `run --help-all`."
-            raise Refusal(f"{place} is not a setting: {hint}")
+            raise UsageError(f"{place} is not a setting: {hint}")
         if name in layer:
-            raise Refusal(f"{place} is given twice: keep one, with a list for several values.")
+            raise UsageError(f"{place} is given twice: keep one, with a list for several values.")
         layer[name] = Given(loader.construct_object(node, deep=True), place)
     return {name: given for name, given in layer.items() if given.value is not None}
 
@@ -144,7 +144,7 @@ def validated(layer: Layer, model: type[S]) -> S:
     try:
         return model(**values)
     except ValidationError as error:
-        raise Refusal(_sentence(error.errors()[0], layer)) from None
+        raise UsageError(_sentence(error.errors()[0], layer)) from None
 
 
 def _plain(value: Any, annotation: Any) -> Any:

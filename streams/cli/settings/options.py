@@ -12,7 +12,7 @@ from pydantic import ByteSize
 
 from streams.cli.settings import loader, tap_compat
 from streams.cli.settings.loader import Given, Layer, TailSettings, flag
-from streams.settings import Group, Settings
+from streams.settings import Settings, SettingsGroup
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ CHOOSING = {
 GROUPS: dict[str, tuple[str, ...]] = {
     str(group.__doc__): tuple(group.model_fields)
     for group in reversed(Settings.__bases__)
-    if issubclass(group, Group)
+    if issubclass(group, SettingsGroup)
 }
 
 _FIELDS = TailSettings.model_fields
@@ -264,7 +264,7 @@ wait = click.option(
 )
 
 
-class Span(click.ParamType):
+class DurationParam(click.ParamType):
     """Seconds, or a span with units."""
 
     name = "span"

@@ -3,7 +3,7 @@
 import os
 import socket
 
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.settings import Settings, address
 
 _EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -16,7 +16,7 @@ def check_grants(settings: Settings) -> None:
         try:
             read_grants(settings.grants_file)
         except ValueError as error:
-            raise Refusal(str(error)) from None
+            raise UsageError(str(error)) from None
 
 
 def free_bind(bind: str) -> str:
@@ -30,7 +30,7 @@ def free_bind(bind: str) -> str:
         cause = "no such host"
     except OSError as error:
         cause = os.strerror(error.errno or 0).lower()
-    raise Refusal(f"Cannot listen on {bind} ({cause}): give another --bind.")
+    raise UsageError(f"Cannot listen on {bind} ({cause}): give another --bind.")
 
 
 def url_of(bind: str) -> str:

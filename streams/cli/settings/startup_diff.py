@@ -12,9 +12,9 @@ from typing import Literal, Self
 import orjson
 from pydantic import BaseModel
 
-from streams.cli.errors import Refusal
+from streams.cli.errors import UsageError
 from streams.messages import Message, Track, Untrack
-from streams.runtime.cluster.control import Change, Documents, config_in
+from streams.runtime.cluster.control import ConfigUpdate, Documents, config_in
 from streams.scope import Config, Mode, matches
 from streams.settings import Settings
 
@@ -55,14 +55,14 @@ def previous_accounts(documents: Documents) -> dict[str, str]:
     }
 
 
-def plan(documents: Documents, settings: Settings, accounts: Mapping[str, str]) -> Change:
+def plan(documents: Documents, settings: Settings, accounts: Mapping[str, str]) -> ConfigUpdate:
     """The change that a start with these settings and these accounts (name to DID) makes."""
     start, current = Start.of(settings), config_in(documents)
     previous = Start.model_validate_json(documents[START_KEY]) if START_KEY in documents else None
     config = _applied(current, previous, start)
     dropped = current.scope.filter.dropped_by(config.scope.filter)
     if dropped and current.version and not settings.allow_narrowing:
-        raise Refusal(_narrowing(dropped, config))
+        raise UsageError(_narrowing(dropped, config))
 
     wanted = {START_KEY: start.model_dump_json().encode()} | _buckets(accounts)
     stale = {key: None for key in documents if key.startswith(ACCOUNTS_KEY) and key not in wanted}
@@ -72,7 +72,7 @@ def plan(documents: Documents, settings: Settings, accounts: Mapping[str, str]) 
     after = dict.fromkeys(accounts.values())
     commands: list[tuple[str, Message]] = [(d, Track(did=d)) for d in after if d not in before]
     commands += [(did, Untrack(did=did, keep_out=False)) for did in before if did not in after]
-    return Change(config, {**changed, **stale}, commands)
+    return ConfigUpdate(config, {**changed, **stale}, commands)
 
 
 def _applied(current: Config, previous: Start | None, start: Start) -> Config:

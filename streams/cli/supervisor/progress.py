@@ -7,11 +7,11 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
-from streams.cli.connect.api_client import Admin
-from streams.cli.errors import Failure
+from streams.cli.connect.api_client import ApiClient
+from streams.cli.errors import CommandError
 from streams.cli.output import summary
 from streams.cli.settings.preflight import url_of
-from streams.gateway.http.schemas import Status
+from streams.gateway.http.schemas import InstanceStatus
 from streams.scope import Mode
 from streams.settings import Settings
 
@@ -66,7 +66,7 @@ class Progress:
 
     async def follow(self, settings: Settings) -> None:
         """Wait for health, then report for ever."""
-        admin = Admin(url_of(settings.bind), settings, timeout=5)
+        admin = ApiClient(url_of(settings.bind), settings, timeout=5)
         await self._await_health(admin)
         self.healthy.set()
         log.info(
@@ -84,19 +84,19 @@ class Progress:
         else:
             await _log_lines(admin, settings.progress_interval)
 
-    async def _await_health(self, admin: Admin) -> None:
+    async def _await_health(self, admin: ApiClient) -> None:
         said = time.monotonic()
         while True:
             try:
                 await asyncio.to_thread(admin.get, "/health")
                 return
-            except Failure as why:
+            except CommandError as why:
                 if time.monotonic() - said > SLOW_START:
                     said = time.monotonic()
                     log.warning("Still starting. %s", why.message)
             await asyncio.sleep(0.25)
 
-    async def _keep_panel(self, panel: "Panel", admin: Admin) -> None:
+    async def _keep_panel(self, panel: "Panel", admin: ApiClient) -> None:
         while True:
             if status := await _status(admin):
                 panel.status(status, admin.url)
@@ -105,19 +105,19 @@ class Progress:
             await asyncio.sleep(LIVE_INTERVAL)
 
 
-async def _status(admin: Admin) -> Status | None:
+async def _status(admin: ApiClient) -> InstanceStatus | None:
     try:
-        return Status.model_validate(await asyncio.to_thread(admin.get, "/admin/status"))
-    except Failure:
+        return InstanceStatus.model_validate(await asyncio.to_thread(admin.get, "/admin/status"))
+    except CommandError:
         return None
 
 
-def _has_nothing_to_do(status: Status) -> bool:
+def _has_nothing_to_do(status: InstanceStatus) -> bool:
     manual = status.config is not None and status.config.mode is Mode.MANUAL
     return manual and status.repos is not None and not status.repos.tracked
 
 
-async def _log_lines(admin: Admin, interval: float) -> None:
+async def _log_lines(admin: ApiClient, interval: float) -> None:
     """Log a line whenever the backfill has moved, and at least once an `interval`."""
     said, done = time.monotonic(), 0
     while True:

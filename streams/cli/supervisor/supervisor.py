@@ -20,7 +20,7 @@ from streams.broker.ports import free_port, is_free, reserve
 from streams.broker.server import Broker
 from streams.cli.commands.apply import apply_all
 from streams.cli.connect import instance_file
-from streams.cli.errors import Failure, Refusal
+from streams.cli.errors import CommandError, UsageError
 from streams.cli.settings.options import CONNECTION
 from streams.cli.settings.preflight import url_of
 from streams.cli.supervisor.process import Child
@@ -70,7 +70,7 @@ class Supervisor:
         ]
 
     async def run(self) -> None:
-        """Run until cancelled. Raises a `Failure` if the instance cannot start."""
+        """Run until cancelled. Raises a `CommandError` if the instance cannot start."""
         try:
             await self._start()
             keepers = [self._keep(child) for child in self._children]
@@ -98,7 +98,7 @@ class Supervisor:
             try:
                 await starting
             except BrokerError as error:
-                raise Failure(str(error)) from None
+                raise CommandError(str(error)) from None
         else:
             await self._spawn_all()
         self._progress.stage("Preparing topics")
@@ -123,10 +123,10 @@ class Supervisor:
             deaths += code > 0
             why = child.last_words or _ending(code)
             if not self._progress.healthy.is_set():
-                if code == Refusal.exit_code and child.last_words:
-                    raise Refusal(why)
+                if code == UsageError.exit_code and child.last_words:
+                    raise UsageError(why)
                 if deaths == FAILED_STARTS:
-                    raise Failure(f"Worker {child.name} cannot start: {why}")
+                    raise CommandError(f"Worker {child.name} cannot start: {why}")
             if time.monotonic() - began > STEADY:
                 delays = backoff()
             delay = next(delays)
@@ -183,7 +183,7 @@ class Supervisor:
     def _write_note(self) -> None:
         url = url_of(self.settings.bind)
         workers = [
-            instance_file.WorkerNote(
+            instance_file.WorkerEntry(
                 name=child.name,
                 pid=child.pid,
                 data_dir=child.data_dir,
@@ -194,7 +194,7 @@ class Supervisor:
         ]
         # A full disk is no reason to stop restarting workers.
         with suppress(OSError):
-            instance_file.Note(
+            instance_file.InstanceFile(
                 pid=os.getpid(),
                 data_dir=self.settings.data_dir,
                 url=url,

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from streams.atproto.syntax import is_nsid
 from streams.gateway.context import Gateway
-from streams.gateway.http.errors import Refusal
+from streams.gateway.http.errors import HttpError
 from streams.gateway.http.routing import Routes
 from streams.scope import Did
 from streams.views.repos import RepoView
@@ -52,7 +52,7 @@ class ListedRepo(RepoStatus):
     rev: str
 
 
-class Repos(BaseModel):
+class RepoList(BaseModel):
     repos: list[ListedRepo]
     cursor: str | None = None
 
@@ -69,7 +69,7 @@ async def list_repos_by_collection(gateway: Gateway, params: ByCollection) -> Re
 
 
 @routes("GET", "/xrpc/com.atproto.sync.listRepos")
-async def list_synced_repos(gateway: Gateway, params: ListRepos) -> Repos:
+async def list_synced_repos(gateway: Gateway, params: ListRepos) -> RepoList:
     """The tracked repos of which a commit has been verified."""
     asked = {"list": "tracked"}
     page = await gateway.cluster.page(RepoView, "repos", "list", asked, params.limit, params.cursor)
@@ -78,7 +78,7 @@ async def list_synced_repos(gateway: Gateway, params: ListRepos) -> Repos:
         for v in page.items
         if v.commit
     ]
-    return Repos(repos=repos, cursor=page.cursor)
+    return RepoList(repos=repos, cursor=page.cursor)
 
 
 @routes("GET", "/xrpc/com.atproto.sync.getRepoStatus")
@@ -86,7 +86,7 @@ async def get_repo_status(gateway: Gateway, params: OneRepo) -> RepoStatus:
     """A tracked repo's hosting status and, if it is active, its rev."""
     repo = await gateway.cluster.repo(params.did)
     if not (repo and repo.tracked):
-        raise Refusal(400, f"{params.did} is not tracked here.", name="RepoNotFound")
+        raise HttpError(400, f"{params.did} is not tracked here.", name="RepoNotFound")
     rev = repo.rev if repo.active and repo.rev else None
     return RepoStatus(did=repo.did, active=repo.active, status=_status(repo), rev=rev)
 

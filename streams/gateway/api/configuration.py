@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from streams.gateway.context import Gateway
-from streams.gateway.http.errors import Refusal
+from streams.gateway.http.errors import HttpError
 from streams.gateway.http.routing import Routes
 from streams.gateway.http.schemas import Activities, ConfigChange, Edit
 from streams.scope import Config, Mode, Scope
@@ -43,7 +43,7 @@ async def resume(gateway: Gateway, body: Activities) -> Config:
 
 
 def changed(current: Config, change: ConfigChange) -> Config:
-    """The configuration that a request asks for. Raises `Refusal` if it may not have it."""
+    """The configuration that a request asks for. Raises `HttpError` if it may not have it."""
     before = current.scope
     signals = _edited(before.signals, change.signals)
     scope = Scope(
@@ -54,15 +54,15 @@ def changed(current: Config, change: ConfigChange) -> Config:
         excludes=frozenset(_edited(before.excludes, change.excludes)),
     )
     if scope.mode is Mode.SIGNAL and not signals:
-        raise Refusal(400, "signals: the mode `signal` needs at least one")
+        raise HttpError(400, "signals: the mode `signal` needs at least one")
     if scope.mode is not Mode.SIGNAL and signals:
         if change.signals is not None:
-            raise Refusal(400, f"signals: the mode `{scope.mode}` has no use for any")
+            raise HttpError(400, f"signals: the mode `{scope.mode}` has no use for any")
         scope = scope.model_copy(update={"signals": ()})
     dropped = before.filter.dropped_by(scope.filter) if current.version else []
     if dropped and not change.allow_narrowing:
         names = "other collections" if dropped == ["*"] else ", ".join(dropped)
-        raise Refusal(
+        raise HttpError(
             409,
             f"This change would delete records of {names} from the topic: "
             "to go ahead, set allow_narrowing.",

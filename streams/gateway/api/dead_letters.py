@@ -11,9 +11,9 @@ from streams.atproto.syntax import is_did
 from streams.gateway.api.redrive import Resender
 from streams.gateway.context import Gateway
 from streams.gateway.http import schemas
-from streams.gateway.http.errors import Refusal
+from streams.gateway.http.errors import HttpError
 from streams.gateway.http.routing import Routes
-from streams.gateway.http.schemas import Letter, LetterFilter, Page, Redriven, WholeLetter
+from streams.gateway.http.schemas import Letter, LetterFilter, Redriven, ResultPage, WholeLetter
 from streams.messages import DeadLetter, Resync, decode
 from streams.runtime.kafka.reader import Reader, open_reader
 from streams.settings import Settings
@@ -26,11 +26,11 @@ _WIDEST_STRETCH = 20_000
 
 
 @routes("GET", "/admin/dead-letters")
-async def list_dead_letters(gateway: Gateway, params: schemas.LetterPaging) -> Page[Letter]:
+async def list_dead_letters(gateway: Gateway, params: schemas.LetterPaging) -> ResultPage[Letter]:
     """Dead letters, newest first, without their payloads."""
     cursor = params.cursor
     if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise Refusal(400, "cursor: this is not a cursor that an earlier page gave")
+        raise HttpError(400, "cursor: this is not a cursor that an earlier page gave")
     async with open_reader(gateway.settings, TOPIC) as reader:
         below = int(cursor) if cursor else None
         return await _search(reader, params, params.limit, below, _SEARCH_SECONDS)
@@ -86,7 +86,7 @@ async def recent(settings: Settings, subject: str) -> list[Letter]:
 
 async def _search(
     reader: Reader, wanted: LetterFilter, limit: int, below: int | None, seconds: float
-) -> Page[Letter]:
+) -> ResultPage[Letter]:
     """Read backwards in widening stretches, until there are `limit` or time is up."""
     first, end = (await reader.starts())[0], (await reader.ends())[0]
     end = end if below is None else min(end, below)
@@ -102,7 +102,7 @@ async def _search(
         found += reversed(newest)
         end = found[-1].id if len(found) == limit else start
         width = min(2 * width, _WIDEST_STRETCH)
-    return Page(items=found, cursor=str(end) if end > first else None)
+    return ResultPage(items=found, cursor=str(end) if end > first else None)
 
 
 async def _chosen(reader: Reader, ids: list[int] | None) -> AsyncIterator[tuple[int, DeadLetter]]:
@@ -157,5 +157,5 @@ def _brief(number: int, letter: DeadLetter) -> Letter:
     )
 
 
-def _no_such_letter(number: int) -> Refusal:
-    return Refusal(404, f"There is no dead letter {number}: it may have passed its retention.")
+def _no_such_letter(number: int) -> HttpError:
+    return HttpError(404, f"There is no dead letter {number}: it may have passed its retention.")

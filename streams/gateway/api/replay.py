@@ -6,9 +6,9 @@ from streams.consumer.group import GroupBusy, open_group, rewind
 from streams.gateway.api.redrive import Resender
 from streams.gateway.context import Gateway
 from streams.gateway.delivery.backlog import EXACT_UP_TO, count_events
-from streams.gateway.http.errors import Refusal
+from streams.gateway.http.errors import HttpError
 from streams.gateway.http.routing import Routes
-from streams.gateway.http.schemas import Replay, Replayed, Stretch, Target
+from streams.gateway.http.schemas import Replay, Replayed, ReplayTarget, Stretch
 from streams.messages import REPLAYED
 from streams.runtime.kafka.reader import Offsets, Reader, Record, open_reader
 
@@ -21,7 +21,7 @@ async def replay(gateway: Gateway, body: Replay) -> Replayed:
 
     A rewind never moves a consumer forwards. A second run through the pipeline repeats no event.
     """
-    if body.target in (Target.DISCOVERED, Target.FRAMES):
+    if body.target in (ReplayTarget.DISCOVERED, ReplayTarget.FRAMES):
         return await _run_again(gateway, body)
     return await _rewind(gateway, body)
 
@@ -31,7 +31,7 @@ async def _rewind(gateway: Gateway, order: Replay) -> Replayed:
     name = order.group or settings.topic_prefix + order.target
     async with open_group(settings, name) as group:
         if order.group and not await group.bookmarks():
-            raise Refusal(
+            raise HttpError(
                 404,
                 f"No consumer group named {name!r} has committed an offset in "
                 f"{settings.topic_prefix}events.",
@@ -45,7 +45,7 @@ async def _rewind(gateway: Gateway, order: Replay) -> Replayed:
         try:
             start = await rewind(settings, name, target)
         except GroupBusy as error:
-            raise Refusal(409, str(error)) from None
+            raise HttpError(409, str(error)) from None
     return _answer(order, name, start, end, messages, exact)
 
 

@@ -7,15 +7,15 @@ from streams.atproto.syntax import is_did, is_handle
 from streams.gateway.api import dead_letters
 from streams.gateway.context import Gateway
 from streams.gateway.http import schemas
-from streams.gateway.http.errors import Refusal
+from streams.gateway.http.errors import HttpError
 from streams.gateway.http.routing import Routes
-from streams.gateway.http.schemas import Count, Done, Page, Why
+from streams.gateway.http.schemas import Count, Done, ResultPage, Why
 from streams.messages import INVALID_HANDLE, Resync, ResyncAll, Track, Untrack
 from streams.runtime.cluster.peers import Unavailable
 from streams.runtime.kafka.clients import KAFKA_ERRORS
-from streams.views.hosts import HostState, JobView
+from streams.views.hosts import HostHealth, JobView
 from streams.views.identity import LookupView
-from streams.views.pages import Listing
+from streams.views.pages import PartitionPage
 from streams.views.repos import RepoView, State
 
 routes = Routes("Repos")
@@ -60,13 +60,13 @@ async def resync(gateway: Gateway, body: schemas.ResyncOrder) -> Done:
 
 
 @routes("GET", "/admin/repos")
-async def list_repos(gateway: Gateway, params: schemas.RepoPaging) -> Page[RepoView]:
+async def list_repos(gateway: Gateway, params: schemas.RepoPaging) -> ResultPage[RepoView]:
     """The tracked repos, or those in one state."""
     return await _page(gateway, params.state or "tracked", params)
 
 
 @routes("GET", "/admin/queues/{queue}")
-async def list_queue(gateway: Gateway, params: schemas.QueuePaging) -> Page[RepoView]:
+async def list_queue(gateway: Gateway, params: schemas.QueuePaging) -> ResultPage[RepoView]:
     """The repos that wait for a resync, or for another attempt."""
     return await _page(gateway, params.queue, params)
 
@@ -94,15 +94,15 @@ def summary(found: Why, lookup: LookupView | None) -> str:
         sentences.append(f"It waits for {repo.waiting_for}")
     if lookup and lookup.waiting_for:
         sentences.append(f"Its look-up waits for {lookup.waiting_for}")
-    if host and host.state is not HostState.HEALTHY:
-        trouble = host.reason if host.state is HostState.BANNED else f"{host.state}: {host.reason}"
+    if host and host.state is not HostHealth.HEALTHY:
+        trouble = host.reason if host.state is HostHealth.BANNED else f"{host.state}: {host.reason}"
         sentences.append(f"Its PDS, {host.host}, is {trouble}")
     elif found.jobs:
         sentences.append(f"Its {found.jobs[0].kind} job waits for {found.jobs[0].waiting_for}")
     return " ".join(sentence.rstrip(".") + "." for sentence in sentences)
 
 
-async def _page(gateway: Gateway, which: str, paging: schemas.Paging) -> Page[RepoView]:
+async def _page(gateway: Gateway, which: str, paging: schemas.Paging) -> ResultPage[RepoView]:
     asked = {"list": which}
     return await gateway.cluster.page(RepoView, "repos", "list", asked, paging.limit, paging.cursor)
 
@@ -112,16 +112,16 @@ async def _find(gateway: Gateway, subject: str) -> RepoView:
     if is_did(name):
         if repo := await gateway.cluster.repo(name):
             return repo
-        raise Refusal(
+        raise HttpError(
             404,
             f"{name} is not tracked: nobody has added it, and no listing or frame has brought it "
             "in. `standpipe add` tracks it.",
         )
     if not is_handle(name):
-        raise Refusal(400, f"{subject[:80]!r} is neither a DID nor a handle")
+        raise HttpError(400, f"{subject[:80]!r} is neither a DID nor a handle")
     if found := await gateway.cluster.each(RepoView, "repos", "handle", handle=name.lower()):
         return max(found, key=lambda repo: (repo.tracked, repo.active))
-    raise Refusal(404, f"No tracked repo has the verified handle {name}: ask by its DID.")
+    raise HttpError(404, f"No tracked repo has the verified handle {name}: ask by its DID.")
 
 
 async def _lookup(gateway: Gateway, repo: RepoView) -> LookupView | None:
@@ -134,7 +134,7 @@ async def _add_host(gateway: Gateway, answer: Why) -> None:
     if pds := answer.repo.pds:
         with suppress(Unavailable):
             answer.host = await gateway.cluster.host(pds)
-            shape = Listing[JobView]
+            shape = PartitionPage[JobView]
             jobs = await gateway.cluster.one(shape, "hosts", "jobs", host=pds, did=answer.repo.did)
             answer.jobs = jobs.items if jobs else []
 

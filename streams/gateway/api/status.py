@@ -10,7 +10,7 @@ from streams import __version__
 from streams.gateway.context import Gateway
 from streams.gateway.http.errors import outage
 from streams.gateway.http.routing import Routes
-from streams.gateway.http.schemas import ConfigSummary, DeliveryStatus, Status
+from streams.gateway.http.schemas import ConfigSummary, DeliveryStatus, InstanceStatus
 from streams.runtime.cluster.peers import Unavailable
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.scope import Config
@@ -18,7 +18,7 @@ from streams.views import hosts
 from streams.views.firehose import SourceState
 
 T = TypeVar("T")
-routes = Routes("Status")
+routes = Routes("InstanceStatus")
 
 _PROBE_TIMEOUT = 3
 _TROUBLED_SHOWN = 20
@@ -56,7 +56,7 @@ async def missing(gateway: Gateway) -> list[str]:
 
 
 @routes("GET", "/admin/status")
-async def status(gateway: Gateway) -> Status:
+async def status(gateway: Gateway) -> InstanceStatus:
     """Everything that the status page shows."""
     cluster, delivery, history = gateway.cluster, gateway.delivery, gateway.watch.history
     absent, config, totals, sources, troubled, listing = await asyncio.gather(
@@ -68,7 +68,7 @@ async def status(gateway: Gateway) -> Status:
         _if_available(_is_listing(gateway)),
     )
     now = time.time()
-    return Status(
+    return InstanceStatus(
         version=__version__,
         at=now,
         healthy=not absent,
@@ -102,7 +102,7 @@ async def _troubled(gateway: Gateway) -> list[hosts.HostView]:
 
 
 async def _is_listing(gateway: Gateway) -> bool:
-    parts = await gateway.cluster.each(hosts.Totals, "hosts", "totals")
+    parts = await gateway.cluster.each(hosts.HostTotals, "hosts", "totals")
     return any(n and state not in _FINISHED for part in parts for state, n in part.listings.items())
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, RootModel
 from streams.consumer.group import open_group
 from streams.gateway.context import Gateway
 from streams.gateway.delivery.backlog import count_events
-from streams.gateway.http.errors import Refusal
+from streams.gateway.http.errors import HttpError
 from streams.gateway.http.routing import Routes
 from streams.gateway.http.schemas import DidList
 from streams.messages import Lookup, Priority, Track, Untrack
@@ -38,7 +38,7 @@ class TapDid(BaseModel):
     did: Did
 
 
-class DidDocument(RootModel[dict[str, Any]]):
+class TapDidDocument(RootModel[dict[str, Any]]):
     pass
 
 
@@ -86,18 +86,18 @@ async def tap_remove(gateway: Gateway, body: TapDids) -> None:
 
 
 @routes("GET", "/resolve/{did}")
-async def tap_resolve(gateway: Gateway, params: TapDid) -> DidDocument:
+async def tap_resolve(gateway: Gateway, params: TapDid) -> TapDidDocument:
     """Any DID's document, tracked or not."""
     document = await _document(gateway, params.did)
     if document and time.time() - document.fetched_at < gateway.settings.identity_ttl:
-        return DidDocument(document.document)
+        return TapDidDocument(document.document)
     lookup = await _look_up(gateway, params.did)
     if document := await _document(gateway, params.did):
-        return DidDocument(document.document)
+        return TapDidDocument(document.document)
     if lookup and not lookup.outage:
-        raise Refusal(404, f"{params.did} cannot be resolved: {lookup.error}")
+        raise HttpError(404, f"{params.did} cannot be resolved: {lookup.error}")
     cause = lookup.error if lookup else f"there was no answer in {_RESOLVE_SECONDS} seconds"
-    raise Refusal(503, f"{params.did} cannot be resolved now: {cause}")
+    raise HttpError(503, f"{params.did} cannot be resolved now: {cause}")
 
 
 @routes("GET", "/info/{did}")
@@ -105,7 +105,7 @@ async def tap_info(gateway: Gateway, params: TapDid) -> RepoInfo:
     """A tracked repo's state."""
     repo = await gateway.cluster.repo(params.did)
     if not (repo and repo.tracked):
-        raise Refusal(404, f"{params.did} is not tracked.")
+        raise HttpError(404, f"{params.did} is not tracked.")
     failing = repo.attempts and repo.error and repo.state is not State.ACTIVE
     return RepoInfo(
         did=repo.did,

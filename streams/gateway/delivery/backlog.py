@@ -3,17 +3,21 @@
 from collections.abc import Mapping
 
 from streams.consumer.events import Bodies, is_synced
-from streams.consumer.offsets import Bookmark
+from streams.consumer.offsets import CommittedOffset
 from streams.runtime.kafka.reader import Reader
 
 EXACT_UP_TO = 100_000  # offsets: about half a second of reading
 
 
 async def count_events(
-    reader: Reader, bookmarks: Mapping[int, Bookmark], end: Mapping[int, int], *, synced: bool
+    reader: Reader,
+    bookmarks: Mapping[int, CommittedOffset],
+    end: Mapping[int, int],
+    *,
+    synced: bool,
 ) -> tuple[int, bool]:
     """The count, and whether it is exact. If not, it is of offsets, which are never fewer."""
-    fresh = Bookmark(read=0, as_of=0)
+    fresh = CommittedOffset(read=0, as_of=0)
     marks = {number: bookmarks.get(number, fresh) for number in end}
     start = {number: mark.offset for number, mark in marks.items()}
     if sum(end[number] - start[number] for number in end) > EXACT_UP_TO:

@@ -8,7 +8,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from streams.gateway.delivery.dispatcher import Delivery
 from streams.gateway.delivery.encoder import text_frame
-from streams.gateway.http.errors import Refusal
+from streams.gateway.http.errors import HttpError
 from streams.gateway.tasks import until_one_ends
 
 _MAX_ACK_BYTES = 4096
@@ -25,10 +25,10 @@ class Channel:
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
         if self._delivery.mode == "webhook":
-            raise Refusal(400, "Events go to --webhook-url, so /channel is off.")
+            raise HttpError(400, "Events go to --webhook-url, so /channel is off.")
         socket = web.WebSocketResponse(compress=False, max_msg_size=_MAX_ACK_BYTES, timeout=1)
         if not socket.can_prepare(request) or not (transport := request.transport):
-            raise Refusal(400, "/channel is a WebSocket: this request asks for no upgrade.")
+            raise HttpError(400, "/channel is a WebSocket: this request asks for no upgrade.")
         await socket.prepare(request)
         self._transports.add(transport)
         try:

@@ -11,8 +11,8 @@ from typing import Literal
 
 from streams import metrics
 from streams.consumer.group import FellBehind, Member, open_group
-from streams.gateway.delivery.encoder import Packer
-from streams.gateway.delivery.outbox import Outbox, Parcel
+from streams.gateway.delivery.encoder import Encoder
+from streams.gateway.delivery.outbox import Envelope, Outbox
 from streams.gateway.http.errors import outage
 from streams.gateway.tasks import until_one_ends
 from streams.runtime.kafka.clients import KAFKA_ERRORS
@@ -67,7 +67,7 @@ class Delivery:
                 self._wanted.clear()
                 self._unwanted.set()
 
-    async def take(self, holder: object, count: int, size: int) -> list[Parcel]:
+    async def take(self, holder: object, count: int, size: int) -> list[Envelope]:
         """Wait for parcels. Takers that wait are served in turn, each with a fair share."""
         while True:
             try:
@@ -87,7 +87,7 @@ class Delivery:
         self._acked.set()
         self._wake()
 
-    def resend(self, parcels: list[Parcel]) -> None:
+    def resend(self, parcels: list[Envelope]) -> None:
         self.outbox.resend(parcels)
         self._wake()
 
@@ -135,7 +135,7 @@ class Delivery:
         return 0 if self.mode == "webhook" else self.takers
 
     async def _feed(self, member: Member) -> None:
-        packer = Packer(member.partitions)
+        packer = Encoder(member.partitions)
         pack = packer.in_runs if self.mode == "channel-no-acks" else packer.singly
         timeout = self._settings.retry_timeout
         limit = min(_FETCH, self._settings.window_events)

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from streams.consumer.events import SYNCED, Bodies, did_of, is_live, is_synced
-from streams.gateway.delivery.outbox import Parcel, event_id
+from streams.gateway.delivery.outbox import Envelope, event_id
 from streams.runtime.kafka.reader import Record
 
 _TEXT = 0x81  # a whole text message in one WebSocket frame
@@ -22,17 +22,17 @@ def text_frame(message: bytes) -> bytes:
     return _LONG(_TEXT, 127, size) + message
 
 
-class Packer:
+class Encoder:
     """Makes parcels of batches, each of one partition and in that partition's order."""
 
     def __init__(self, partitions: int) -> None:
         self._partitions = partitions
         self._bodies = Bodies()
 
-    def singly(self, batch: Sequence[Record]) -> Iterator[Parcel]:
+    def singly(self, batch: Sequence[Record]) -> Iterator[Envelope]:
         """One parcel an event, holding its JSON."""
         for record, number, body, message in self._messages(batch):
-            yield Parcel(
+            yield Envelope(
                 number,
                 record.partition,
                 record.offset,
@@ -43,7 +43,7 @@ class Packer:
                 message,
             )
 
-    def in_runs(self, batch: Sequence[Record]) -> Iterator[Parcel]:
+    def in_runs(self, batch: Sequence[Record]) -> Iterator[Envelope]:
         """Parcels that hold many frames ready to write. A partition's go out one at a time."""
         body_of, partitions = self._bodies.of, self._partitions
         first_id = event_id(batch[0].partition, 0, partitions)
@@ -73,8 +73,8 @@ class Packer:
                 number = event_id(record.partition, record.offset, partitions)
                 yield record, number, body, b'{"id":%d,%b' % (number, body[1:])
 
-    def _run(self, first: Record, end: int, frames: list[bytes]) -> Parcel:
-        return Parcel(
+    def _run(self, first: Record, end: int, frames: list[bytes]) -> Envelope:
+        return Envelope(
             event_id(first.partition, first.offset, self._partitions),
             first.partition,
             first.offset,

@@ -12,7 +12,7 @@ from streams.consumer.offsets import Span
 
 
 @dataclass(slots=True, eq=False)
-class Parcel:
+class Envelope:
     """What is sent and acked as one: an event, or with acks off, a run of events."""
 
     id: int
@@ -32,16 +32,16 @@ class Parcel:
 
 
 @dataclass(slots=True)
-class _Lane:
+class _OrderingKey:
     released: int = 0  # parcels that are ready or in flight
     blocked: bool = False  # whether the one released is a barrier
-    waiting: deque[Parcel] | None = None  # made on demand: most lanes never need one
+    waiting: deque[Envelope] | None = None  # made on demand: most lanes never need one
 
 
 @dataclass(slots=True)
-class _Window:
-    parcels: dict[int, Parcel] = field(default_factory=dict)  # by id, oldest first
-    lanes: dict[bytes, _Lane] = field(default_factory=dict)
+class _AckWindow:
+    parcels: dict[int, Envelope] = field(default_factory=dict)  # by id, oldest first
+    lanes: dict[bytes, _OrderingKey] = field(default_factory=dict)
     events: int = 0
     bytes: int = 0
 
@@ -57,9 +57,9 @@ class Outbox:
     def __init__(self, max_events: int, max_bytes: int) -> None:
         self._max_events = max_events
         self._max_bytes = max_bytes
-        self._windows: dict[int, _Window] = {}
-        self._ready: deque[Parcel] = deque()
-        self._sent: dict[int, Parcel] = {}  # sent at least once, longest ago first
+        self._windows: dict[int, _AckWindow] = {}
+        self._ready: deque[Envelope] = deque()
+        self._sent: dict[int, Envelope] = {}  # sent at least once, longest ago first
 
     @property
     def unacked(self) -> int:
@@ -77,26 +77,26 @@ class Outbox:
         window = self._windows.get(partition)
         return not window or (window.events < self._max_events and window.bytes < self._max_bytes)
 
-    def add(self, parcel: Parcel) -> None:
+    def add(self, parcel: Envelope) -> None:
         """Take the next parcel of a partition."""
         window = self._windows.get(parcel.partition)
         if window is None:
-            window = self._windows[parcel.partition] = _Window()
+            window = self._windows[parcel.partition] = _AckWindow()
         window.parcels[parcel.id] = parcel
         window.events += parcel.events
         window.bytes += len(parcel.data)
         lane = window.lanes.get(parcel.lane)
         if lane is None:
-            lane = window.lanes[parcel.lane] = _Lane()
+            lane = window.lanes[parcel.lane] = _OrderingKey()
         if not lane.waiting and self._release(lane, parcel):
             return
         if lane.waiting is None:
             lane.waiting = deque()
         lane.waiting.append(parcel)
 
-    def take(self, holder: object, count: int, size: int, now: float) -> list[Parcel]:
+    def take(self, holder: object, count: int, size: int, now: float) -> list[Envelope]:
         """Hand `holder` up to `count` parcels to send, stopping once they come to `size` bytes."""
-        taken: list[Parcel] = []
+        taken: list[Envelope] = []
         while self._ready and len(taken) < count and size > 0:
             parcel = self._ready.popleft()
             if parcel.done:
@@ -129,17 +129,17 @@ class Outbox:
         if not lane.released:
             del window.lanes[parcel.lane]
 
-    def resend(self, parcels: list[Parcel]) -> None:
+    def resend(self, parcels: list[Envelope]) -> None:
         """Put parcels that are in flight back at the head of the queue, in order."""
         for parcel in sorted(parcels, key=lambda parcel: parcel.id, reverse=True):
             if parcel.holder is not None and not parcel.done:
                 parcel.holder = None
                 self._ready.appendleft(parcel)
 
-    def held_by(self, holder: object) -> list[Parcel]:
+    def held_by(self, holder: object) -> list[Envelope]:
         return [parcel for parcel in self._sent.values() if parcel.holder is holder]
 
-    def sent_before(self, time: float) -> list[Parcel]:
+    def sent_before(self, time: float) -> list[Envelope]:
         return [parcel for parcel in self._sent.values() if parcel.last_sent < time]
 
     def oldest_wait(self, now: float) -> float:
@@ -160,7 +160,7 @@ class Outbox:
         self._ready.clear()
         self._sent.clear()
 
-    def _release(self, lane: _Lane, parcel: Parcel) -> bool:
+    def _release(self, lane: _OrderingKey, parcel: Envelope) -> bool:
         if lane.blocked or (parcel.barrier and lane.released):
             return False
         lane.released += 1

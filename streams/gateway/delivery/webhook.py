@@ -9,7 +9,7 @@ import aiohttp
 
 from streams import __version__, metrics
 from streams.gateway.delivery.dispatcher import Delivery
-from streams.gateway.delivery.outbox import Parcel
+from streams.gateway.delivery.outbox import Envelope
 from streams.gateway.http.auth import credentials, password_of
 from streams.settings import Settings
 
@@ -65,7 +65,7 @@ class Webhook:
                 if not parcel.done:  # else a rebalance has taken it, and its id may be in use again
                     self._delivery.ack(parcel.id)
 
-    async def _post(self, session: aiohttp.ClientSession, parcel: Parcel) -> str:
+    async def _post(self, session: aiohttp.ClientSession, parcel: Envelope) -> str:
         """Send an event. Returns what went wrong, or the empty string."""
         try:
             async with session.post(

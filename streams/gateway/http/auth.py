@@ -8,15 +8,15 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from streams.gateway.http.errors import Refusal
-from streams.runtime.errors import Unusable
+from streams.gateway.http.errors import HttpError
+from streams.runtime.errors import ConfigurationError
 from streams.settings import Settings, address
 
 OPEN_PATHS = frozenset({"/live", "/ready", "/health", "/metrics"})
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="admin", charset="UTF-8"'}
 
 
-class CannotServe(Unusable):
+class CannotServe(ConfigurationError):
     """The gateway will not start. The text is one sentence, with the way out."""
 
 
@@ -63,14 +63,14 @@ def _check_password(request: web.Request, password: str) -> None:
     matches = hmac.compare_digest(given.strip().encode(errors="replace"), wanted.encode())
     if not (matches and scheme.lower() == "basic"):
         message = "This route needs Basic auth as `admin`, with the admin password."
-        raise Refusal(401, message, name="Unauthorized", headers=_CHALLENGE)
+        raise HttpError(401, message, name="Unauthorized", headers=_CHALLENGE)
 
 
 def _check_host(request: web.Request) -> None:
     """A page can point its own DNS name at 127.0.0.1, but it cannot hide that name."""
     name = _hostname(request.headers.get("Host", "localhost"))
     if not (name == "localhost" or name.endswith(".localhost") or _ip(name)):
-        raise Refusal(
+        raise HttpError(
             403,
             "Without --admin-password the gateway answers only as localhost or by IP address, "
             "and the Host header names something else.",
@@ -80,7 +80,7 @@ def _check_host(request: web.Request) -> None:
 def _check_origin(request: web.Request) -> None:
     origin = request.headers.get("Origin")
     if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
-        raise Refusal(403, "A web page from another origin may not write here or open /channel.")
+        raise HttpError(403, "A web page from another origin may not write here or open /channel.")
 
 
 def _hostname(authority: str) -> str:

@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from streams.runtime.cluster.peers import BadQuery, Unavailable
-from streams.runtime.errors import Unusable
+from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ MAX_BODY = 4 * 1024 * 1024
 _XRPC_NAMES = {400: "InvalidRequest", 501: "MethodNotImplemented", 503: "ServiceUnavailable"}
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(
         self, status: int, message: str, *, name: str = "", headers: Mapping[str, str] | None = None
     ) -> None:
@@ -41,7 +41,7 @@ def explain(error: ValidationError) -> str:
 
 def outage(error: Exception) -> str:
     """A sentence for one of `KAFKA_ERRORS`."""
-    if isinstance(error, Unusable):
+    if isinstance(error, ConfigurationError):
         return str(error)
     return f"Kafka is not answering as it should ({type(error).__name__})."
 
@@ -50,21 +50,21 @@ def outage(error: Exception) -> str:
 async def as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except Refusal as error:
+    except HttpError as error:
         refusal = error
     except web.HTTPClientError as error:
         refusal = _from_aiohttp(request, error)
     except web.RequestPayloadError:
-        refusal = Refusal(400, "The body is not encoded as its headers say.")
+        refusal = HttpError(400, "The body is not encoded as its headers say.")
     except BadQuery as error:
-        refusal = Refusal(400, str(error))
+        refusal = HttpError(400, str(error))
     except Unavailable as error:
-        refusal = Refusal(503, str(error))
+        refusal = HttpError(503, str(error))
     except KAFKA_ERRORS as error:
-        refusal = Refusal(503, outage(error))
+        refusal = HttpError(503, outage(error))
     except Exception:
         log.exception("%s %r failed", request.method, request.path)
-        refusal = Refusal(500, "The gateway failed; its log has the cause.")
+        refusal = HttpError(500, "The gateway failed; its log has the cause.")
     name = refusal.name
     if not name and request.path.startswith("/xrpc/"):
         name = _XRPC_NAMES.get(refusal.status, "")
@@ -72,15 +72,15 @@ async def as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     return web.json_response(body, status=refusal.status, headers=refusal.headers)
 
 
-def _from_aiohttp(request: web.Request, error: web.HTTPClientError) -> Refusal:
+def _from_aiohttp(request: web.Request, error: web.HTTPClientError) -> HttpError:
     if isinstance(error, web.HTTPRequestEntityTooLarge):
-        return Refusal(
+        return HttpError(
             413, f"The body is over the limit of {MAX_BODY >> 20} MiB: send it in parts."
         )
     if isinstance(error, web.HTTPMethodNotAllowed):
         allowed = ", ".join(sorted(error.allowed_methods))
-        return Refusal(405, f"This route takes {allowed}.", headers={"Allow": allowed})
+        return HttpError(405, f"This route takes {allowed}.", headers={"Allow": allowed})
     if isinstance(error, web.HTTPNotFound):
         status = 501 if request.path.startswith("/xrpc/") else 404
-        return Refusal(status, "There is no such route; /openapi.json lists them.")
-    return Refusal(error.status, error.text or error.reason)
+        return HttpError(status, "There is no such route; /openapi.json lists them.")
+    return HttpError(error.status, error.text or error.reason)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_origin, get_type_hints
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
-from streams.gateway.http.errors import Refusal, explain
+from streams.gateway.http.errors import HttpError, explain
 
 Handler = Callable[..., Awaitable[BaseModel | None]]
 H = TypeVar("H", bound=Handler)
@@ -38,7 +38,7 @@ class Route:
                 text = (await request.read()).removeprefix(codecs.BOM_UTF8)
                 arguments["body"] = self.body.model_validate_json(text)
         except ValidationError as error:
-            raise Refusal(400, explain(error)) from None
+            raise HttpError(400, explain(error)) from None
         answer = await self.handler(gateway, **arguments)
         if answer is None:
             return web.Response()

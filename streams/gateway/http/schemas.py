@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from streams.scope import Activity, Did, Mode, Origin, Pattern
 from streams.views.firehose import SourceView
 from streams.views.hosts import HostView, JobView, ListingView
-from streams.views.repos import RepoView, State, Totals
+from streams.views.repos import RepoTotals, RepoView, State
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ DidList = Annotated[list[Did], Field(max_length=MAX_DIDS, fail_fast=True)]
 Offset = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Request(BaseModel):
+class StrictModel(BaseModel):
     """A misspelt field is refused: ignoring it could turn a dry run into a real one."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -32,12 +32,12 @@ class Count(BaseModel):
     count: int
 
 
-class Paging(Request):
+class Paging(StrictModel):
     limit: int = Field(100, ge=1, le=1000)
     cursor: str = Field("", max_length=6000)
 
 
-class Page(BaseModel, Generic[T]):
+class ResultPage(BaseModel, Generic[T]):
     """Go on until `cursor` is null: a page before the last may be short, or empty."""
 
     items: list[T]
@@ -47,12 +47,12 @@ class Page(BaseModel, Generic[T]):
 # Configuration
 
 
-class Edit(Request, Generic[T]):
+class Edit(StrictModel, Generic[T]):
     add: list[T] = []
     remove: list[T] = []
 
 
-class ConfigChange(Request):
+class ConfigChange(StrictModel):
     """A list replaces a set, `add` and `remove` edit it, and a field left out stays as it is."""
 
     mode: Mode | None = None
@@ -63,14 +63,14 @@ class ConfigChange(Request):
     allow_narrowing: bool = Field(False, description="Go ahead even if records will be deleted.")
 
 
-class Activities(Request):
+class Activities(StrictModel):
     activities: list[Activity] = Field(min_length=1)
 
 
 # Repos
 
 
-class Dids(Request):
+class Dids(StrictModel):
     dids: DidList
 
 
@@ -78,7 +78,7 @@ class Removal(Dids):
     purge: bool = Field(False, description="Also delete the repos' records from `events`.")
 
 
-class ResyncOrder(Request):
+class ResyncOrder(StrictModel):
     dids: DidList | None = None
     host: Origin | None = None
     all: bool = False
@@ -98,7 +98,7 @@ class QueuePaging(Paging):
     queue: Literal["resync", "retry"]
 
 
-class Subject(Request):
+class Subject(StrictModel):
     subject: str = Field(description="A DID or a handle.")
 
 
@@ -109,15 +109,15 @@ class HostPaging(Paging):
     troubled: bool = False
 
 
-class Host(Request):
+class HostOrder(StrictModel):
     host: Origin
 
 
-class BanOrder(Host):
+class BanOrder(HostOrder):
     seconds: float | None = Field(None, gt=0, le=1e9, description="Without it, until an unban.")
 
 
-class Sources(BaseModel):
+class SourceList(BaseModel):
     items: list[SourceView]
     listings: list[ListingView]
 
@@ -142,11 +142,11 @@ class WholeLetter(Letter):
     payload: str | None = Field(description="The refused input, in base64.")
 
 
-class LetterId(Request):
+class LetterId(StrictModel):
     id: Offset
 
 
-class LetterFilter(Request):
+class LetterFilter(StrictModel):
     reason: str | None = None
     role: str | None = None
     subject: str | None = None
@@ -195,7 +195,7 @@ class Why(BaseModel):
 # Replay
 
 
-class Target(StrEnum):
+class ReplayTarget(StrEnum):
     CHANNEL = "channel"
     WEBHOOK = "webhook"
     GROUP = "group"
@@ -203,8 +203,8 @@ class Target(StrEnum):
     FRAMES = "frames"
 
 
-class Replay(Request):
-    target: Target
+class Replay(StrictModel):
+    target: ReplayTarget
     group: str | None = Field(None, min_length=1, max_length=249, description="The exact group id.")
     since: datetime | None = Field(
         None, description="Unix seconds or an ISO time (UTC by default). Without it, the start."
@@ -218,7 +218,7 @@ class Replay(Request):
 
     @model_validator(mode="after")
     def _named(self) -> Self:
-        if (self.target is Target.GROUP) != (self.group is not None):
+        if (self.target is ReplayTarget.GROUP) != (self.group is not None):
             raise ValueError("`group` goes with the target `group`, and only with that")
         return self
 
@@ -230,7 +230,7 @@ class Stretch(BaseModel):
 
 
 class Replayed(BaseModel):
-    target: Target
+    target: ReplayTarget
     group: str | None
     messages: int
     exact: bool = Field(description="If not, `messages` counts offsets, so it is an upper bound.")
@@ -271,7 +271,7 @@ class Sample(BaseModel):
     lag_seconds: float | None
 
 
-class Status(BaseModel):
+class InstanceStatus(BaseModel):
     """A part is null while the role that knows it is away."""
 
     version: str
@@ -279,7 +279,7 @@ class Status(BaseModel):
     healthy: bool
     problems: list[str]
     config: ConfigSummary | None
-    repos: Totals | None
+    repos: RepoTotals | None
     events_per_second: float | None
     backfill: Backfill | None
     sources: list[SourceView] | None

@@ -6,15 +6,15 @@ A listing has one timer, which always stands for its next move, so none can be l
 message that was lost.
 """
 
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.hosts.model import queue
-from streams.hosts.model.host_state import Barrier, barrier
-from streams.hosts.model.queue import Kind, Work
+from streams.hosts.model.host_state import Blocked, barrier
+from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cause, Priority, Tallied, Tally
 from streams.net.throttle import doubled
 from streams.net.urls import xrpc
 from streams.runtime.api.config import config_of
-from streams.runtime.api.rows import SEP, Row, Rows, Tallies
+from streams.runtime.api.rows import SEP, Counters, Row, Rows
 from streams.runtime.api.step import Step, Table
 from streams.runtime.api.timers import Timer
 from streams.scope import Activity
@@ -77,7 +77,7 @@ class _Counter(Row):
 
 
 LISTINGS = Rows("listing", Listing)
-STATE_COUNTS = Tallies("listings-in-state")
+STATE_COUNTS = Counters("listings-in-state")
 ORDERS = Rows("orders", Orders)
 NEXT = Timer("listing")
 _REQUESTS = Rows("listing-requests", _Counter)
@@ -91,7 +91,7 @@ def orders_of(table: Table) -> Orders:
     return ORDERS.get(table) or Orders()
 
 
-def begin(step: Step, context: Context, listing: Listing, *, swept: bool = False) -> None:
+def begin(step: Step, context: HostsContext, listing: Listing, *, swept: bool = False) -> None:
     """Start a pass from the beginning, giving up any that is under way."""
     fresh = Listing(
         host=listing.host,
@@ -104,7 +104,7 @@ def begin(step: Step, context: Context, listing: Listing, *, swept: bool = False
     ask(step, context, fresh)
 
 
-def ask(step: Step, context: Context, listing: Listing) -> None:
+def ask(step: Step, context: HostsContext, listing: Listing) -> None:
     """Queue the request for the page at the cursor, if nothing stands in the way."""
     _drop_request(step, context, listing)
     if Activity.CRAWL in config_of(step).paused:
@@ -114,7 +114,7 @@ def ask(step: Step, context: Context, listing: Listing) -> None:
     else:
         listing.request = _next_id(step)
         page = Work(
-            kind=Kind.PAGE,
+            kind=WorkKind.PAGE,
             name=listing.key,
             id=listing.request,
             priority=Priority.REPAIR,  # or a pass would wait for the jobs of its last page
@@ -125,7 +125,7 @@ def ask(step: Step, context: Context, listing: Listing) -> None:
         wait(step, listing, ListingState.RUNNING, step.now + context.settings.request_deadline)
 
 
-def retry(step: Step, context: Context, listing: Listing, error: str) -> None:
+def retry(step: Step, context: HostsContext, listing: Listing, error: str) -> None:
     settings = context.settings
     delay = doubled(settings.page_retry_delay, listing.failures, settings.page_retry_max_delay)
     listing.failures += 1
@@ -133,7 +133,7 @@ def retry(step: Step, context: Context, listing: Listing, error: str) -> None:
     wait(step, listing, ListingState.RETRYING, step.now + delay)
 
 
-def rest(step: Step, context: Context, listing: Listing, state: ListingState) -> None:
+def rest(step: Step, context: HostsContext, listing: Listing, state: ListingState) -> None:
     """End a pass. The next begins after the interval, or at once if a sweep came meanwhile."""
     listing.cursor = listing.landmark = ""
     if listing.orders.sweeps < orders_of(step).sweeps:
@@ -148,7 +148,7 @@ def count_pending(step: Step, listing: Listing, state: ListingState) -> None:
     _send_tally(step, listing, state)
 
 
-def on_tallied(step: Step, context: Context, message: Tallied) -> None:
+def on_tallied(step: Step, context: HostsContext, message: Tallied) -> None:
     for listing in listings_of(step, message.host):
         if listing.request == message.id and listing.tallies is not None:
             listing.tallies[message.partition] = message.pending
@@ -158,7 +158,7 @@ def on_tallied(step: Step, context: Context, message: Tallied) -> None:
                 _on_count(step, context, listing, sum(listing.tallies.values()))
 
 
-def on_timer(step: Step, context: Context, key: str) -> None:
+def on_timer(step: Step, context: HostsContext, key: str) -> None:
     listing = LISTINGS.get(step, key)
     if listing is None:
         return
@@ -174,21 +174,21 @@ def on_timer(step: Step, context: Context, key: str) -> None:
         count_pending(step, listing, ListingState.BACKLOG)
 
 
-def resume(step: Step, context: Context, host: str, *states: ListingState) -> None:
+def resume(step: Step, context: HostsContext, host: str, *states: ListingState) -> None:
     """Let those of a host's listings go on that wait in one of `states`."""
     for listing in listings_of(step, host):
         if listing.state in states:
             (begin if listing.between_passes else ask)(step, context, listing)
 
 
-def stop(step: Step, context: Context, listing: Listing) -> None:
+def stop(step: Step, context: HostsContext, listing: Listing) -> None:
     _drop_request(step, context, listing)
     LISTINGS.delete(step, listing.key)
     STATE_COUNTS.add(step, listing.state, -1)
     NEXT.clear(step, listing.key)
 
 
-def wait_behind(step: Step, listing: Listing, blocked: Barrier) -> None:
+def wait_behind(step: Step, listing: Listing, blocked: Blocked) -> None:
     listing.error = blocked.detail
     state = ListingState.BANNED if blocked.cause is Cause.HOST else ListingState.REFUSED
     wait(step, listing, state, blocked.retry_at)
@@ -206,7 +206,7 @@ def wait(step: Step, listing: Listing, state: ListingState, until: float | None)
         NEXT.set(step, listing.key, until)
 
 
-def _on_count(step: Step, context: Context, listing: Listing, pending: int) -> None:
+def _on_count(step: Step, context: HostsContext, listing: Listing, pending: int) -> None:
     settings = context.settings
     listing.request, listing.tallies = 0, None
     paused = listing.state is ListingState.BACKLOG
@@ -221,9 +221,9 @@ def _send_tally(step: Step, listing: Listing, state: ListingState) -> None:
     wait(step, listing, state, step.now + TALLY_DEADLINE)
 
 
-def _drop_request(step: Step, context: Context, listing: Listing) -> None:
+def _drop_request(step: Step, context: HostsContext, listing: Listing) -> None:
     listing.request, listing.tallies = 0, None
-    if page := queue.find(step, listing.host, Kind.PAGE, listing.key):
+    if page := queue.find(step, listing.host, WorkKind.PAGE, listing.key):
         queue.withdraw(step, context, listing.host, page)
 
 

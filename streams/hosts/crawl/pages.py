@@ -3,24 +3,24 @@
 from collections import Counter
 
 from streams import metrics
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.hosts.crawl import listings, sources
 from streams.hosts.crawl.listings import LISTINGS, Listing
 from streams.hosts.crawl.parse import Unparsable, host_entry, json_object, read_page, repo_entry
 from streams.hosts.crawl.sources import LISTERS, Lister
-from streams.hosts.model.host_state import Barrier
-from streams.hosts.model.messages import Fetched, Named
+from streams.hosts.model.host_state import Blocked
+from streams.hosts.model.messages import Named, PageFetched
 from streams.messages import Cause, Configure, Discovered, PassEnded
 from streams.runtime.api.config import config_of
-from streams.runtime.api.rows import Tallies
+from streams.runtime.api.rows import Counters
 from streams.runtime.api.step import Step
 from streams.views.hosts import ListingState
 
 _NOT_SERVED = frozenset({400, 401, 404, 501})
 _NOT_A_PDS = _NOT_SERVED | {403, 405, 410}
 
-TOTALS = Tallies("crawled")
-_ANNOUNCED = Tallies("announced-config")
+TOTALS = Counters("crawled")
+_ANNOUNCED = Counters("announced-config")
 
 
 def not_served(method: str, status: int) -> bool:
@@ -30,13 +30,13 @@ def not_served(method: str, status: int) -> bool:
     return method in (listings.HOSTS, listings.BY_COLLECTION) and status in _NOT_SERVED
 
 
-def on_fetched(step: Step, context: Context, page: Fetched) -> None:
+def on_fetched(step: Step, context: HostsContext, page: PageFetched) -> None:
     listing = LISTINGS.get(step, page.key)
     if listing is None or listing.request != page.id:
         return
     listing.request = 0
     if page.cause in (Cause.HOST, Cause.REFUSED):
-        listings.wait_behind(step, listing, Barrier(page.cause, page.detail, page.retry_at))
+        listings.wait_behind(step, listing, Blocked(page.cause, page.detail, page.retry_at))
     elif page.status != 200 and not not_served(listing.method, page.status):
         listings.retry(step, context, listing, page.detail)
     elif listing.name == listings.SERVER:
@@ -48,7 +48,7 @@ def on_fetched(step: Step, context: Context, page: Fetched) -> None:
         _read(step, context, listing, page)
 
 
-def _identify(step: Step, context: Context, listing: Listing, page: Fetched) -> None:
+def _identify(step: Step, context: HostsContext, listing: Listing, page: PageFetched) -> None:
     lister = LISTERS.get(step, listing.host) or Lister()
     try:
         json_object(page.body)
@@ -60,7 +60,7 @@ def _identify(step: Step, context: Context, listing: Listing, page: Fetched) -> 
     sources.arrange(step, context, listing.host, lister)
 
 
-def _read(step: Step, context: Context, listing: Listing, page: Fetched) -> None:
+def _read(step: Step, context: HostsContext, listing: Listing, page: PageFetched) -> None:
     of_hosts = listing.name == listings.HOSTS
     try:
         entries, cursor = read_page(page.body, "hosts" if of_hosts else "repos")
@@ -119,7 +119,7 @@ def _name_hosts(step: Step, source: str, entries: list[object]) -> None:
             step.send("jobs", host, Named(host=host, source=source, version=version).encode())
 
 
-def _end_pass(step: Step, context: Context, listing: Listing) -> None:
+def _end_pass(step: Step, context: HostsContext, listing: Listing) -> None:
     if listing.name == listings.REPOS:
         ended = PassEnded(lister=listing.host, started=listing.started)
         step.broadcast("discovered", ended.encode())

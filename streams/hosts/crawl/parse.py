@@ -18,7 +18,7 @@ class Unparsable(Exception):
     """`str()` of it says what is wrong with the answer."""
 
 
-class Entry(NamedTuple):
+class ListingEntry(NamedTuple):
     did: str
     rev: str
     head: str
@@ -48,12 +48,12 @@ def read_page(body: bytes, field: str) -> tuple[list[object], str]:
     return entries, cursor or ""
 
 
-def repo_entry(entry: object) -> Entry | None:
+def repo_entry(entry: object) -> ListingEntry | None:
     """None for an entry with no DID. A bad rev or head is only left out: the repo still counts."""
     if not isinstance(entry, dict) or not is_did(entry.get("did")):
         return None
     rev, head = entry.get("rev", ""), entry.get("head", "")
-    return Entry(
+    return ListingEntry(
         entry["did"],
         rev if is_tid(rev) else "",
         head if is_cid_text(head) else "",

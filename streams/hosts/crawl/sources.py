@@ -1,12 +1,12 @@
 """Which hosts are listed, by which methods, and when their passes start afresh."""
 
-from streams.hosts.context import BATCH, Context
+from streams.hosts.context import BATCH, HostsContext
 from streams.hosts.crawl import listings
 from streams.hosts.crawl.listings import ORDERS, Listing, Orders, listings_of, orders_of
 from streams.hosts.model.host_state import MARK_COUNTS, SPENT_GRANTS
 from streams.hosts.model.messages import Named
 from streams.runtime.api.config import adopt_config, config_of
-from streams.runtime.api.rows import Names, Row, Rows
+from streams.runtime.api.rows import KeySet, Row, Rows
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
 from streams.scope import Activity, Config, Mode
@@ -28,12 +28,12 @@ class _Walk(Row):
 
 
 LISTERS = Rows("lister", Lister)
-WALK = Timer("walk-listers")
-_DIALLED = Names("dialled")
+SCAN = Timer("walk-listers")
+_DIALLED = KeySet("dialled")
 _WALK = Rows("lister-walk", _Walk)
 
 
-def on_configure(step: Step, context: Context, config: Config) -> None:
+def on_configure(step: Step, context: HostsContext, config: Config) -> None:
     old = adopt_config(step, config)
     if old is None:
         return
@@ -51,12 +51,12 @@ def on_configure(step: Step, context: Context, config: Config) -> None:
     step.after_commit(lambda: context.listener.reconfigure(step.partition))
 
 
-def on_dialled(step: Step, context: Context, host: str) -> None:
+def on_dialled(step: Step, context: HostsContext, host: str) -> None:
     _DIALLED.add(step, host)
     arrange(step, context, host, LISTERS.get(step, host) or Lister())
 
 
-def on_named(step: Step, context: Context, message: Named) -> None:
+def on_named(step: Step, context: HostsContext, message: Named) -> None:
     config = config_of(step)
     if message.source not in config.sources and message.version <= config.version:
         return
@@ -77,7 +77,7 @@ def on_sweep(step: Step, at: float) -> None:
     _start_walk(step)
 
 
-def on_walk(step: Step, context: Context, _subject: str) -> None:
+def on_scan(step: Step, context: HostsContext, _subject: str) -> None:
     walk = _WALK.get(step) or _Walk()
     visited = LISTERS.page(step, after=walk.after, limit=BATCH)
     for host, lister in visited:
@@ -90,10 +90,10 @@ def on_walk(step: Step, context: Context, _subject: str) -> None:
         _WALK.delete(step, "")
         return
     _WALK.put(step, "", walk)
-    WALK.set(step, "", step.now)
+    SCAN.set(step, "", step.now)
 
 
-def arrange(step: Step, context: Context, host: str, lister: Lister) -> None:
+def arrange(step: Step, context: HostsContext, host: str, lister: Lister) -> None:
     """Save `lister`, and make its listings what the configuration and the orders call for."""
     config = config_of(step)
     lister.named_by = tuple(source for source in lister.named_by if source in config.sources)
@@ -131,7 +131,7 @@ def _wanted(step: Step, config: Config, host: str, lister: Lister) -> list[str]:
     return [*names, listings.REPOS, listings.HOSTS] + ([] if lister.pds else [listings.SERVER])
 
 
-def _obey(step: Step, context: Context, listing: Listing, orders: Orders) -> None:
+def _obey(step: Step, context: HostsContext, listing: Listing, orders: Orders) -> None:
     if listing.orders.scope < orders.scope:
         listings.begin(step, context, listing)
         return
@@ -150,4 +150,4 @@ def _start_walk(step: Step) -> None:
     walk = _WALK.get(step) or _Walk()
     walk.again = bool(walk.after)
     _WALK.put(step, "", walk)
-    WALK.set(step, "", step.now)
+    SCAN.set(step, "", step.now)

@@ -8,20 +8,20 @@ from itertools import islice
 from pathlib import Path
 
 from streams import metrics
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.hosts.export import spool
 from streams.hosts.export.paging import Report, paginate
 from streams.hosts.export.publish import order_for, send_pages
 from streams.hosts.export.spool import Spooled, size_of
 from streams.hosts.export.verifier_pool import VerifierDied, Verifiers
-from streams.hosts.export.verifier_process import Request, read_pages
+from streams.hosts.export.verifier_process import VerifyRequest, read_pages
 from streams.hosts.jobs.results import give_up, on_outcome
-from streams.hosts.model.attempt import Call
+from streams.hosts.model.attempt import Attempt
 from streams.hosts.scheduling.admission import SMALL_EXPORT_BYTES, verifier_count
 from streams.hosts.scheduling.scheduler import Scheduler
 from streams.net.client import Client
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
-from streams.runtime.api.role import Owner
+from streams.runtime.api.role import PartitionContext
 from streams.runtime.api.step import Step
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,10 @@ class _NotSmall(Exception):
 
 
 class Downloads:
-    def __init__(self, context: Context, scheduler: Scheduler, client: Client) -> None:
+    def __init__(self, context: HostsContext, scheduler: Scheduler, client: Client) -> None:
         self.root = context.settings.data_dir.absolute() / "spool"
         self.verifiers = Verifiers(verifier_count(context.settings))
-        self.under_way: dict[Call, Spooled] = {}
+        self.under_way: dict[Attempt, Spooled] = {}
         self._context = context
         self._scheduler = scheduler
         self._client = client
@@ -50,7 +50,7 @@ class Downloads:
         self._complained = False
         self._stirred = False
 
-    async def run(self, owner: Owner, call: Call) -> None:
+    async def run(self, owner: PartitionContext, call: Attempt) -> None:
         files = self.under_way[call] = Spooled(self.root / str(call.partition), call)
         finished, self._stirred = False, True
         try:
@@ -68,7 +68,7 @@ class Downloads:
             del self.under_way[call]
             files.remove(keep_whole=not (finished or call.withdrawn))
 
-    def tidy(self, owner: Owner) -> None:
+    def tidy(self, owner: PartitionContext) -> None:
         in_use = {files.name for files in self.under_way.values()}
         spool.tidy(self.root / str(owner.partition), owner.table, in_use)
 
@@ -84,7 +84,7 @@ class Downloads:
             if call in room.connections:
                 room.resize(call, size_of(files.car) or 0)
 
-    async def _export(self, owner: Owner, call: Call, files: Spooled) -> None:
+    async def _export(self, owner: PartitionContext, call: Attempt, files: Spooled) -> None:
         kept = files.reuse()
         outcome = await self._download(call, files) if kept is None else Reply("", 200, size=kept)
         ended = time.time()
@@ -103,7 +103,7 @@ class Downloads:
             self._scheduler.observed(call)
             await self._verify_elsewhere(owner, call, files, outcome.size)
 
-    async def _download(self, call: Call, files: Spooled) -> Outcome:
+    async def _download(self, call: Attempt, files: Spooled) -> Outcome:
         if files.folder not in self._folders:
             files.folder.mkdir(parents=True, exist_ok=True)
             self._folders.add(files.folder)
@@ -126,7 +126,7 @@ class Downloads:
         return outcome
 
     async def _verify_here(
-        self, call: Call, files: Spooled, export: Reply
+        self, call: Attempt, files: Spooled, export: Reply
     ) -> tuple[list[bytes], Report] | None:
         """Verify an export if it is small. If it is not, it is left in its file."""
         if export.size > SMALL_EXPORT_BYTES:
@@ -150,9 +150,11 @@ class Downloads:
         self._scheduler.on_news()
         return pages, report
 
-    async def _verify_elsewhere(self, owner: Owner, call: Call, files: Spooled, size: int) -> None:
+    async def _verify_elsewhere(
+        self, owner: PartitionContext, call: Attempt, files: Spooled, size: int
+    ) -> None:
         job = call.work
-        request = Request(order=order_for(job, time.time()), car=files.car, pages=files.pages)
+        request = VerifyRequest(order=order_for(job, time.time()), car=files.car, pages=files.pages)
         response = await self.verifiers.verify(request, size, (job.priority, job.queued_at))
         report = response.report
         if report is None:

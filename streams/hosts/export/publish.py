@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from streams import metrics
 from streams.atproto.errors import Fault
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.hosts.export.paging import Order, Report
 from streams.hosts.jobs import handlers
 from streams.hosts.model import queue
-from streams.hosts.model.attempt import Call
+from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.queue import Work
 from streams.messages import Cause
 from streams.runtime.api.dead_letters import dead_letter
@@ -22,7 +22,7 @@ def order_for(job: Work, now: float) -> Order:
 
 
 def send_pages(
-    step: Step, context: Context, call: Call, pages: Sequence[bytes], report: Report | None
+    step: Step, context: HostsContext, call: Attempt, pages: Sequence[bytes], report: Report | None
 ) -> bool:
     """Send verified pages, unless the job is gone. The `report` comes with the last ones."""
     job = queue.current(step, call.host, call.work)

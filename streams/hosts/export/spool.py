@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from streams.hosts.model import queue
-from streams.hosts.model.attempt import Call
+from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.queue import Work
 from streams.runtime.api.step import Table
 
@@ -22,7 +22,7 @@ from streams.runtime.api.step import Table
 _ABANDONED_SECONDS = 6 * 3600
 
 
-class _Note(BaseModel):
+class _SpoolManifest(BaseModel):
     host: str
     work: Work
 
@@ -30,7 +30,7 @@ class _Note(BaseModel):
 class Spooled:
     """The files of one attempt at an export. `car` is where the export is now."""
 
-    def __init__(self, folder: Path, call: Call) -> None:
+    def __init__(self, folder: Path, call: Attempt) -> None:
         job, self._call = call.work, call
         self.folder = folder
         identity = f"{call.host} {job.name} {job.id} {job.queued_at}"
@@ -48,7 +48,7 @@ class Spooled:
 
     def keep(self) -> None:
         """Mark the download as whole, so that it outlasts a restart."""
-        note = _Note(host=self._call.host, work=self._call.work)
+        note = _SpoolManifest(host=self._call.host, work=self._call.work)
         (self.folder / f"{self.name}.job").write_text(note.model_dump_json())
         self.car = self.car.replace(self.folder / f"{self.name}.car")
 
@@ -94,7 +94,7 @@ def remove_abandoned(root: Path, owned: set[int]) -> None:
 
 def _wanted(path: Path, table: Table) -> bool:
     try:
-        note = _Note.model_validate_json(path.read_bytes())
+        note = _SpoolManifest.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):
         return False
     return queue.current(table, note.host, note.work) is not None

@@ -7,7 +7,7 @@ from bisect import insort
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from streams.hosts.export.verifier_process import Request, Response
+from streams.hosts.export.verifier_process import VerifyRequest, VerifyResponse
 
 IDLE_SECONDS = 10.0
 HUGE_BYTES = 64 << 20
@@ -35,7 +35,9 @@ class Verifiers:
         self._idle: dict[Process, asyncio.TimerHandle] = {}
         self._ending: set[asyncio.Task[int]] = set()
 
-    async def verify(self, request: Request, size: int, rank: tuple[int, float]) -> Response:
+    async def verify(
+        self, request: VerifyRequest, size: int, rank: tuple[int, float]
+    ) -> VerifyResponse:
         """Wait for a process, lowest `rank` first. Cancelling this kills the process."""
         turn = _Turn(rank, size > HUGE_BYTES)
         insort(self._waiting, turn)
@@ -61,7 +63,7 @@ class Verifiers:
                 self._running[turn.huge] += 1
                 turn.granted.set()
 
-    async def _ask(self, request: Request) -> Response:
+    async def _ask(self, request: VerifyRequest) -> VerifyResponse:
         process = await self._process()
         assert process.stdin is not None
         assert process.stdout is not None
@@ -75,7 +77,7 @@ class Verifiers:
             raise
         loop = asyncio.get_running_loop()
         self._idle[process] = loop.call_later(self._idle_seconds, self._end, process)
-        return Response.model_validate_json(line)
+        return VerifyResponse.model_validate_json(line)
 
     async def _process(self) -> Process:
         while self._idle:

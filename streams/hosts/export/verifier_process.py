@@ -1,4 +1,4 @@
-"""The program that verifies large exports: a `Request` a line in, a `Response` a line out.
+"""The program that verifies large exports: a request a line in, a response a line out.
 
 It ends as soon as its input does, even in the middle of an export, so it cannot outlive a worker
 that was killed.
@@ -21,13 +21,13 @@ from streams.hosts.export.paging import Order, Report, paginate
 _LENGTH_BYTES = 4
 
 
-class Request(BaseModel):
+class VerifyRequest(BaseModel):
     order: Order
     car: Path
     pages: Path
 
 
-class Response(BaseModel):
+class VerifyResponse(BaseModel):
     """A report, or else why the disk did not allow one."""
 
     report: Report | None = None
@@ -39,7 +39,7 @@ def read_pages(file: BinaryIO) -> Iterator[bytes]:
         yield file.read(length)
 
 
-def serve(request: Request) -> Response:
+def serve(request: VerifyRequest) -> VerifyResponse:
     try:
         with (
             request.car.open("rb") as source,
@@ -50,9 +50,9 @@ def serve(request: Request) -> Response:
             def keep(page: bytes) -> None:
                 pages.writelines((len(page).to_bytes(_LENGTH_BYTES), page))
 
-            return Response(report=paginate(request.order, car, keep))
+            return VerifyResponse(report=paginate(request.order, car, keep))
     except OSError as error:
-        return Response(disk_error=str(error))
+        return VerifyResponse(disk_error=str(error))
 
 
 def main() -> None:
@@ -67,7 +67,7 @@ def main() -> None:
     os.nice(5)  # live commits come before history
     gc.disable()  # an export makes millions of objects and no cycles to speak of
     while True:
-        response = serve(Request.model_validate_json(lines.get()))
+        response = serve(VerifyRequest.model_validate_json(lines.get()))
         sys.stdout.buffer.write(response.model_dump_json().encode() + b"\n")
         sys.stdout.buffer.flush()
         gc.collect()

@@ -7,19 +7,19 @@ nothing is banned: it is set aside, the host is probed at once, and the probe sa
 import logging
 
 from streams import metrics
-from streams.hosts.context import BATCH, Context
+from streams.hosts.context import BATCH, HostsContext
 from streams.hosts.crawl import listings
 from streams.hosts.jobs import handlers
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import (
     FOREVER,
     STANDINGS,
-    Standing,
+    HostState,
     ban_barrier,
     save,
     standing_of,
 )
-from streams.hosts.model.queue import Kind, Lane, Work
+from streams.hosts.model.queue import Lane, Work, WorkKind
 from streams.messages import Cause, HostBack, Priority
 from streams.net.throttle import lift
 from streams.runtime.api.rows import SEP
@@ -34,7 +34,7 @@ RELEASE = Timer("release")
 SUSPECT = Timer("suspect")
 
 
-def on_ban(step: Step, context: Context, host: str, seconds: float | None) -> None:
+def on_ban(step: Step, context: HostsContext, host: str, seconds: float | None) -> None:
     standing = standing_of(step, host)
     standing.by_hand_until = (
         FOREVER if seconds is None else min(step.now + max(seconds, 0), FOREVER)
@@ -46,7 +46,7 @@ def on_ban(step: Step, context: Context, host: str, seconds: float | None) -> No
     release(step, context, host)
 
 
-def on_unban(step: Step, context: Context, host: str) -> None:
+def on_unban(step: Step, context: HostsContext, host: str) -> None:
     standing = standing_of(step, host)
     was_banned = standing.banned
     lift(standing)
@@ -56,7 +56,9 @@ def on_unban(step: Step, context: Context, host: str) -> None:
         announce_return(step, context, host)
 
 
-def begin_ban(step: Step, context: Context, host: str, standing: Standing, detail: str) -> None:
+def begin_ban(
+    step: Step, context: HostsContext, host: str, standing: HostState, detail: str
+) -> None:
     """Act on a ban that the throttle has just begun or renewed."""
     step.count(metrics.BANS, standing.cause)
     level = logging.INFO if standing.bans == 1 else logging.DEBUG
@@ -66,13 +68,13 @@ def begin_ban(step: Step, context: Context, host: str, standing: Standing, detai
     release(step, context, host)
 
 
-def announce_return(step: Step, context: Context, host: str) -> None:
+def announce_return(step: Step, context: HostsContext, host: str) -> None:
     step.broadcast("repos-commands", HostBack(host=host).encode())
     listings.resume(step, context, host, ListingState.BANNED)
     step.after_commit(lambda: log.info("%s is no longer banned", host))
 
 
-def release(step: Step, context: Context, host: str) -> None:
+def release(step: Step, context: HostsContext, host: str) -> None:
     """Hand back a banned host's work, waiting or running, a batch at a time."""
     held = [
         job
@@ -86,7 +88,7 @@ def release(step: Step, context: Context, host: str) -> None:
         RELEASE.set(step, host, step.now)
 
 
-def review(step: Step, context: Context, host: str) -> None:
+def review(step: Step, context: HostsContext, host: str) -> None:
     """A ban has run out, or a healthy host's row has no more to say."""
     standing = STANDINGS.get(step, host)
     if standing is None:
@@ -99,12 +101,12 @@ def review(step: Step, context: Context, host: str) -> None:
     elif not standing.banned_until:
         save(step, context, host, standing)
     elif _abandoned(step, context, standing):
-        save(step, context, host, Standing())
+        save(step, context, host, HostState())
     else:
         _queue_probe(step, context, host)
 
 
-def suspect(step: Step, context: Context, host: str, job: Work) -> None:
+def suspect(step: Step, context: HostsContext, host: str, job: Work) -> None:
     # Long enough to span the wait between a failed repo's attempts.
     until = step.now + 2 * context.settings.failed_retry_delay
     SUSPECT.set(step, host + SEP + job.subject, until)
@@ -118,7 +120,7 @@ def acquit(step: Step, host: str, job: Work) -> None:
     SUSPECT.clear(step, host + SEP + job.subject)
 
 
-def doubt(step: Step, context: Context, host: str, job: Work, detail: str) -> None:
+def doubt(step: Step, context: HostsContext, host: str, job: Work, detail: str) -> None:
     """Set aside a request that keeps failing, until a probe shows whether the host is well."""
     suspect(step, context, host, job)
     job.error = detail
@@ -126,7 +128,7 @@ def doubt(step: Step, context: Context, host: str, job: Work, detail: str) -> No
     _queue_probe(step, context, host)
 
 
-def on_probe_answered(step: Step, context: Context, host: str, probe: Work) -> None:
+def on_probe_answered(step: Step, context: HostsContext, host: str, probe: Work) -> None:
     queue.remove(step, host, probe)
     doubted = queue.first(step, host, Lane.DOUBTED, BATCH)
     for job in doubted:
@@ -136,20 +138,20 @@ def on_probe_answered(step: Step, context: Context, host: str, probe: Work) -> N
         _queue_probe(step, context, host)
 
 
-def _abandoned(step: Step, context: Context, standing: Standing) -> bool:
+def _abandoned(step: Step, context: HostsContext, standing: HostState) -> bool:
     """Whether nothing has asked for a banned host for longer than anything would wait."""
     settings = context.settings
     longest = max(settings.dead_ban_max_delay, settings.ban_max_delay)
     return step.now - max(standing.wanted_at, standing.banned_since) > 3 * longest
 
 
-def _queue_probe(step: Step, context: Context, host: str) -> None:
-    if queue.find(step, host, Kind.PROBE, "") is None:
+def _queue_probe(step: Step, context: HostsContext, host: str) -> None:
+    if queue.find(step, host, WorkKind.PROBE, "") is None:
         url = f"{host}/xrpc/_health"
-        probe = Work(kind=Kind.PROBE, priority=Priority.REPAIR, queued_at=step.now, url=url)
+        probe = Work(kind=WorkKind.PROBE, priority=Priority.REPAIR, queued_at=step.now, url=url)
         queue.add(step, context, host, probe)
 
 
-def _drop_probe(step: Step, context: Context, host: str) -> None:
-    if probe := queue.find(step, host, Kind.PROBE, ""):
+def _drop_probe(step: Step, context: HostsContext, host: str) -> None:
+    if probe := queue.find(step, host, WorkKind.PROBE, ""):
         queue.withdraw(step, context, host, probe)

@@ -2,12 +2,12 @@
 
 from streams import metrics
 from streams.atproto.origins import origin
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.hosts.crawl import pages
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import barrier
-from streams.hosts.model.messages import Fetched, Redirected
-from streams.hosts.model.queue import Kind, Work
+from streams.hosts.model.messages import PageFetched, Redirected
+from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cancel, Cause, Hurry, Job, JobFailed, Priority
 from streams.net.client import MAX_REDIRECTS
 from streams.net.urls import host_of
@@ -30,10 +30,10 @@ FORWARDS = Rows("forward", Forward)
 FORGET_FORWARD = Timer("forget-forward")
 
 
-def on_job(step: Step, context: Context, job: Job) -> None:
+def on_job(step: Step, context: HostsContext, job: Job) -> None:
     if origin(job.host) != job.host:
         raise ValueError(f"the job's host must be spelled {origin(job.host)}")
-    kind = Kind(job.kind)
+    kind = WorkKind(job.kind)
     forward = FORWARDS.get(step, _forward_name(job))
     if forward and forward.id != job.id:
         _pass_on(step, Cancel(host=job.host, did=job.did, kind=job.kind, id=forward.id))
@@ -52,15 +52,15 @@ def on_job(step: Step, context: Context, job: Job) -> None:
     _admit(step, context, job.host, new, old)
 
 
-def on_redirected(step: Step, context: Context, message: Redirected) -> None:
+def on_redirected(step: Step, context: HostsContext, message: Redirected) -> None:
     new = message.work
     old = queue.find(step, message.host, new.kind, new.name)
     if old is None or old.id < new.id:
         _admit(step, context, message.host, new, old)
 
 
-def on_hurry(step: Step, context: Context, order: Hurry) -> None:
-    found = queue.find(step, order.host, Kind(order.kind), order.did)
+def on_hurry(step: Step, context: HostsContext, order: Hurry) -> None:
+    found = queue.find(step, order.host, WorkKind(order.kind), order.did)
     if found is None or found.id != order.id:
         _pass_on(step, order)
     elif order.priority < found.priority:
@@ -68,8 +68,8 @@ def on_hurry(step: Step, context: Context, order: Hurry) -> None:
         queue.update(step, context, order.host, found)
 
 
-def on_cancel(step: Step, context: Context, order: Cancel) -> None:
-    found = queue.find(step, order.host, Kind(order.kind), order.did)
+def on_cancel(step: Step, context: HostsContext, order: Cancel) -> None:
+    found = queue.find(step, order.host, WorkKind(order.kind), order.did)
     if found is None or found.id != order.id:
         _pass_on(step, order)
     else:
@@ -77,7 +77,7 @@ def on_cancel(step: Step, context: Context, order: Cancel) -> None:
         step.count(metrics.JOBS, found.kind, "cancelled")
 
 
-def redirect(step: Step, context: Context, host: str, job: Work, url: str) -> None:
+def redirect(step: Step, context: HostsContext, host: str, job: Work, url: str) -> None:
     """Move queued work to the host that `url` names, to wait its turn there."""
     asked, target = job.url_at(host), host_of(url)
     if target is None or len(url) > _MAX_URL:
@@ -93,7 +93,7 @@ def redirect(step: Step, context: Context, host: str, job: Work, url: str) -> No
         queue.remove(step, host, job)
         job.url, job.via, job.hops, job.timeouts = url, asked, job.hops + 1, 0
         step.send("jobs", target, Redirected(host=target, work=job).encode())
-        if job.kind is not Kind.PAGE:  # a listing just ignores a page that it has given up
+        if job.kind is not WorkKind.PAGE:  # a listing just ignores a page that it has given up
             name = host + SEP + job.subject
             FORWARDS.put(step, name, Forward(id=job.id, to=target, priority=job.priority))
             # If the job takes longer, its asker sends it again, which renews this.
@@ -102,7 +102,7 @@ def redirect(step: Step, context: Context, host: str, job: Work, url: str) -> No
 
 def fail(
     step: Step,
-    context: Context,
+    context: HostsContext,
     host: str,
     job: Work,
     cause: Cause,
@@ -114,19 +114,19 @@ def fail(
     _report(step, context, job, cause, detail, retry_at)
 
 
-def deliver_page(step: Step, context: Context, page: Fetched) -> None:
+def deliver_page(step: Step, context: HostsContext, page: PageFetched) -> None:
     if step.owns("jobs", page.host):
         pages.on_fetched(step, context, page)
     else:
         step.send("jobs", page.host, page.encode())
 
 
-def fetched(job: Work, at: float) -> Fetched:
+def fetched(job: Work, at: float) -> PageFetched:
     """An answer to a request for a page, for the caller to fill in."""
-    return Fetched(host=job.name.partition(SEP)[0], key=job.name, id=job.id, at=at)
+    return PageFetched(host=job.name.partition(SEP)[0], key=job.name, id=job.id, at=at)
 
 
-def _admit(step: Step, context: Context, host: str, new: Work, old: Work | None) -> None:
+def _admit(step: Step, context: HostsContext, host: str, new: Work, old: Work | None) -> None:
     blocked = barrier(step, context, host, new.resource)
     if blocked is None:
         queue.add(step, context, host, new)
@@ -137,9 +137,9 @@ def _admit(step: Step, context: Context, host: str, new: Work, old: Work | None)
 
 
 def _report(
-    step: Step, context: Context, job: Work, cause: Cause, detail: str, retry_at: float
+    step: Step, context: HostsContext, job: Work, cause: Cause, detail: str, retry_at: float
 ) -> None:
-    if job.kind is Kind.PAGE:
+    if job.kind is WorkKind.PAGE:
         page = fetched(job, step.now)
         page.cause, page.detail, page.retry_at = cause, detail, retry_at
         deliver_page(step, context, page)

@@ -3,12 +3,12 @@
 import logging
 
 from streams import metrics
-from streams.hosts.context import BATCH, Context
+from streams.hosts.context import BATCH, HostsContext
 from streams.hosts.crawl import listings
 from streams.hosts.jobs import handlers
 from streams.hosts.model import queue
-from streams.hosts.model.host_state import MARK_COUNTS, MARKS, SPENT_GRANTS, Mark, SpentGrant
-from streams.hosts.model.queue import Kind, Work
+from streams.hosts.model.host_state import MARK_COUNTS, MARKS, SPENT_GRANTS, Refusal, SpentGrant
+from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cause, HostBack
 from streams.runtime.api.rows import SEP
 from streams.runtime.api.step import Step
@@ -27,27 +27,27 @@ def note_grant(step: Step, host: str, fingerprint: str) -> None:
         SPENT_GRANTS.put(step, host, SpentGrant(fingerprint=fingerprint))
 
 
-def refuse(step: Step, context: Context, host: str, job: Work, said: str) -> None:
+def refuse(step: Step, context: HostsContext, host: str, job: Work, said: str) -> None:
     """Answer a refused job, and every other that waits for the same resource, and mark it."""
     resource = job.resource
     detail = f"{host} refuses {resource}: {said}"
     until = step.now + context.settings.refusal_delay
-    step.count(metrics.REFUSALS, "listing" if job.kind is Kind.PAGE else "repo")
+    step.count(metrics.REFUSALS, "listing" if job.kind is WorkKind.PAGE else "repo")
     step.after_commit(lambda: log.warning("%s", detail))
     handlers.fail(step, context, host, job, Cause.REFUSED, detail, until)
     if job.via:
         return  # it carried no grant, so it says nothing of what we may ask directly
-    for kind in (Kind.DESCRIBE, Kind.HEAD, Kind.EXPORT):
+    for kind in (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT):
         if other := queue.find(step, host, kind, resource):
             handlers.fail(step, context, host, other, Cause.REFUSED, detail, until)
     name = host + SEP + resource
     if MARKS.get(step, name) is None:
         MARK_COUNTS.add(step, host, 1)
-    MARKS.put(step, name, Mark(detail=detail, until=until))
+    MARKS.put(step, name, Refusal(detail=detail, until=until))
     EXPIRE.set(step, name, until)
 
 
-def expire(step: Step, _context: Context, name: str) -> None:
+def expire(step: Step, _context: HostsContext, name: str) -> None:
     host = name.partition(SEP)[0]
     MARKS.delete(step, name)
     EXPIRE.clear(step, name)
@@ -55,7 +55,7 @@ def expire(step: Step, _context: Context, name: str) -> None:
         SPENT_GRANTS.delete(step, host)
 
 
-def clear(step: Step, context: Context, host: str) -> None:
+def clear(step: Step, context: HostsContext, host: str) -> None:
     """Remove a host's marks, a batch at a time, and then let all that waited try again."""
     SPENT_GRANTS.delete(step, host)
     names = MARKS.names(step, host + SEP, limit=BATCH)

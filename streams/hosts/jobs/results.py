@@ -6,14 +6,14 @@ from typing import Any
 from streams import metrics
 from streams.atproto.errors import Fault
 from streams.atproto.syntax import is_nsid, is_tid
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.hosts.crawl import pages
 from streams.hosts.crawl.parse import Unparsable, is_cid_text, json_object
 from streams.hosts.jobs import bans, handlers, refusals
 from streams.hosts.model import queue
-from streams.hosts.model.attempt import Call
+from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import REVIEW, save, standing_of
-from streams.hosts.model.queue import Kind, Work
+from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cause, Described, Head
 from streams.net import throttle
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
@@ -41,7 +41,9 @@ _BAD_BODIES = {
 }
 
 
-def on_outcome(step: Step, context: Context, call: Call, outcome: Outcome, ended: float) -> bool:
+def on_outcome(
+    step: Step, context: HostsContext, call: Attempt, outcome: Outcome, ended: float
+) -> bool:
     """Record the end of a request. True means a whole export that is still wanted: verify it.
 
     Work that is left in the queue is asked for again as soon as its host allows.
@@ -55,7 +57,7 @@ def on_outcome(step: Step, context: Context, call: Call, outcome: Outcome, ended
         return False
     if verdict is Verdict.AGAIN:
         _try_again(step, context, host, job, outcome)
-    elif job.kind is Kind.PROBE:
+    elif job.kind is WorkKind.PROBE:
         bans.on_probe_answered(step, context, host, job)
     elif isinstance(outcome, Failure):
         _on_failure(step, context, host, job, outcome)
@@ -67,12 +69,12 @@ def on_outcome(step: Step, context: Context, call: Call, outcome: Outcome, ended
     return False
 
 
-def give_up(step: Step, context: Context, call: Call, detail: str) -> None:
+def give_up(step: Step, context: HostsContext, call: Attempt, detail: str) -> None:
     """End a job that broke something of ours, so that it is not tried again without a pause."""
     job = queue.current(step, call.host, call.work)
     if job is None:
         return
-    if job.kind is Kind.PROBE:
+    if job.kind is WorkKind.PROBE:
         queue.remove(step, call.host, job)
         REVIEW.set(step, call.host, step.now + context.settings.ban_delay)
     else:
@@ -80,7 +82,7 @@ def give_up(step: Step, context: Context, call: Call, detail: str) -> None:
 
 
 def _charge_host(
-    step: Step, context: Context, call: Call, outcome: Outcome, ended: float
+    step: Step, context: HostsContext, call: Attempt, outcome: Outcome, ended: float
 ) -> Verdict:
     host = call.host
     fault = throttle.host_fault(outcome)
@@ -92,7 +94,7 @@ def _charge_host(
         standing, outcome, context.settings, started=call.started, now=ended, export=call.export
     )
     save(step, context, host, standing)
-    if fault and standing.banned_until and call.work.kind is not Kind.PROBE:
+    if fault and standing.banned_until and call.work.kind is not WorkKind.PROBE:
         bans.suspect(step, context, host, call.work)
     if verdict is Verdict.BANNED:
         bans.begin_ban(step, context, host, standing, outcome.detail)
@@ -105,8 +107,8 @@ def _charge_host(
     return verdict
 
 
-def _try_again(step: Step, context: Context, host: str, job: Work, outcome: Outcome) -> None:
-    if job.kind is Kind.PROBE or standing_of(step, host).banned:
+def _try_again(step: Step, context: HostsContext, host: str, job: Work, outcome: Outcome) -> None:
+    if job.kind is WorkKind.PROBE or standing_of(step, host).banned:
         return
     # A success clears the host's count, so a request that alone hangs keeps a count of its own.
     job.timeouts += 1
@@ -117,24 +119,26 @@ def _try_again(step: Step, context: Context, host: str, job: Work, outcome: Outc
         bans.doubt(step, context, host, job, outcome.detail)
 
 
-def _on_failure(step: Step, context: Context, host: str, job: Work, failure: Failure) -> None:
+def _on_failure(step: Step, context: HostsContext, host: str, job: Work, failure: Failure) -> None:
     if failure.kind is Trouble.DISK:
         return  # ours, not the repo's: downloads pause, and the job keeps its place
     fault = _BAD_BODIES.get(failure.kind)
     cause = Cause.OTHER if fault is None else Cause.UNREADABLE
     detail = f"{job.method} at {host}: {failure.detail}"
-    if fault and job.kind is Kind.EXPORT:
+    if fault and job.kind is WorkKind.EXPORT:
         dead_letter(step, job.name, fault, detail)
         cause = Cause.CUT if fault is Fault.INCOMPLETE else cause
     handlers.fail(step, context, host, job, cause, detail)
 
 
-def _on_reply(step: Step, context: Context, host: str, job: Work, reply: Reply, at: float) -> bool:
+def _on_reply(
+    step: Step, context: HostsContext, host: str, job: Work, reply: Reply, at: float
+) -> bool:
     if reply.redirect:
         handlers.redirect(step, context, host, job, reply.redirect)
     elif reply.refused and not pages.not_served(job.method, reply.status):
         refusals.refuse(step, context, host, job, reply.detail)
-    elif job.kind is Kind.PAGE:
+    elif job.kind is WorkKind.PAGE:
         queue.remove(step, host, job)
         page = handlers.fetched(job, at)
         page.status, page.body, page.detail = reply.status, reply.body, reply.detail
@@ -145,7 +149,7 @@ def _on_reply(step: Step, context: Context, host: str, job: Work, reply: Reply, 
         handlers.fail(
             step, context, host, job, Cause.OTHER, f"{job.method} at {host}: {reply.detail}"
         )
-    elif job.kind is Kind.EXPORT:
+    elif job.kind is WorkKind.EXPORT:
         return True
     else:
         try:
@@ -157,10 +161,12 @@ def _on_reply(step: Step, context: Context, host: str, job: Work, reply: Reply, 
     return False
 
 
-def _on_answer(step: Step, context: Context, host: str, job: Work, answer: dict[str, Any]) -> None:
+def _on_answer(
+    step: Step, context: HostsContext, host: str, job: Work, answer: dict[str, Any]
+) -> None:
     if answer.get("did", job.name) != job.name:
         raise Unparsable("the answer is about another repo")
-    if job.kind is Kind.DESCRIBE:
+    if job.kind is WorkKind.DESCRIBE:
         _send_collections(step, host, job, answer.get("collections"))
     elif job.known_active:
         rev, commit = answer.get("rev", ""), answer.get("cid", "")

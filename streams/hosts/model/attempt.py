@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from streams.hosts.model.queue import Kind, Work
+from streams.hosts.model.queue import Work, WorkKind
 
 
 @dataclass(eq=False, slots=True)
-class Call:
+class Attempt:
     partition: int
     host: str
     work: Work
@@ -25,4 +25,4 @@ class Call:
 
     @property
     def export(self) -> bool:
-        return self.work.kind is Kind.EXPORT
+        return self.work.kind is WorkKind.EXPORT

@@ -2,17 +2,17 @@
 
 from typing import NamedTuple
 
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.messages import Cause
 from streams.net.throttle import Throttle, forget_at
-from streams.runtime.api.rows import SEP, Names, Row, Rows, Tallies, encode_row
+from streams.runtime.api.rows import SEP, Counters, KeySet, Row, Rows, encode_row
 from streams.runtime.api.step import Step, Table
 from streams.runtime.api.timers import Timer
 
 FOREVER = 9e10  # still fits a timer's key
 
 
-class Standing(Throttle):
+class HostState(Throttle):
     by_hand_until: float = 0
     wanted_at: float = 0  # about when a ban last turned work away
 
@@ -31,7 +31,7 @@ class Standing(Throttle):
         return "banned by hand" if self.by_hand_until else f"banned after a failure ({self.cause})"
 
 
-class Mark(Row):
+class Refusal(Row):
     detail: str
     until: float
 
@@ -42,7 +42,7 @@ class SpentGrant(Row):
     fingerprint: str = ""
 
 
-class Barrier(NamedTuple):
+class Blocked(NamedTuple):
     """Why a request cannot be made, and when to ask again."""
 
     cause: Cause
@@ -50,25 +50,25 @@ class Barrier(NamedTuple):
     retry_at: float
 
 
-STANDINGS = Rows("standing", Standing)
-MARKS = Rows("refusal", Mark)  # by host and resource
-MARK_COUNTS = Tallies("refusals-of-host")
+STANDINGS = Rows("standing", HostState)
+MARKS = Rows("refusal", Refusal)  # by host and resource
+MARK_COUNTS = Counters("refusals-of-host")
 SPENT_GRANTS = Rows("spent-grant", SpentGrant)
 # Kept so that counting the troubled does not read thousands of dead or busy hosts.
-BANNED_COUNT = Tallies("banned-hosts")
-LIMITED = Names("limited-host")  # those whose `limited_until` lay ahead when it was saved
+BANNED_COUNT = Counters("banned-hosts")
+LIMITED = KeySet("limited-host")  # those whose `limited_until` lay ahead when it was saved
 REVIEW = Timer("review-host")
 
 
-def standing_of(table: Table, host: str) -> Standing:
-    return STANDINGS.get(table, host) or Standing()
+def standing_of(table: Table, host: str) -> HostState:
+    return STANDINGS.get(table, host) or HostState()
 
 
-def save(step: Step, context: Context, host: str, standing: Standing) -> None:
+def save(step: Step, context: HostsContext, host: str, standing: HostState) -> None:
     """Store a standing and time its next review, or drop it if it no longer says anything."""
     key = STANDINGS.key(host)
     stored = step.get(key)
-    was_banned = stored is not None and Standing.model_validate_json(stored).banned
+    was_banned = stored is not None and HostState.model_validate_json(stored).banned
     BANNED_COUNT.add(step, "", standing.banned - was_banned)
     if (limited := standing.limited_until > step.now) != LIMITED.has(step, host):
         (LIMITED.add if limited else LIMITED.delete)(step, host)
@@ -85,7 +85,7 @@ def save(step: Step, context: Context, host: str, standing: Standing) -> None:
         context.touch(step, host)
 
 
-def ban_barrier(step: Step, context: Context, host: str) -> Barrier | None:
+def ban_barrier(step: Step, context: HostsContext, host: str) -> Blocked | None:
     """The ban that turns work away from `host`, if any. Asking shows that the host is wanted."""
     standing = STANDINGS.get(step, host)
     if standing is None or not standing.banned:
@@ -97,11 +97,11 @@ def ban_barrier(step: Step, context: Context, host: str) -> Barrier | None:
     by_hand = min(standing.by_hand_until, step.now + settings.dead_ban_max_delay)
     # Leave time for the probe: if it succeeds, `HostBack` ends the wait sooner.
     retry_at = max(standing.banned_until, by_hand, step.now) + settings.request_timeout
-    return Barrier(Cause.HOST, f"{host} is {standing.ban_reason}", retry_at)
+    return Blocked(Cause.HOST, f"{host} is {standing.ban_reason}", retry_at)
 
 
-def barrier(step: Step, context: Context, host: str, resource: str) -> Barrier | None:
+def barrier(step: Step, context: HostsContext, host: str, resource: str) -> Blocked | None:
     mark = MARKS.get(step, host + SEP + resource)
     if mark is not None and mark.until > step.now:
-        return Barrier(Cause.REFUSED, mark.detail, mark.until)
+        return Blocked(Cause.REFUSED, mark.detail, mark.until)
     return ban_barrier(step, context, host)

@@ -24,7 +24,7 @@ class Redirected(Message):
     work: Work
 
 
-class Fetched(Message):
+class PageFetched(Message):
     """What came of a request for a page of one of `host`'s listings.
 
     It is handled on the spot, unless a redirect took the request to another partition.

@@ -2,16 +2,16 @@
 
 from enum import StrEnum
 
-from streams.hosts.context import Context
+from streams.hosts.context import HostsContext
 from streams.messages import Priority
 from streams.net.urls import xrpc
 from streams.runtime.api.queues import Queue
-from streams.runtime.api.rows import SEP, Row, Tallies, stamp
+from streams.runtime.api.rows import SEP, Counters, Row, stamp
 from streams.runtime.api.step import Step, Table
 from streams.scope import Filter
 
 
-class Kind(StrEnum):
+class WorkKind(StrEnum):
     DESCRIBE = "describe"
     HEAD = "head"
     EXPORT = "export"
@@ -28,16 +28,16 @@ class Lane(StrEnum):
     DOUBTED = "doubted"  # failed again, and waits for a probe to show whose fault that is
 
 
-_LANES = {Kind.EXPORT: Lane.EXPORTS, Kind.PROBE: Lane.PROBE}
+_LANES = {WorkKind.EXPORT: Lane.EXPORTS, WorkKind.PROBE: Lane.PROBE}
 _METHODS = {
-    Kind.DESCRIBE: ("com.atproto.repo.describeRepo", "repo"),
-    Kind.HEAD: ("com.atproto.sync.getRepoStatus", "did"),
-    Kind.EXPORT: ("com.atproto.sync.getRepo", "did"),
+    WorkKind.DESCRIBE: ("com.atproto.repo.describeRepo", "repo"),
+    WorkKind.HEAD: ("com.atproto.sync.getRepoStatus", "did"),
+    WorkKind.EXPORT: ("com.atproto.sync.getRepo", "did"),
 }
 
 
 class Work(Row):
-    kind: Kind
+    kind: WorkKind
     name: str = ""  # a DID, or a listing's key
     id: int = 0
     priority: Priority = Priority.BULK
@@ -62,9 +62,9 @@ class Work(Row):
     @property
     def method(self) -> str:
         """The short name of what is asked: a metric label."""
-        if self.kind is Kind.PAGE:
+        if self.kind is WorkKind.PAGE:
             return self.resource.partition(":")[0]
-        if self.kind is Kind.PROBE:
+        if self.kind is WorkKind.PROBE:
             return "probe"
         if self.known_active:
             return "getLatestCommit"
@@ -83,11 +83,11 @@ class Work(Row):
 
 
 _QUEUE = Queue("work", Work)
-BY_HOST = Tallies("work-of-host")
-BY_KIND = Tallies("work-of-kind")
+BY_HOST = Counters("work-of-host")
+BY_KIND = Counters("work-of-kind")
 
 
-def find(table: Table, host: str, kind: Kind, name: str) -> Work | None:
+def find(table: Table, host: str, kind: WorkKind, name: str) -> Work | None:
     subject = kind + SEP + name
     for lane in (_LANES.get(kind, Lane.CALLS), Lane.DOUBTED):
         if entry := _QUEUE.get(table, _lane(host, lane), subject):
@@ -105,7 +105,7 @@ def first(table: Table, host: str, lane: Lane, limit: int) -> list[Work]:
     return [entry.item for entry in _QUEUE.first(table, _lane(host, lane), limit)]
 
 
-def add(step: Step, context: Context, host: str, work: Work) -> None:
+def add(step: Step, context: HostsContext, host: str, work: Work) -> None:
     """Queue `work`, in place of any of the same kind and name."""
     if old := find(step, host, work.kind, work.name):
         withdraw(step, context, host, old)
@@ -114,7 +114,9 @@ def add(step: Step, context: Context, host: str, work: Work) -> None:
     _put(step, context, host, work, work.lane)
 
 
-def update(step: Step, context: Context, host: str, work: Work, lane: Lane | None = None) -> None:
+def update(
+    step: Step, context: HostsContext, host: str, work: Work, lane: Lane | None = None
+) -> None:
     """Save a change to queued work. It keeps its place among work of its priority."""
     _unqueue(step, host, work)
     _put(step, context, host, work, lane or work.lane)
@@ -127,13 +129,13 @@ def remove(step: Step, host: str, work: Work) -> None:
     BY_KIND.add(step, work.kind, -1)
 
 
-def withdraw(step: Step, context: Context, host: str, work: Work) -> None:
+def withdraw(step: Step, context: HostsContext, host: str, work: Work) -> None:
     """Take queued work out, and stop its request if that is under way."""
     remove(step, host, work)
     context.touch(step, host, withdrawn=True)
 
 
-def _put(step: Step, context: Context, host: str, work: Work, lane: Lane) -> None:
+def _put(step: Step, context: HostsContext, host: str, work: Work, lane: Lane) -> None:
     rank = f"{work.priority:d}{stamp(work.queued_at)}"
     _QUEUE.put(step, _lane(host, lane), work.subject, rank, work)
     context.touch(step, host)

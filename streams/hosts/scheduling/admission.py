@@ -7,7 +7,7 @@ on without, so however many hosts hang, the others still get their turns.
 import os
 from collections import Counter
 
-from streams.hosts.model.attempt import Call
+from streams.hosts.model.attempt import Attempt
 from streams.messages import Priority
 from streams.settings import HostSettings
 
@@ -26,21 +26,21 @@ def verifier_count(settings: HostSettings) -> int:
     return len(usable(0)) if usable else os.cpu_count() or 1
 
 
-class Room:
+class Admission:
     def __init__(self, settings: HostSettings) -> None:
         self.places = max(settings.min_prefetch, settings.prefetch * verifier_count(settings))
         self.max_connections = MAX_CONNECTIONS
         self.repos_lags = False
         self.disk_full_until = 0.0
         self.spool_bytes = 0
-        self.connections: set[Call] = set()
+        self.connections: set[Attempt] = set()
         self._spool_cap = settings.spool_bytes
-        self._young: dict[Call, None] = {}  # oldest first
-        self._placed: set[Call] = set()
-        self._sizes: dict[Call, int] = {}
-        self._large: set[Call] = set()
+        self._young: dict[Attempt, None] = {}  # oldest first
+        self._placed: set[Attempt] = set()
+        self._sizes: dict[Attempt, int] = {}
+        self._large: set[Attempt] = set()
         self._large_by_host: Counter[str] = Counter()
-        self._unsent: dict[Call, int] = {}
+        self._unsent: dict[Attempt, int] = {}
         self._unsent_bytes = 0
 
     @property
@@ -71,7 +71,7 @@ class Room:
         """Whether large exports are piling up, and some of them are this host's."""
         return host in self._large_by_host and len(self._large) >= self._places_for(priority)
 
-    def start(self, call: Call, *, proven: bool) -> None:
+    def start(self, call: Attempt, *, proven: bool) -> None:
         self.connections.add(call)
         self._young[call] = None
         if call.export and proven:
@@ -93,18 +93,18 @@ class Room:
     def disk_full(self, now: float) -> None:
         self.disk_full_until = now + _DISK_REST
 
-    def hang_up(self, call: Call) -> None:
+    def hang_up(self, call: Attempt) -> None:
         self.connections.discard(call)
         self._young.pop(call, None)
         self._placed.discard(call)
 
-    def resize(self, call: Call, size: int) -> None:
+    def resize(self, call: Attempt, size: int) -> None:
         """Note how much of the spool an export takes."""
         self.spool_bytes += size - self._sizes.pop(call, 0)
         if size:
             self._sizes[call] = size
 
-    def fetched(self, call: Call, size: int) -> None:
+    def fetched(self, call: Attempt, size: int) -> None:
         self.resize(call, size)
         if size <= SMALL_EXPORT_BYTES:
             self._placed.add(call)
@@ -112,13 +112,13 @@ class Room:
             self._large.add(call)
             self._large_by_host[call.host] += 1
 
-    def verified(self, call: Call, page_bytes: int) -> None:
+    def verified(self, call: Attempt, page_bytes: int) -> None:
         """A small export gives up its place now, so that requests flow while its pages commit."""
         self._placed.discard(call)
         self._unsent[call] = page_bytes
         self._unsent_bytes += page_bytes
 
-    def leave(self, call: Call) -> None:
+    def leave(self, call: Attempt) -> None:
         self.hang_up(call)
         self.resize(call, 0)
         self._unsent_bytes -= self._unsent.pop(call, 0)

@@ -4,9 +4,9 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-from streams.hosts.model.attempt import Call
-from streams.hosts.model.host_state import Standing
-from streams.hosts.model.queue import Kind, Lane, Work
+from streams.hosts.model.attempt import Attempt
+from streams.hosts.model.host_state import HostState
+from streams.hosts.model.queue import Lane, Work, WorkKind
 from streams.messages import Priority
 from streams.net import throttle
 from streams.settings import HostSettings
@@ -24,8 +24,8 @@ class LiveLane:
     host: "LiveHost"
     name: Lane
     ahead: deque[Work] | None = None  # None: to be read again
-    taken: dict[str, Call] = field(default_factory=dict)
-    unobserved: set[Call] = field(default_factory=set)  # not yet in the host's stored budget
+    taken: dict[str, Attempt] = field(default_factory=dict)
+    unobserved: set[Attempt] = field(default_factory=set)  # not yet in the host's stored budget
     last_start: float = 0
     turn: int = 0
     rank: Rank | None = None  # under which it is in a heap
@@ -37,9 +37,9 @@ class LiveHost:
     name: str
     partition: int
     lanes: dict[Lane, LiveLane] = field(default_factory=dict)
-    standing: Standing | None = None  # None: to be read again
-    in_flight: set[Call] = field(default_factory=set)
-    alarms: set[Call] = field(default_factory=set)  # bad news that the table does not yet have
+    standing: HostState | None = None  # None: to be read again
+    in_flight: set[Attempt] = field(default_factory=set)
+    alarms: set[Attempt] = field(default_factory=set)  # bad news that the table does not yet have
     fetched: set[str] = field(default_factory=set)
     proven: bool = False
     metered: bool = False  # its last reply had RateLimit headers
@@ -47,7 +47,7 @@ class LiveHost:
     last_start: float = 0
 
 
-def allowed_at(lane: LiveLane, standing: Standing, settings: HostSettings, now: float) -> float:
+def allowed_at(lane: LiveLane, standing: HostState, settings: HostSettings, now: float) -> float:
     """When the host allows the lane a request; infinity if only news of it can change that."""
     host = lane.host
     if (
@@ -77,15 +77,17 @@ def fixed_interval(host: LiveHost, settings: HostSettings) -> float:
     return 1 / settings.host_rate.get(host.name, math.inf)
 
 
-def timeout_for(work: Work, standing: Standing, settings: HostSettings) -> float:
-    if work.kind is Kind.EXPORT:
+def timeout_for(work: Work, standing: HostState, settings: HostSettings) -> float:
+    if work.kind is WorkKind.EXPORT:
         return settings.stall_timeout
     doublings = min(work.timeouts, settings.timeouts_to_ban - 1)
     own = throttle.doubled(settings.request_timeout, doublings, math.inf)
     return max(own, throttle.timeout(standing, settings))
 
 
-def _budget_of(lane: LiveLane, standing: Standing) -> tuple[throttle.Budget | None, list[LiveLane]]:
+def _budget_of(
+    lane: LiveLane, standing: HostState
+) -> tuple[throttle.Budget | None, list[LiveLane]]:
     """The budget that a lane's requests count against, and all lanes that spend it."""
     host, calls, exports = lane.host, standing.calls, standing.exports
     if calls and exports:

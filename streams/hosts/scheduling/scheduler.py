@@ -14,10 +14,10 @@ from heapq import heappop, heappush
 from itertools import count
 
 from streams.hosts.model import queue
-from streams.hosts.model.attempt import Call
+from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import standing_of
-from streams.hosts.model.queue import Kind, Lane, Work
-from streams.hosts.scheduling.admission import Room
+from streams.hosts.model.queue import Lane, Work, WorkKind
+from streams.hosts.scheduling.admission import Admission
 from streams.hosts.scheduling.host_limiter import (
     LiveHost,
     LiveLane,
@@ -40,10 +40,10 @@ _IDLE_SECONDS = 60.0
 
 class Scheduler:
     def __init__(self, settings: Settings) -> None:
-        self.room = Room(settings)
+        self.room = Admission(settings)
         self.configs: dict[int, Config] = {}
         self.on_news: Callable[[], object] = lambda: None  # `take` may now have more
-        self.on_withdrawn: Callable[[Call], object] = lambda _call: None
+        self.on_withdrawn: Callable[[Attempt], object] = lambda _call: None
         self._settings = settings
         self._tables: dict[int, Table] = {}
         self._hosts: dict[str, LiveHost] = {}
@@ -94,7 +94,7 @@ class Scheduler:
     def has_fetched(self, host: str, subject: str) -> bool:
         return host in self._hosts and subject in self._hosts[host].fetched
 
-    def take(self, now: float) -> list[Call]:
+    def take(self, now: float) -> list[Attempt]:
         """The requests to begin now."""
         self.room.age(now)
         self._stop_withdrawn()
@@ -121,7 +121,7 @@ class Scheduler:
             times.append(change)
         return min(times, default=None)
 
-    def answered(self, call: Call, outcome: Outcome) -> None:
+    def answered(self, call: Attempt, outcome: Outcome) -> None:
         """The request is over. After bad news, its host gets no other until that is committed."""
         self.room.hang_up(call)
         if lane := self._lane_of(call):
@@ -138,7 +138,7 @@ class Scheduler:
                 self.room.fetched(call, outcome.size)
             self._tell(host)
 
-    def observed(self, call: Call) -> None:
+    def observed(self, call: Attempt) -> None:
         """The request's outcome is committed, though an export may still have pages to send."""
         if (lane := self._lane_of(call)) and call in lane.unobserved:
             host = lane.host
@@ -148,7 +148,7 @@ class Scheduler:
             host.alarms.discard(call)
             self._tell(host)
 
-    def done(self, call: Call) -> None:
+    def done(self, call: Attempt) -> None:
         """The call is over. If its work is still queued, that is taken again."""
         self.observed(call)
         self.room.leave(call)
@@ -172,7 +172,7 @@ class Scheduler:
     def _owned(self, host: LiveHost) -> bool:
         return self._hosts.get(host.name) is host
 
-    def _lane_of(self, call: Call) -> LiveLane | None:
+    def _lane_of(self, call: Attempt) -> LiveLane | None:
         host = self._hosts.get(call.host)
         lane = host.lanes[call.work.lane] if host else None
         return lane if lane and lane.taken.get(call.work.subject) is call else None
@@ -202,7 +202,7 @@ class Scheduler:
             lane.rank = None
             return
         # Awaited exports go oldest first; for all else, the host that was served longest ago.
-        awaited = head.kind is Kind.EXPORT and head.priority < Priority.BULK
+        awaited = head.kind is WorkKind.EXPORT and head.priority < Priority.BULK
         rank = (head.priority, head.queued_at if awaited else lane.turn)
         if rank != lane.rank:
             lane.rank = rank
@@ -222,7 +222,7 @@ class Scheduler:
         lane.rank = None
         return lane
 
-    def _start(self, lane: LiveLane, now: float) -> Call | None:
+    def _start(self, lane: LiveLane, now: float) -> Attempt | None:
         host, head = lane.host, self._head(lane)
         if head is None or lane.ahead is None:
             return None
@@ -238,7 +238,7 @@ class Scheduler:
             return None
         lane.ahead.popleft()
         lane.ahead = lane.ahead or None
-        call = Call(
+        call = Attempt(
             host.partition, host.name, head, timeout_for(head, host.standing, self._settings), now
         )
         lane.taken[head.subject] = call

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from streams.identity.did import plc_throttle as plc
 from streams.identity.did.documents import NO_DOCUMENT, read_answer
 from streams.identity.did.lookups import settle
-from streams.identity.tables import WANTS, Known, Lane, Want, put_want, want_of
+from streams.identity.tables import WANTS, FetchLane, Known, Want, put_want, want_of
 from streams.net import throttle as rules
 from streams.net.outcomes import Outcome, Reply, Trouble
 from streams.net.urls import document_url, is_plc
@@ -34,15 +34,15 @@ class Fetch(NamedTuple):
 
 
 def due_fetches(
-    table: Table, settings: Settings, lane: Lane, now: float, limit: int
+    table: Table, settings: Settings, lane: FetchLane, now: float, limit: int
 ) -> list[Fetch]:
     """The most urgent requests of the PLC or the WEB lane, whether or not they are under way."""
     directory = plc.directory_of(table, settings)
     least = settings.request_timeout
-    if lane is Lane.PLC:
+    if lane is FetchLane.PLC:
         if now < plc.blocked_until(directory, settings):
             return []
-        on_trial = WANTS.first(table, Lane.TRIAL, _TRIALS_PER_PROBE)
+        on_trial = WANTS.first(table, FetchLane.TRIAL, _TRIALS_PER_PROBE)
         if on_trial or directory.throttle.banned_until:
             tickets = tuple((entry.subject, entry.item.ticket) for entry in on_trial)
             url = f"{settings.plc}/{PROBE_DID}"
@@ -109,7 +109,7 @@ def _on_plc_failure(
     bannable = bool(rules.host_fault(outcome))
     # What the throttle would not ban for, such as a 500, is for a probe to judge as well.
     if again and (directory.answers > want.answers_then or not bannable):
-        put_want(step, did, want, Lane.TRIAL)
+        put_want(step, did, want, FetchLane.TRIAL)
         return
     if bannable:
         plc.observe(step, settings, outcome, started)
@@ -127,7 +127,7 @@ def _on_probed(
     else:
         plc.ban(step, settings, rules.host_fault(outcome) or "unusable", started)
     for did, ticket in probe.on_trial:
-        entry = WANTS.get(step, Lane.TRIAL, did)
+        entry = WANTS.get(step, FetchLane.TRIAL, did)
         if entry is None or entry.item.ticket != ticket:
             continue
         want = entry.item

@@ -19,14 +19,14 @@ from streams.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Directory(Row):
+class PlcThrottle(Row):
     throttle: Throttle = Throttle()
     answers: int = 0  # ever given to this partition
     banned_elsewhere: bool = False
     changed_at: float = 0  # when a ban last began or ended
 
 
-class DirectoryNews(Message):
+class PlcThrottleUpdate(Message):
     """To every partition of `identity`: how the directory stood with `partition` at `at`."""
 
     type: Literal["directory"] = "directory"
@@ -37,11 +37,11 @@ class DirectoryNews(Message):
     throttle: Throttle
 
 
-_DIRECTORIES = Rows("directory", Directory)
+_DIRECTORIES = Rows("directory", PlcThrottle)
 
 
-def directory_of(table: Table, settings: Settings) -> Directory:
-    return _DIRECTORIES.get(table, settings.plc) or Directory()
+def directory_of(table: Table, settings: Settings) -> PlcThrottle:
+    return _DIRECTORIES.get(table, settings.plc) or PlcThrottle()
 
 
 def share(total: int, partition: int, partitions: int) -> int:
@@ -49,7 +49,7 @@ def share(total: int, partition: int, partitions: int) -> int:
     return max(1, total // partitions + (partition < total % partitions))
 
 
-def blocked_until(directory: Directory, settings: Settings) -> float:
+def blocked_until(directory: PlcThrottle, settings: Settings) -> float:
     """Before this time nothing is sent, not even a probe."""
     throttle = directory.throttle
     probe_at = throttle.banned_until
@@ -75,7 +75,7 @@ def ban(step: Step, settings: Settings, cause: str, started: float) -> None:
         _save(step, settings, directory, Verdict.BANNED)
 
 
-def on_news(step: Step, settings: Settings, news: DirectoryNews) -> None:
+def on_news(step: Step, settings: Settings, news: PlcThrottleUpdate) -> None:
     if news.partition == step.partition or news.host != settings.plc:
         return
     directory = directory_of(step, settings)
@@ -94,7 +94,7 @@ def on_news(step: Step, settings: Settings, news: DirectoryNews) -> None:
     _DIRECTORIES.put(step, settings.plc, directory)
 
 
-def _save(step: Step, settings: Settings, directory: Directory, verdict: Verdict) -> None:
+def _save(step: Step, settings: Settings, directory: PlcThrottle, verdict: Verdict) -> None:
     throttle = directory.throttle
     if verdict in (Verdict.BANNED, Verdict.RECOVERED):
         directory.banned_elsewhere, directory.changed_at = False, step.now
@@ -109,7 +109,7 @@ def _save(step: Step, settings: Settings, directory: Directory, verdict: Verdict
         words = "is back"
     else:
         return
-    news = DirectoryNews(
+    news = PlcThrottleUpdate(
         host=settings.plc,
         partition=step.partition,
         at=step.now,

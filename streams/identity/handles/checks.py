@@ -7,7 +7,7 @@ from streams.atproto.syntax import is_handle
 from streams.identity.handles import watches
 from streams.identity.tables import CHECKS, KNOWN, WATCHES, Stage
 from streams.messages import INVALID_HANDLE
-from streams.net.handles import Claim
+from streams.net.handles import HandleResolution
 from streams.net.outcomes import Outcome, Reply
 from streams.net.throttle import Throttle, pause_end
 from streams.net.urls import xrpc
@@ -57,7 +57,12 @@ def local_handle(did: str, described: Outcome) -> str:
 
 
 def on_checked(
-    step: Step, settings: Settings, check: Check, handle: str, claim: Claim, started: float
+    step: Step,
+    settings: Settings,
+    check: Check,
+    handle: str,
+    claim: HandleResolution,
+    started: float,
 ) -> None:
     """Take what `handle` resolved to, in a check that began at `started`. It may be empty."""
     if claim.slow_down:

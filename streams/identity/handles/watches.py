@@ -22,16 +22,16 @@ from streams.identity.tables import (
     want_of,
 )
 from streams.messages import INVALID_HANDLE, Handle, Lookup, Message
-from streams.net.handles import Claim
+from streams.net.handles import HandleResolution
 from streams.net.throttle import doubled
 from streams.net.urls import document_url
-from streams.runtime.api.rows import SEP, Names, Row, stamp, unstamp
+from streams.runtime.api.rows import SEP, KeySet, Row, stamp, unstamp
 from streams.runtime.api.step import Step
 from streams.settings import Settings
 
 # An outage that lasts this long is not a passing one.
 _LONGEST_OUTAGE = 7 * 86400
-_HOLDERS = Names("holder")  # a verified handle, and its DID
+_HOLDERS = KeySet("holder")  # a verified handle, and its DID
 
 
 class HandleTaken(Message):
@@ -121,7 +121,13 @@ def await_document(step: Step, settings: Settings, did: str, watch: Watch) -> No
 
 
 def conclude(
-    step: Step, settings: Settings, did: str, watch: Watch, handle: str, claim: Claim, at: float
+    step: Step,
+    settings: Settings,
+    did: str,
+    watch: Watch,
+    handle: str,
+    claim: HandleResolution,
+    at: float,
 ) -> None:
     """Give the verdict on `handle`, which the DID claims and which itself answered `claim`."""
     if claim.outage != watch.unsure:

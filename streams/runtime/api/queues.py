@@ -2,11 +2,11 @@
 
 from typing import Generic, NamedTuple
 
-from streams.runtime.api.rows import SEP, Family, R, Rows, Tallies
+from streams.runtime.api.rows import SEP, Counters, Keyspace, R, Rows
 from streams.runtime.api.step import Step, Table
 
 
-class Entry(NamedTuple, Generic[R]):
+class QueueEntry(NamedTuple, Generic[R]):
     subject: str
     rank: str
     item: R
@@ -20,13 +20,13 @@ class Queue(Generic[R]):
 
     def __init__(self, name: str, model: type[R]) -> None:
         self._items = Rows(name, model)
-        self._ranks = Family(f"{name}-rank")
-        self._depths = Tallies(f"{name}-depth")
+        self._ranks = Keyspace(f"{name}-rank")
+        self._depths = Counters(f"{name}-depth")
 
-    def get(self, table: Table, lane: str, subject: str) -> Entry[R] | None:
+    def get(self, table: Table, lane: str, subject: str) -> QueueEntry[R] | None:
         rank = self._rank(table, lane, subject)
         item = None if rank is None else self._items.get(table, SEP.join((lane, rank, subject)))
-        return None if rank is None or item is None else Entry(subject, rank, item)
+        return None if rank is None or item is None else QueueEntry(subject, rank, item)
 
     def put(self, step: Step, lane: str, subject: str, rank: str, item: R) -> None:
         """Add an item, or replace the one that `subject` has."""
@@ -42,11 +42,11 @@ class Queue(Generic[R]):
             self._ranks.delete(step, lane + SEP + subject)
             self._depths.add(step, lane, -1)
 
-    def first(self, table: Table, lane: str, limit: int) -> list[Entry[R]]:
+    def first(self, table: Table, lane: str, limit: int) -> list[QueueEntry[R]]:
         entries = []
         for name, item in self._items.page(table, lane + SEP, limit=limit):
             _, rank, subject = name.split(SEP, 2)
-            entries.append(Entry(subject, rank, item))
+            entries.append(QueueEntry(subject, rank, item))
         return entries
 
     def depth(self, table: Table, lane: str) -> int:

@@ -17,7 +17,7 @@ from streams.runtime.api.timers import Timer
 T = TypeVar("T")
 
 
-class Owner(Protocol):
+class PartitionContext(Protocol):
     """A partition that this worker owns, as its background tasks see it.
 
     Tasks start once the table is restored, and are cancelled when the partition is revoked or a
@@ -48,7 +48,7 @@ class Owner(Protocol):
         """About how many messages of `topic` the given role has yet to handle."""
 
 
-class Reading(NamedTuple):
+class GaugeSample(NamedTuple):
     """One partition's share of a gauge."""
 
     metric: Metric
@@ -57,7 +57,7 @@ class Reading(NamedTuple):
 
 
 Handler = Callable[[Step, Incoming], None]
-Task = Callable[[Owner], Coroutine[Any, Any, None]]
+Task = Callable[[PartitionContext], Coroutine[Any, Any, None]]
 Query = Callable[[Table, Mapping[str, Any]], BaseModel | None]
 
 
@@ -84,6 +84,6 @@ class Role:
     # Read-only, by name, with JSON parameters. A `ValueError` means a bad parameter.
     queries: Mapping[str, Query] = field(default_factory=dict)
     # Read from each owned partition at the given time; `Metric.combine` says how they add up.
-    gauges: Callable[[Table, float], Iterable[Reading]] = lambda _table, _now: ()
+    gauges: Callable[[Table, float], Iterable[GaugeSample]] = lambda _table, _now: ()
     # If given, only these topics are committed at the full pace; other work is gathered.
-    prompt: Collection[str] | None = None
+    low_latency_topics: Collection[str] | None = None

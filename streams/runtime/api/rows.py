@@ -29,7 +29,7 @@ def encode_row(row: Row) -> bytes:
     return b'{"v":1}' if body == b"{}" else b'{"v":1,' + body[1:]
 
 
-class Family:
+class Keyspace:
     """Rows named by text under one prefix."""
 
     def __init__(self, family: str) -> None:
@@ -51,7 +51,7 @@ class Family:
         return [name for name, _ in islice(self.items(table, under, after), limit)]
 
 
-class Rows(Family, Generic[R]):
+class Rows(Keyspace, Generic[R]):
     """Rows that each hold one model."""
 
     def __init__(self, family: str, model: type[R]) -> None:
@@ -72,7 +72,7 @@ class Rows(Family, Generic[R]):
         return [(name, self.model.model_validate_json(value)) for name, value in found]
 
 
-class Names(Family):
+class KeySet(Keyspace):
     """A sorted set of names: an index. The value is only the format version."""
 
     def has(self, table: Table, name: str) -> bool:
@@ -82,7 +82,7 @@ class Names(Family):
         step.put(self.key(name), b"\1")
 
 
-class Tallies(Family):
+class Counters(Keyspace):
     """Whole numbers kept beside the rows that they count. Zero is not stored."""
 
     def get(self, table: Table, name: str = "") -> int:

@@ -48,7 +48,7 @@ class Table(Protocol):
         """
 
 
-class Mark(Struct, gc=False):
+class Savepoint(Struct, gc=False):
     """A point in a step to roll back to."""
 
     undo: int
@@ -81,7 +81,7 @@ def partition_for(key: str, partitions: int) -> int:
 class Step:
     """The changes and outputs of one checkpoint, staged over the committed `table`.
 
-    `partitions` gives each topic's count. `read_up_to` gives, for each input topic, the time
+    `partitions` gives each topic's count. `watermarks` gives, for each input topic, the time
     before which every message has been handled. `memo` is for values derived from rows: it lasts
     while this worker owns the partition, and is emptied by any rollback.
     """
@@ -94,14 +94,14 @@ class Step:
         partition: int,
         partitions: Mapping[str, int],
         now: float,
-        read_up_to: Mapping[str, float],
+        watermarks: Mapping[str, float],
         memo: dict[str, Any],
     ) -> None:
         self.role = role
         self.partition = partition
         self.partitions = partitions
         self.now = now
-        self.read_up_to = read_up_to
+        self.watermarks = watermarks
         self.memo = memo
         self.changes: dict[bytes, bytes | None] = {}
         self.outputs: list[Output] = []
@@ -194,12 +194,12 @@ class Step:
         """Call `callback` once the step is committed. For logs and wake-ups; it must not raise."""
         self._callbacks.append(callback)
 
-    def mark(self) -> Mark:
-        return Mark(
+    def savepoint(self) -> Savepoint:
+        return Savepoint(
             len(self._undo), len(self.outputs), len(self._counts), len(self._callbacks), self.size
         )
 
-    def rollback(self, mark: Mark) -> None:
+    def rollback(self, mark: Savepoint) -> None:
         """Forget everything staged since `mark`."""
         while len(self._undo) > mark.undo:
             key, staged, value = self._undo.pop()

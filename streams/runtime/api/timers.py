@@ -3,11 +3,11 @@
 from itertools import takewhile
 from typing import NamedTuple
 
-from streams.runtime.api.rows import SEP, Family, Names, stamp, unstamp
+from streams.runtime.api.rows import SEP, KeySet, Keyspace, stamp, unstamp
 from streams.runtime.api.step import Step, Table
 
-_BY_TIME = Names("timer")
-_BY_SUBJECT = Family("timer-of")
+_BY_TIME = KeySet("timer")
+_BY_SUBJECT = Keyspace("timer-of")
 
 
 class Due(NamedTuple):

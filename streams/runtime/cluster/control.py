@@ -15,7 +15,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 
 from streams.messages import Configure, Message
 from streams.runtime.api.step import murmur2
-from streams.runtime.errors import BrokerUnreachable, Unusable
+from streams.runtime.errors import BrokerUnreachable, ConfigurationError
 from streams.runtime.kafka import clients
 from streams.scope import Config
 from streams.settings import KafkaSettings, StatefulRole
@@ -36,7 +36,7 @@ _Outgoing = tuple[str, bytes | None, bytes | None, Headers]
 
 
 @dataclass(frozen=True)
-class Change:
+class ConfigUpdate:
     """What one transaction does."""
 
     config: Config
@@ -101,9 +101,9 @@ class Control:
 
     async def change(self, edit: Callable[[Config], Config]) -> Config:
         """Store `edit(current)` and send it to every partition of every role, or do neither."""
-        return await self.transact(lambda documents: Change(edit(config_in(documents))))
+        return await self.transact(lambda documents: ConfigUpdate(edit(config_in(documents))))
 
-    async def transact(self, plan: Callable[[Documents], Change]) -> Config:
+    async def transact(self, plan: Callable[[Documents], ConfigUpdate]) -> Config:
         """Make the change that `plan` works out from the current documents.
 
         `plan` is called again if another changer gets in first. If it raises, nothing is written.
@@ -114,7 +114,7 @@ class Control:
                     return await self._attempt(plan)
                 except errors.KafkaError as error:
                     if attempt == _ATTEMPTS or "Authorization" in type(error).__name__:
-                        raise Unusable(
+                        raise ConfigurationError(
                             f"Kafka did not take the change of configuration ({error!r})."
                         ) from error
                 # Two that kept in step would fence each other for ever.
@@ -157,7 +157,7 @@ class Control:
                     self._documents[key] = record.value
         reader.pause(self._partition)  # or it would poll the broker between calls
 
-    async def _attempt(self, plan: Callable[[Documents], Change]) -> Config:
+    async def _attempt(self, plan: Callable[[Documents], ConfigUpdate]) -> Config:
         async with AsyncExitStack() as stack:
             async with self._in_time(_PATIENCE):
                 writer = await stack.enter_async_context(
@@ -232,7 +232,7 @@ def _partitions(key: bytes | None, count: int) -> Iterable[int]:
     return range(count) if key is None else (murmur2(key) % count,)
 
 
-def _messages(change: Change, new: Config | None) -> list[_Outgoing]:
+def _messages(change: ConfigUpdate, new: Config | None) -> list[_Outgoing]:
     messages: list[_Outgoing] = [
         (CONFIG_TOPIC, key.encode(), value, ()) for key, value in change.documents.items()
     ]

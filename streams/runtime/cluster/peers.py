@@ -12,7 +12,7 @@ import orjson
 from aiokafka import TopicPartition
 
 from streams.runtime.api.step import partition_for
-from streams.runtime.cluster.registry import TOPIC, Announcement, Directory, Status
+from streams.runtime.cluster.registry import TOPIC, Announcement, Registry, WorkerStatus
 from streams.runtime.kafka import clients
 from streams.runtime.kafka.topics import declared
 from streams.settings import Settings
@@ -42,7 +42,7 @@ class Peers:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._directory = Directory()
+        self._directory = Registry()
         self._trouble = ""
 
     async def __aenter__(self) -> Self:
@@ -124,7 +124,7 @@ class Peers:
         for worker in {owner.key: owner for owner in owners.values() if owner}.values():
             theirs = [n for n, owner in owners.items() if owner and owner.key == worker.key]
             try:
-                status = Status.model_validate_json(
+                status = WorkerStatus.model_validate_json(
                     await self._call(worker, "status", PROBE_TIMEOUT)
                 )
             except Unavailable as error:

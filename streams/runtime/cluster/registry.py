@@ -37,7 +37,7 @@ class Announcement(Row):
         return hmac.new(secret.encode(), self.key, hashlib.sha256).hexdigest()
 
 
-class Status(Row):
+class WorkerStatus(Row):
     """A worker's answer about itself."""
 
     working: list[int]
@@ -46,7 +46,7 @@ class Status(Row):
 
 
 @dataclass
-class Directory:
+class Registry:
     """The topic, folded."""
 
     secret: str | None = None
@@ -80,7 +80,7 @@ async def shared_secret(settings: Settings) -> str:
     if settings.cluster_secret:
         return settings.cluster_secret.get_secret_value()
     while True:
-        directory, topic = Directory(), settings.topic_prefix + TOPIC
+        directory, topic = Registry(), settings.topic_prefix + TOPIC
         for record in await clients.read_all(settings, topic, isolation_level="read_uncommitted"):
             directory.apply(record.key, record.value)
         if directory.secret:

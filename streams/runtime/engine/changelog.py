@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from streams.runtime.api.rows import Row, encode_row
 from streams.runtime.engine.store import Store
-from streams.runtime.kafka.fetcher import Fetched
+from streams.runtime.kafka.fetcher import FetchedBatch
 
 log = logging.getLogger(__name__)
 
@@ -20,19 +20,19 @@ WARM_WITHIN = 20_000
 _SAVE_INTERVAL = 60
 
 
-class Checkpointed(Row):
+class CheckpointRecord(Row):
     """`lineage` is drawn once for a changelog, and tells it from any other of the same name."""
 
     lineage: str
     watermarks: dict[str, int] = {}  # noqa: RUF012
 
 
-class _Progress(Row):
+class _RestorePosition(Row):
     checkpoint_offset: int | None = None
     current_at: float = 0
 
 
-class Replica:
+class ChangelogRestorer:
     """Applies a changelog to a store, and wipes a store that the changelog does not vouch for.
 
     A store is trusted only once the changelog has shown a checkpoint of the same lineage, at or
@@ -51,7 +51,9 @@ class Replica:
         self._saved_at = now
         saved = store.get(_PROGRESS)
         self._progress = (
-            _Progress.model_validate_json(saved) if saved else _Progress(current_at=now)
+            _RestorePosition.model_validate_json(saved)
+            if saved
+            else _RestorePosition(current_at=now)
         )
         if saved and self._progress.checkpoint_offset is None:
             self._wipe("its restore was cut short", now)
@@ -65,16 +67,16 @@ class Replica:
     def warm(self) -> bool:
         return self.end is not None and self.remaining < WARM_WITHIN
 
-    def checkpointed(self) -> Checkpointed | None:
+    def checkpointed(self) -> CheckpointRecord | None:
         value = self.store.get(CHECKPOINT)
-        return None if value is None else Checkpointed.model_validate_json(value)
+        return None if value is None else CheckpointRecord.model_validate_json(value)
 
     def rewind(self) -> None:
         """Read again from the last checkpoint, so that the changelog has to vouch for it."""
         if self._progress.checkpoint_offset is not None:
             self.position, self._vouched = self._progress.checkpoint_offset, False
 
-    def follow(self, batch: Fetched) -> int:
+    def follow(self, batch: FetchedBatch) -> int:
         """Apply a batch of the changelog, and return how many records were new."""
         if batch.start != self.position:
             return 0
@@ -106,7 +108,7 @@ class Replica:
 
     def commit(self, changes: Mapping[bytes, bytes | None], last: int, now: float) -> None:
         """Apply what this worker has just committed, the last record of it at offset `last`."""
-        self._progress = _Progress(checkpoint_offset=last, current_at=now)
+        self._progress = _RestorePosition(checkpoint_offset=last, current_at=now)
         self.position = self.end = last + 1
         self._write(changes)
 
@@ -116,20 +118,20 @@ class Replica:
         if now - self._saved_at > _SAVE_INTERVAL:
             self._write({})
 
-    def _distrust(self, batch: Fetched, checkpoint: bytes | None) -> str | None:
+    def _distrust(self, batch: FetchedBatch, checkpoint: bytes | None) -> str | None:
         if batch.lost:
             return "its changelog does not have the offset that it had reached"
         if batch.start and batch.at - self._progress.current_at > self._tombstone_life:
             return "it has been away for longer than deletions are kept"
         if self._vouched or (ours := self.checkpointed()) is None:
             return None
-        if checkpoint and Checkpointed.model_validate_json(checkpoint).lineage != ours.lineage:
+        if checkpoint and CheckpointRecord.model_validate_json(checkpoint).lineage != ours.lineage:
             return "it belongs to another cluster or topic"
         if self._repeats(batch) and batch.messages[0].value != self.store.get(CHECKPOINT):
             return "its changelog has been rewritten"
         return None
 
-    def _repeats(self, batch: Fetched) -> bool:
+    def _repeats(self, batch: FetchedBatch) -> bool:
         """Whether a batch begins at the last checkpoint that was applied."""
         return batch.offsets[:1] == [self._progress.checkpoint_offset]
 
@@ -140,5 +142,5 @@ class Replica:
     def _wipe(self, reason: str, now: float) -> None:
         log.warning("Restoring the table of %s from the start: %s", self._name, reason)
         self.store.wipe()
-        self._progress = _Progress(current_at=now)
+        self._progress = _RestorePosition(current_at=now)
         self.position, self.end, self._vouched = 0, None, False

@@ -17,12 +17,12 @@ from streams.runtime.api.role import Role
 from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Step, Table
 from streams.runtime.api.timers import upcoming
-from streams.runtime.engine.changelog import CHECKPOINT, Checkpointed, Replica
-from streams.runtime.engine.commit_policy import Lingering
+from streams.runtime.engine.changelog import CHECKPOINT, ChangelogRestorer, CheckpointRecord
+from streams.runtime.engine.commit_policy import CommitPolicy
 from streams.runtime.engine.executor import Executor, Submission
-from streams.runtime.engine.input_buffer import Inbox
-from streams.runtime.kafka.fetcher import Fetched
-from streams.runtime.kafka.producer import Writer
+from streams.runtime.engine.input_buffer import InputBuffer
+from streams.runtime.kafka.fetcher import FetchedBatch
+from streams.runtime.kafka.producer import TransactionalProducer
 from streams.runtime.kafka.topics import changelog_of
 from streams.settings import Settings
 
@@ -36,14 +36,14 @@ HEAVY_WRITES = 1000
 
 
 @dataclass(frozen=True)
-class Context:
+class WorkerContext:
     """What the partitions of one worker share."""
 
     role: Role
     settings: Settings
     counts: Mapping[str, int]  # partitions, by topic
     lag: Callable[[str, str], Awaitable[int]]
-    stir: Callable[[], None]  # tells the puller that more is wanted
+    wake: Callable[[], None]  # tells the puller that more is wanted
 
     @property
     def changelog(self) -> str:
@@ -56,13 +56,19 @@ class Checkpoint:
     All that it holds in memory is lost with it: the next one starts from the table.
     """
 
-    def __init__(self, context: Context, partition: int, replica: Replica, writer: Writer) -> None:
+    def __init__(
+        self,
+        context: WorkerContext,
+        partition: int,
+        replica: ChangelogRestorer,
+        writer: TransactionalProducer,
+    ) -> None:
         self.partition = partition
         self.partitions = context.counts[context.changelog]
         self.table: Table = replica.store
-        self.committed = replica.checkpointed() or Checkpointed(lineage=secrets.token_hex(8))
+        self.committed = replica.checkpointed() or CheckpointRecord(lineage=secrets.token_hex(8))
         marks = self.committed.watermarks
-        self.inboxes = {topic: Inbox(marks.get(topic, 0)) for topic in context.role.handlers}
+        self.inboxes = {topic: InputBuffer(marks.get(topic, 0)) for topic in context.role.handlers}
         self.next_timer = math.inf
         self._context = context
         self._role = context.role
@@ -95,7 +101,7 @@ class Checkpoint:
     async def lag(self, role: str, topic: str) -> int:
         return await self._context.lag(role, topic)
 
-    def accept(self, batch: Fetched) -> None:
+    def accept(self, batch: FetchedBatch) -> None:
         self.inboxes[batch.topic].accept(batch)
         if batch.position != batch.start:
             self._arrived.set()
@@ -114,7 +120,7 @@ class Checkpoint:
 
     async def run(self) -> None:
         pace = self._context.settings.pace
-        lingering = Lingering(self._role, pace)
+        lingering = CommitPolicy(self._role, pace)
         step: Step | None = None
         not_before, served = 0.0, 0
         while not self._stopping:
@@ -136,7 +142,7 @@ class Checkpoint:
             await self._commit(step, served)
 
     def _has_prompt_work(self) -> bool:
-        topics = self._role.prompt
+        topics = self._role.low_latency_topics
         return topics is None or any(self.inboxes[topic].messages for topic in topics)
 
     async def _until_needed(self, deadline: float) -> None:
@@ -157,7 +163,7 @@ class Checkpoint:
     def _fill(self, step: Step) -> int:
         """Do what waits, and return how many submissions that included."""
         step.now = max(step.now, time.time())
-        step.read_up_to = {topic: inbox.read_up_to() for topic, inbox in self.inboxes.items()}
+        step.watermarks = {topic: inbox.watermark() for topic, inbox in self.inboxes.items()}
         self._report_losses(step)
         held_back = not all(inbox.has_room for inbox in self.inboxes.values())
         submitted = len(self._work)
@@ -166,7 +172,7 @@ class Checkpoint:
         for inbox in self.inboxes.values():
             inbox.taken()
         if held_back:
-            self._context.stir()
+            self._context.wake()
         self._note_timer(step)
         return submitted - len(self._work)
 
@@ -186,10 +192,10 @@ class Checkpoint:
         """Make a step take effect. The order here is what keeps each change once and in order."""
         # 1. Note how far the inputs have been handled. No watermark passes a loss unreported.
         self._report_losses(step)
-        marks = {topic: at for topic, inbox in self.inboxes.items() if (at := inbox.watermark)}
+        marks = {topic: at for topic, inbox in self.inboxes.items() if (at := inbox.offset)}
         if step.changes or step.outputs or marks != self.committed.watermarks:
             began = time.monotonic()
-            state = Checkpointed(lineage=self.committed.lineage, watermarks=marks)
+            state = CheckpointRecord(lineage=self.committed.lineage, watermarks=marks)
             row, topic, partition = encode_row(state), self._context.changelog, self.partition
             records = [(topic, partition, key, value, ()) for key, value in step.changes.items()]
 

@@ -18,7 +18,7 @@ GATHER_PACES = 12
 GATHERED_BYTES = 3 << 20
 
 
-class Lingering:
+class CommitPolicy:
     """Follows the steps of one partition. With no step open, `deadline` is infinite."""
 
     def __init__(self, role: Role, pace: float) -> None:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from streams import metrics
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.role import Role
-from streams.runtime.api.step import Incoming, Mark, Step, Table
+from streams.runtime.api.step import Incoming, Savepoint, Step, Table
 from streams.runtime.api.timers import Due, Timer, due_by
 
 log = logging.getLogger(__name__)
@@ -64,14 +64,14 @@ class Executor:
         # For each timer that raised: the last delay, and when it may fire again.
         self._resting: dict[tuple[str, str], tuple[float, float]] = {}
 
-    def begin(self, table: Table, now: float, read_up_to: Mapping[str, float]) -> Step:
+    def begin(self, table: Table, now: float, watermarks: Mapping[str, float]) -> Step:
         return Step(
             table,
             role=self._role.name,
             partition=self._partition,
             partitions=self._partitions,
             now=now,
-            read_up_to=read_up_to,
+            watermarks=watermarks,
             memo=self._memo,
         )
 
@@ -104,7 +104,7 @@ class Executor:
                 room -= self._handle(step, source, inputs[source], room)
 
     def perform(self, step: Step, submission: Submission) -> None:
-        mark = step.mark()
+        mark = step.savepoint()
         try:
             submission.result = submission.work(step)
             _check_sizes(step, mark)
@@ -120,7 +120,7 @@ class Executor:
             taken += 1
             if not message.value:
                 continue
-            mark = step.mark()
+            mark = step.savepoint()
             try:
                 handler(step, message)
                 if step.size - mark.size > MAX_MESSAGE:
@@ -150,7 +150,7 @@ class Executor:
         if timer.kind not in self._timers:
             dead_letter(step, subject, "unknown-timer", f"this release has no {timer.kind} timer")
             return
-        mark = step.mark()
+        mark = step.savepoint()
         try:
             self._timers[timer.kind](step, subject)
             _check_sizes(step, mark)
@@ -176,7 +176,7 @@ class Executor:
         step.after_commit(
             partial(log.warning, "Dead-lettered %s for %.200r", what, subject, exc_info=trace)
         )
-        mark = step.mark()
+        mark = step.savepoint()
         try:
             self._role.on_failure(step, subject)
             _check_sizes(step, mark)
@@ -187,7 +187,7 @@ class Executor:
             )
 
 
-def _check_sizes(step: Step, mark: Mark) -> None:
+def _check_sizes(step: Step, mark: Savepoint) -> None:
     """Refuse now what Kafka would refuse at the checkpoint, again and again."""
     if step.size - mark.size <= MAX_MESSAGE:
         return

@@ -4,27 +4,27 @@ from collections import deque
 
 from streams.runtime.api.step import Incoming
 from streams.runtime.engine.executor import MAX_INPUTS
-from streams.runtime.kafka.fetcher import Fetched
+from streams.runtime.kafka.fetcher import FetchedBatch
 
 MAX_BYTES = 2 << 20
 
 
-class Inbox:
+class InputBuffer:
     """Steps take from the left of `messages`, and then call `taken`."""
 
-    def __init__(self, watermark: int) -> None:
+    def __init__(self, offset: int) -> None:
         self.messages: deque[Incoming] = deque()
-        self.position = self.end = watermark
+        self.position = self.end = offset
         self.fetched_at = 0.0
         # Set when messages were lost, for the next step to act on.
         self.overtaken = False
         self._offsets: list[int] = []
         self._size = 0
         self._complete_at = 0.0
-        self._read_up_to = 0.0
+        self._watermark = 0.0
 
     @property
-    def watermark(self) -> int:
+    def offset(self) -> int:
         """The offset below which everything has been taken."""
         return self._offsets[0] if self._offsets else self.position
 
@@ -32,7 +32,7 @@ class Inbox:
     def has_room(self) -> bool:
         return len(self.messages) < MAX_INPUTS and self._size < MAX_BYTES
 
-    def accept(self, batch: Fetched) -> None:
+    def accept(self, batch: FetchedBatch) -> None:
         if batch.start != self.position:
             return
         self.messages += batch.messages
@@ -48,16 +48,16 @@ class Inbox:
             del self._offsets[:count]
             self._size = sum([len(message.value or b"") for message in self.messages])
 
-    def read_up_to(self) -> float:
+    def watermark(self) -> float:
         """The time before which every message has been taken."""
         known = self._complete_at
         if self.messages:
             known = min(self.messages[0].time, self.fetched_at)  # a producer's clock may be fast
-        self._read_up_to = max(self._read_up_to, known)
-        return self._read_up_to
+        self._watermark = max(self._watermark, known)
+        return self._watermark
 
     def lag(self, now: float) -> float:
         """The age of the oldest message not yet taken."""
         if self.messages:
             return max(now - self.messages[0].time, 0)
-        return now - self._read_up_to if self.position < self.end and self._read_up_to else 0
+        return now - self._watermark if self.position < self.end and self._watermark else 0

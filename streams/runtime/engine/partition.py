@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Literal
 
 from streams import metrics
-from streams.runtime.api.role import Reading
+from streams.runtime.api.role import GaugeSample
 from streams.runtime.api.step import Output
-from streams.runtime.engine.changelog import BARRIER, Replica
-from streams.runtime.engine.checkpoint import Checkpoint, Context
+from streams.runtime.engine.changelog import BARRIER, ChangelogRestorer
+from streams.runtime.engine.checkpoint import Checkpoint, WorkerContext
 from streams.runtime.engine.store import Store
-from streams.runtime.kafka.fetcher import Fetched
-from streams.runtime.kafka.producer import Interrupted, Writer, writer
+from streams.runtime.kafka.fetcher import FetchedBatch
+from streams.runtime.kafka.producer import CommitFailed, TransactionalProducer, writer
 from streams.runtime.kafka.topics import tombstone_life
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,11 @@ _RUN_OF_FAILURES = 45.0
 class Partition:
     """Follows its changelog, unless `own` has restored it; then it reads its inputs."""
 
-    def __init__(self, context: Context, number: int, store: Store) -> None:
+    def __init__(self, context: WorkerContext, number: int, store: Store) -> None:
         self.number = number
         self.name = f"{context.role.name} partition {number}"
         life = tombstone_life(context.settings, context.changelog)
-        self.replica = Replica(store, self.name, life, time.time())
+        self.replica = ChangelogRestorer(store, self.name, life, time.time())
         self.state: State = "standby"
         self.checkpoint: Checkpoint | None = None
         self._context = context
@@ -65,7 +65,7 @@ class Partition:
         inboxes = self.checkpoint.inboxes.values()
         return all(now - each.fetched_at < MAX_SILENCE or not each.has_room for each in inboxes)
 
-    def accept(self, batch: Fetched) -> None:
+    def accept(self, batch: FetchedBatch) -> None:
         if batch.topic != self._context.changelog:
             if self.checkpoint:
                 self.checkpoint.accept(batch)
@@ -87,7 +87,7 @@ class Partition:
                 try:
                     await self._take(announcement)
                     return
-                except Interrupted as error:
+                except CommitFailed as error:
                     metrics.CHECKPOINT_FAILURES.add(self._context.role.name)
                     delay = self._start_over(error, delay)
                 await asyncio.sleep(delay)
@@ -100,7 +100,7 @@ class Partition:
             await self._restore(opened, announcement)
             await self._work(Checkpoint(self._context, self.number, self.replica, opened))
 
-    def _start_over(self, error: Interrupted, delay: float) -> float:
+    def _start_over(self, error: CommitFailed, delay: float) -> float:
         """Say why, once for a run of failures, and return how long to wait."""
         again = time.monotonic() - self._failed_at < _RUN_OF_FAILURES
         self._failed_at = time.monotonic()
@@ -108,10 +108,10 @@ class Partition:
         log.log(level, "%s starts over from its changelog: %s", self.name, error)
         return min(delay * 2, MAX_RETRY_DELAY) if again else FIRST_RETRY_DELAY
 
-    async def _restore(self, opened: Writer, announcement: Output) -> None:
+    async def _restore(self, opened: TransactionalProducer, announcement: Output) -> None:
         """Apply all that earlier owners committed. They are fenced, so there will be no more."""
         self.replica.rewind()
-        self._context.stir()
+        self._context.wake()
         # The announcement shares the transaction, so a fenced worker cannot claim the partition.
         marker = (self._context.changelog, self.number, BARRIER, b"\1", ())
         barrier = await opened.commit([announcement], marker)
@@ -123,7 +123,7 @@ class Partition:
         tasks: list[asyncio.Task[None]] = []
         try:
             self.checkpoint = checkpoint
-            self._context.stir()
+            self._context.wake()
             await checkpoint.open()
             self.state = "active"
             log.debug("%s is active", self.name)
@@ -146,15 +146,19 @@ class Partition:
             if tasks:
                 await asyncio.wait(tasks, timeout=_TASK_GRACE)
 
-    def readings(self, now: float) -> Iterator[Reading]:
+    def readings(self, now: float) -> Iterator[GaugeSample]:
         role = self._context.role
         cut_off = self.state == "active" and not self.working(now)
-        yield Reading(metrics.PARTITIONS, 1, (role.name, "restoring" if cut_off else self.state))
+        yield GaugeSample(
+            metrics.PARTITIONS, 1, (role.name, "restoring" if cut_off else self.state)
+        )
         if self.state == "restoring":
-            yield Reading(metrics.RESTORE_REMAINING, self.replica.remaining, (role.name,))
+            yield GaugeSample(metrics.RESTORE_REMAINING, self.replica.remaining, (role.name,))
         if self.state == "active" and (checkpoint := self.checkpoint):
-            yield Reading(metrics.TIMER_DELAY, max(now - checkpoint.next_timer, 0), (role.name,))
+            yield GaugeSample(
+                metrics.TIMER_DELAY, max(now - checkpoint.next_timer, 0), (role.name,)
+            )
             for topic, inbox in checkpoint.inboxes.items():
-                yield Reading(metrics.STAGE_LAG, inbox.lag(now), (topic,))
-                yield Reading(metrics.STAGE_BACKLOG, max(inbox.end - inbox.watermark, 0), (topic,))
+                yield GaugeSample(metrics.STAGE_LAG, inbox.lag(now), (topic,))
+                yield GaugeSample(metrics.STAGE_BACKLOG, max(inbox.end - inbox.offset, 0), (topic,))
             yield from role.gauges(checkpoint.table, now)

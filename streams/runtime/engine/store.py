@@ -24,7 +24,7 @@ from rocksdict import (
 )
 
 from streams.runtime.api.step import Item
-from streams.runtime.errors import Unusable
+from streams.runtime.errors import ConfigurationError
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ KEEP_UNUSED = 3600
 
 
 @dataclass(slots=True)
-class _Head:
+class _FirstKeys:
     """Every live key of a prefix that lies below `frontier`, in order.
 
     RocksDB steps over each deleted key until compaction drops it, so reading the front of a queue
@@ -68,7 +68,7 @@ class Store:
     def __init__(self, path: Path, cache: Cache) -> None:
         self._path = path
         self._options = _options(cache)
-        self._heads: dict[bytes, _Head] = {}
+        self._heads: dict[bytes, _FirstKeys] = {}
         try:
             self._db = Rdict(str(path), self._options)
         except Exception as error:  # rocksdict raises nothing narrower
@@ -124,7 +124,7 @@ class Store:
         while True:
             if watch and time.perf_counter() - began >= SLOW_MOVE:
                 watch = False
-                self._heads.setdefault(start, _Head(start))
+                self._heads.setdefault(start, _FirstKeys(start))
                 if len(self._heads) > MAX_HEADS:
                     del self._heads[next(iter(self._heads))]
             if not cursor.valid():
@@ -134,7 +134,7 @@ class Store:
             began = time.perf_counter()
             cursor.next()
 
-    def _read_head(self, prefix: bytes, head: _Head) -> Iterator[Item]:
+    def _read_head(self, prefix: bytes, head: _FirstKeys) -> Iterator[Item]:
         position, end = prefix, _above(prefix)
         while self._heads.get(prefix) is head:
             if (at := bisect_left(head.keys, position)) < len(head.keys):
@@ -183,8 +183,8 @@ def _options(cache: Cache) -> Options:
     return options
 
 
-class Shelf:
-    """A worker's folder of tables, which share one block cache. Raises `Unusable` if it is held."""
+class StateDirectory:
+    """A worker's folder of tables, which share one block cache. Only one worker may hold it."""
 
     def __init__(self, data_dir: Path, role: str, cache_bytes: int) -> None:
         self.folder = data_dir / "tables" / role
@@ -194,14 +194,14 @@ class Shelf:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._lock = (self.folder / "worker").open("a+")
         except OSError as error:
-            raise Unusable(
+            raise ConfigurationError(
                 f"Cannot keep tables in {self.folder} ({error.strerror}): check --data-dir."
             ) from error
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._lock.close()
-            raise Unusable(
+            raise ConfigurationError(
                 f"The data folder {data_dir} is in use by another {role} worker: "
                 "give each its own --data-dir."
             ) from None

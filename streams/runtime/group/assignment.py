@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from streams.runtime.api.rows import Row
 
 
-class Share(Row):
+class Assignment(Row):
     """What one worker is given. `epoch` rises with each assignment."""
 
     epoch: int = 0
@@ -21,7 +21,7 @@ class Share(Row):
     awaited: frozenset[int] = frozenset()  # standbys that are to be its own once they are warm
 
 
-class Claim(Row):
+class MemberMetadata(Row):
     """What a worker brings to a rebalance."""
 
     epoch: int = 0
@@ -30,7 +30,9 @@ class Claim(Row):
     stored: frozenset[int] = frozenset()  # on its disk, however old
 
 
-def assign(claims: Mapping[str, Claim], partitions: int, standbys: int) -> dict[str, Share]:
+def assign(
+    claims: Mapping[str, MemberMetadata], partitions: int, standbys: int
+) -> dict[str, Assignment]:
     epoch = max(claim.epoch for claim in claims.values())
     members = sorted(claims)
 
@@ -76,7 +78,7 @@ def assign(claims: Mapping[str, Claim], partitions: int, standbys: int) -> dict[
     shares = {}
     for member in members:
         awaited = frozenset(p for p, heir in heirs.items() if heir == member)
-        shares[member] = Share(
+        shares[member] = Assignment(
             epoch=epoch + 1,
             active=frozenset(p for p, owner in owners.items() if owner == member),
             standby=awaited | copies[member],

@@ -19,11 +19,11 @@ from faust.types.tuples import ConsumerMessage
 from mode import CrashingSupervisor
 
 from streams.runtime.api.step import Item
-from streams.runtime.engine.checkpoint import Context
-from streams.runtime.engine.store import Shelf
-from streams.runtime.group.assignment import Share
+from streams.runtime.engine.checkpoint import WorkerContext
+from streams.runtime.engine.store import StateDirectory
+from streams.runtime.group.assignment import Assignment
 from streams.runtime.group.membership import FAUST_LOG, Assignor, Membership
-from streams.runtime.kafka.fetcher import Fetched
+from streams.runtime.kafka.fetcher import FetchedBatch
 
 # Faust drops events around a rebalance. After this many seconds they are fetched again.
 _DELIVERY_TIMEOUT = 0.5
@@ -99,7 +99,7 @@ class _Tables(TableManager):
         return False
 
 
-class _Store(SerializedStore[bytes, bytes]):
+class _FaustStore(SerializedStore[bytes, bytes]):
     """The partitions on this worker as Faust's table shows them: read-only."""
 
     app: "RoleApp"
@@ -131,11 +131,13 @@ class _Store(SerializedStore[bytes, bytes]):
     _set = _del = _clear = reset_state = backup_partition = restore_backup = _refuse
 
 
-class _Table(faust.Table[bytes, bytes]):
+class _FaustTable(faust.Table[bytes, bytes]):
     logger = FAUST_LOG
 
-    def _new_store(self) -> _Store:
-        return _Store("rocksdict://", self.app, self, key_serializer="raw", value_serializer="raw")
+    def _new_store(self) -> _FaustStore:
+        return _FaustStore(
+            "rocksdict://", self.app, self, key_serializer="raw", value_serializer="raw"
+        )
 
     def __bool__(self) -> bool:
         return True  # without counting its rows
@@ -149,11 +151,11 @@ class RoleApp(faust.App):
 
     def __init__(
         self,
-        context: Context,
-        shelf: Shelf,
+        context: WorkerContext,
+        shelf: StateDirectory,
         assignor: Assignor,
-        accept: Callable[[Fetched], None],
-        reassign: Callable[[Share], Awaitable[None]],
+        accept: Callable[[FetchedBatch], None],
+        reassign: Callable[[Assignment], Awaitable[None]],
     ) -> None:
         prefix = context.settings.topic_prefix
         super().__init__(
@@ -161,7 +163,7 @@ class RoleApp(faust.App):
             loop=asyncio.get_running_loop(),
             datadir=shelf.folder,
             TableManager=_Tables,
-            Table=_Table,
+            Table=_FaustTable,
             agent_supervisor=CrashingSupervisor,
             key_serializer="raw",
             value_serializer="raw",
@@ -176,7 +178,7 @@ class RoleApp(faust.App):
         self.shelf = shelf
         self.role_assignor = assignor
         self.reassign = reassign
-        self.batches: asyncio.Queue[tuple[Fetched, asyncio.Future[None]]] = asyncio.Queue()
+        self.batches: asyncio.Queue[tuple[FetchedBatch, asyncio.Future[None]]] = asyncio.Queue()
         self._accept = accept
         self.Table("state", key_type=bytes, value_type=bytes)
         for name in context.role.handlers:
@@ -187,7 +189,7 @@ class RoleApp(faust.App):
         thread: Membership = self.consumer._thread  # type: ignore[attr-defined]
         return thread
 
-    async def deliver(self, batches: list[Fetched]) -> None:
+    async def deliver(self, batches: list[FetchedBatch]) -> None:
         """Pass input to the agents, and all else straight to the partitions."""
         waits = []
         for batch in batches:

@@ -18,9 +18,9 @@ from aiokafka.coordinator.protocol import (
 from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 
 from streams.runtime.api.rows import encode_row
-from streams.runtime.engine.checkpoint import Context
-from streams.runtime.errors import Unusable
-from streams.runtime.group.assignment import Claim, Share, assign
+from streams.runtime.engine.checkpoint import WorkerContext
+from streams.runtime.errors import ConfigurationError
+from streams.runtime.group.assignment import Assignment, MemberMetadata, assign
 from streams.runtime.kafka import clients
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,10 @@ class Assignor:
 
     name = "standpipe"
 
-    def __init__(self, context: Context, claim: Callable[[Share], Claim]) -> None:
-        self.share = Share()
+    def __init__(
+        self, context: WorkerContext, claim: Callable[[Assignment], MemberMetadata]
+    ) -> None:
+        self.share = Assignment()
         self._context = context
         self._claim = claim
 
@@ -51,7 +53,10 @@ class Assignor:
     def assign(self, _cluster: object, members: Mapping[str, Any]) -> dict[str, Any]:
         context = self._context
         prefix = context.settings.topic_prefix
-        claims = {name: Claim.model_validate_json(each.user_data) for name, each in members.items()}
+        claims = {
+            name: MemberMetadata.model_validate_json(each.user_data)
+            for name, each in members.items()
+        }
         shares = assign(claims, context.counts[context.changelog], context.settings.standbys)
         return {
             name: ConsumerProtocolMemberAssignment(
@@ -64,7 +69,7 @@ class Assignor:
         }
 
     def on_assignment(self, assignment: Any) -> None:
-        self.share = Share.model_validate_json(assignment.user_data)
+        self.share = Assignment.model_validate_json(assignment.user_data)
 
 
 class Membership(AIOKafkaConsumerThread):
@@ -72,7 +77,9 @@ class Membership(AIOKafkaConsumerThread):
 
     logger = FAUST_LOG
 
-    def __init__(self, *args: Any, context: Context, assignor: Assignor, **options: Any) -> None:
+    def __init__(
+        self, *args: Any, context: WorkerContext, assignor: Assignor, **options: Any
+    ) -> None:
         super().__init__(*args, **options)
         self.assignor = assignor
         # When the request was sent by which the group last confirmed this worker's share.
@@ -182,16 +189,16 @@ class Membership(AIOKafkaConsumerThread):
         try:
             self._coordinator.check_errors()
         except errors.GroupAuthorizationFailedError as error:
-            raise Unusable(
+            raise ConfigurationError(
                 f"This login may not join {group}: grant what `standpipe topics acls` lists."
             ) from error
         except errors.InvalidSessionTimeoutError as error:
-            raise Unusable(
+            raise ConfigurationError(
                 f"The broker does not allow --session-timeout {self._session:g}: keep it between "
                 "its group.min.session.timeout.ms and group.max.session.timeout.ms."
             ) from error
         except errors.InconsistentGroupProtocolError as error:
-            raise Unusable(
+            raise ConfigurationError(
                 f"Another program uses the consumer group {group}: choose another --topic-prefix."
             ) from error
         except errors.KafkaError as error:

@@ -19,14 +19,14 @@ from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from msgspec import Struct
 
-from streams.runtime.errors import BrokerUnreachable, LoginRefused, TopicsUnfit, Unusable
+from streams.runtime.errors import BrokerUnreachable, ConfigurationError, LoginRefused, TopicsUnfit
 from streams.runtime.kafka.topics import MAX_BATCH
 from streams.settings import KafkaSettings, address
 
 log = logging.getLogger(__name__)
 
 # All that a call to Kafka may raise. `TimeoutError` is an `OSError`.
-KAFKA_ERRORS: tuple[type[Exception], ...] = (errors.KafkaError, OSError, Unusable)
+KAFKA_ERRORS: tuple[type[Exception], ...] = (errors.KafkaError, OSError, ConfigurationError)
 REQUEST_TIMEOUT = 15
 _STOP_TIMEOUT = 2
 
@@ -65,7 +65,7 @@ PartitionRecords._consumer_record = _consumed
 def connection(settings: KafkaSettings) -> dict[str, Any]:
     """The options that every aiokafka client takes."""
     if not settings.broker:
-        raise Unusable("No broker is named: give --broker HOST:PORT.")
+        raise ConfigurationError("No broker is named: give --broker HOST:PORT.")
     return {
         "bootstrap_servers": settings.broker.split(","),
         "client_id": "standpipe",
@@ -97,7 +97,7 @@ def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
             files = f"--broker-cert-file {settings.broker_cert_file} or its --broker-key-file"
             context.load_cert_chain(settings.broker_cert_file, settings.broker_key_file, "")
     except OSError as error:
-        raise Unusable(f"Cannot read {files} as PEM: {error.strerror}.") from error
+        raise ConfigurationError(f"Cannot read {files} as PEM: {error.strerror}.") from error
     return context
 
 
@@ -143,7 +143,7 @@ async def producer(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIO
         yield client
 
 
-class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+class _AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
     async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
         """Ask a broker that is up. aiokafka picks one at random, and a dead one stays listed."""
         if node_id is None:
@@ -157,7 +157,7 @@ class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
 @asynccontextmanager
 async def admin(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
     """A started admin client."""
-    client = _Admin(**connection(settings))
+    client = _AdminClient(**connection(settings))
     async with _started(settings, client.start, client.close):
         yield client
 
@@ -183,7 +183,7 @@ async def _started(
             stopping.cancel()
 
 
-async def _diagnose(settings: KafkaSettings, error: Exception) -> Unusable:
+async def _diagnose(settings: KafkaSettings, error: Exception) -> ConfigurationError:
     """Connect once more to learn the cause, which aiokafka logs and does not raise."""
     first = (settings.broker or "").split(",")[0]
     where = f"the Kafka broker at {settings.broker}"
@@ -206,7 +206,9 @@ async def _diagnose(settings: KafkaSettings, error: Exception) -> Unusable:
     else:
         opened.close()
     if isinstance(error, errors.BrokerResponseError):
-        return Unusable(f"The Kafka broker at {settings.broker} answered {error.message}.")
+        return ConfigurationError(
+            f"The Kafka broker at {settings.broker} answered {error.message}."
+        )
     return BrokerUnreachable(
         f"Cannot talk to {where}, which hung up: check --broker, and whether it needs "
         "--broker-tls, a client certificate or a SASL login."

@@ -21,7 +21,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from streams.runtime.api.step import Incoming
-from streams.runtime.errors import Unusable
+from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 
 log = logging.getLogger(__name__)
@@ -38,13 +38,13 @@ _FETCH_CONNECTION = 2
 Source = tuple[str, int]  # a topic, without the prefix, and a partition
 
 
-class Wants(NamedTuple):
+class FetchPlan(NamedTuple):
     offsets: dict[Source, int]
     changing: bool  # whether other sources are likely to be wanted in a moment
 
 
 @dataclass(slots=True)
-class Fetched:
+class FetchedBatch:
     """The committed messages from offset `start` up to `position`. A tombstone's value is None."""
 
     topic: str
@@ -66,7 +66,7 @@ class _Records(PartitionRecords):  # type: ignore[misc]
         return record
 
 
-class Puller:
+class Fetcher:
     """Keeps one fetch going to each broker that leads something wanted."""
 
     def __init__(
@@ -74,8 +74,8 @@ class Puller:
         consumer: AIOKafkaConsumer,
         prefix: str,
         pace: float,
-        wants: Callable[[], Wants],
-        deliver: Callable[[list[Fetched]], Awaitable[None]],
+        wants: Callable[[], FetchPlan],
+        deliver: Callable[[list[FetchedBatch]], Awaitable[None]],
     ) -> None:
         self._consumer = consumer
         self._client = consumer._client
@@ -83,19 +83,19 @@ class Puller:
         self._pace = pace
         self._wants = wants
         self._deliver = deliver
-        self._stirred = asyncio.Event()
+        self._woken = asyncio.Event()
         self._reported: set[type[Exception]] = set()
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         """Say that a source which was not wanted now is."""
-        self._stirred.set()
+        self._woken.set()
 
     async def run(self, topics: list[str]) -> None:
         self._client.set_topics([self._prefix + topic for topic in topics])
         pulling: dict[int, asyncio.Task[None]] = {}
         try:
             while True:
-                self._stirred.clear()
+                self._woken.clear()
                 for ended in [node for node, task in pulling.items() if task.done()]:
                     pulling.pop(ended).result()
                 for node in {self._leader(source) for source in self._wants().offsets}:
@@ -103,10 +103,10 @@ class Puller:
                         self._client.force_metadata_update()
                     elif node not in pulling:
                         pulling[node] = asyncio.create_task(self._pull_from(node))
-                        pulling[node].add_done_callback(lambda _: self.stir())
+                        pulling[node].add_done_callback(lambda _: self.wake())
                 with suppress(TimeoutError):
                     async with asyncio.timeout(LONG_POLL):
-                        await self._stirred.wait()
+                        await self._woken.wait()
         finally:
             for task in pulling.values():
                 task.cancel()
@@ -130,7 +130,7 @@ class Puller:
                     node, offsets, SHORT_POLL if wants.changing else LONG_POLL
                 )
             except errors.TopicAuthorizationFailedError as error:
-                raise Unusable(
+                raise ConfigurationError(
                     f"This login may not read {error.args[0]}: grant what `standpipe topics acls` "
                     "lists."
                 ) from error
@@ -153,7 +153,9 @@ class Puller:
         level = logging.WARNING if news else logging.DEBUG
         log.log(level, "A fetch from broker %d failed, and will be tried again: %r", node, error)
 
-    async def _fetch(self, node: int, offsets: dict[Source, int], wait: float) -> list[Fetched]:
+    async def _fetch(
+        self, node: int, offsets: dict[Source, int], wait: float
+    ) -> list[FetchedBatch]:
         """One batch, perhaps empty, for each source that the broker could serve."""
         by_topic = defaultdict(list)
         # Only the first source with data may exceed the size limits, so each must get that turn.
@@ -169,7 +171,7 @@ class Puller:
             topic = name.removeprefix(self._prefix)
             for partition, code, high, end, _first, aborted, *_, data in partitions:
                 start = offsets[topic, partition]
-                batch = Fetched(topic, partition, start, start, end, at)
+                batch = FetchedBatch(topic, partition, start, start, end, at)
                 if code == errors.TopicAuthorizationFailedError.errno:
                     raise errors.TopicAuthorizationFailedError(name)
                 if code == errors.OffsetOutOfRangeError.errno:
@@ -183,7 +185,7 @@ class Puller:
                 batches.append(batch)
         return batches
 
-    async def _find_start(self, batch: Fetched) -> None:
+    async def _find_start(self, batch: FetchedBatch) -> None:
         source = TopicPartition(self._prefix + batch.topic, batch.partition)
         first = (await self._consumer.beginning_offsets([source]))[source]
         batch.end = (await self._consumer.end_offsets([source]))[source]
@@ -191,7 +193,7 @@ class Puller:
             batch.lost, batch.position = True, first
 
 
-def _unpack(batch: Fetched, data: bytes, aborted: Any) -> None:
+def _unpack(batch: FetchedBatch, data: bytes, aborted: Any) -> None:
     topic, messages, offsets = batch.topic, batch.messages, batch.offsets
     source = TopicPartition(topic, batch.partition)
     records = _Records(

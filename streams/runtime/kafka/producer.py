@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition, errors
 from aiokafka.producer import sender
 
 from streams.runtime.api.step import Output
-from streams.runtime.errors import Unusable
+from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka import clients
 from streams.settings import KafkaSettings
 
@@ -26,11 +26,11 @@ _FAILURES: tuple[type[Exception], ...] = (*clients.KAFKA_ERRORS, AssertionError)
 _FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.TransactionalIdAuthorizationFailed)
 
 
-class Interrupted(Exception):
+class CommitFailed(Exception):
     """Kafka failed, or another worker took over. Only the changelog can tell what was committed."""
 
 
-class Writer:
+class TransactionalProducer:
     def __init__(self, producer: AIOKafkaProducer, prefix: str) -> None:
         self._producer = producer
         self._prefix = prefix
@@ -38,7 +38,7 @@ class Writer:
     async def commit(self, outputs: Iterable[Output], last: Output) -> int:
         """Write everything in one transaction and return the offset of `last`.
 
-        After `Interrupted` the writer is of no more use.
+        After `CommitFailed` the writer is of no more use.
         """
         by_target: defaultdict[tuple[str, int], list[Output]] = defaultdict(list)
         for output in outputs:
@@ -90,7 +90,9 @@ class Writer:
 
 
 @asynccontextmanager
-async def writer(settings: KafkaSettings, role: str, partition: int) -> AsyncIterator[Writer]:
+async def writer(
+    settings: KafkaSettings, role: str, partition: int
+) -> AsyncIterator[TransactionalProducer]:
     """Become a partition's only writer: this fences the last, and settles its transaction."""
     opening = clients.producer(
         settings,
@@ -102,7 +104,7 @@ async def writer(settings: KafkaSettings, role: str, partition: int) -> AsyncIte
             async with asyncio.timeout(TIMEOUT):
                 producer = await stack.enter_async_context(opening)
         stack.callback(_abandon, producer._message_accumulator)
-        yield Writer(producer, settings.topic_prefix)
+        yield TransactionalProducer(producer, settings.topic_prefix)
 
 
 def _abandon(unsent: Any) -> None:
@@ -118,7 +120,7 @@ def _interruptions() -> Iterator[None]:
     except _FAILURES as error:
         for cause in (error, error.__cause__):
             if isinstance(cause, _FORBIDDEN):
-                raise Unusable(
+                raise ConfigurationError(
                     f"This login may not write ({cause}): grant what `standpipe topics acls` lists."
                 ) from error
-        raise Interrupted(str(error) or type(error).__name__) from error
+        raise CommitFailed(str(error) or type(error).__name__) from error

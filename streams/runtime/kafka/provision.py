@@ -23,7 +23,7 @@ _KEEPING = ("retention.ms", "retention.bytes", "delete.retention.ms", "min.compa
 
 
 @dataclass(frozen=True)
-class Change:
+class TopicChange:
     topic: str  # whole, with the prefix
     action: Literal["create", "configure"]
     detail: str
@@ -37,7 +37,7 @@ class Change:
 @dataclass
 class Plan:
     counts: dict[str, int]  # partitions, by topic without the prefix
-    changes: list[Change] = field(default_factory=list)
+    changes: list[TopicChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # differences that are left as they are
 
 
@@ -137,14 +137,16 @@ async def _plan(admin: AIOKafkaAdminClient, settings: KafkaSettings) -> Plan:
                 "compacted" if topic.compact else f"kept {int(wanted['retention.ms']) / 36e5:g} h"
             )
             detail = f"{count} partition{'s' * (count > 1)}{replicas}, {kind}"
-            result.changes.append(Change(whole, "create", detail, count, wanted))
+            result.changes.append(TopicChange(whole, "create", detail, count, wanted))
             continue
         current = configs[whole]
         if differing := _differences(whole, current, wanted, chosen[name], result.notes):
             detail = ", ".join(
                 f"{k} {current.get(k, 'unset')} -> {v}" for k, v in differing.items()
             )
-            result.changes.append(Change(whole, "configure", detail, count, current | differing))
+            result.changes.append(
+                TopicChange(whole, "configure", detail, count, current | differing)
+            )
         replicas_now = len(existing[name][0]["replicas"])
         if settings.replication not in (None, replicas_now):
             result.notes.append(
@@ -202,7 +204,7 @@ async def _configs(admin: AIOKafkaAdminClient, topics: list[str]) -> dict[str, d
 
 
 async def _create(
-    admin: AIOKafkaAdminClient, settings: KafkaSettings, changes: list[Change]
+    admin: AIOKafkaAdminClient, settings: KafkaSettings, changes: list[TopicChange]
 ) -> None:
     if not changes:
         return
@@ -214,7 +216,7 @@ async def _create(
             _raise_for(code, message, f"create {name}")
 
 
-async def _configure(admin: AIOKafkaAdminClient, changes: list[Change]) -> None:
+async def _configure(admin: AIOKafkaAdminClient, changes: list[TopicChange]) -> None:
     if not changes:
         return
     resources = [ConfigResource(ConfigResourceType.TOPIC, c.topic, dict(c.config)) for c in changes]

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from streams.metrics import Metric
-from streams.runtime.api.role import Reading
+from streams.runtime.api.role import GaugeSample
 
 Series = tuple[Metric, tuple[str, ...]]
 
 
-def combined(readings: Iterable[Reading]) -> dict[Series, float]:
+def combined(readings: Iterable[GaugeSample]) -> dict[Series, float]:
     """One value for each series, from the readings of all partitions."""
     shares: defaultdict[Series, list[float]] = defaultdict(list)
     for metric, value, labels in readings:
@@ -23,7 +23,7 @@ class Gauges:
     def __init__(self) -> None:
         self._published: set[Series] = set()
 
-    def publish(self, readings: Iterable[Reading]) -> None:
+    def publish(self, readings: Iterable[GaugeSample]) -> None:
         values = combined(readings)
         for metric, labels in self._published - values.keys():
             metric.remove(*labels)

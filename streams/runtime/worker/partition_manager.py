@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 
 from streams import metrics
-from streams.runtime.api.role import Reading
+from streams.runtime.api.role import GaugeSample
 from streams.runtime.api.step import Table
-from streams.runtime.cluster.registry import Announcement, Status
-from streams.runtime.engine.checkpoint import Context
+from streams.runtime.cluster.registry import Announcement, WorkerStatus
+from streams.runtime.engine.checkpoint import WorkerContext
 from streams.runtime.engine.partition import Partition
-from streams.runtime.engine.store import Shelf
-from streams.runtime.group.assignment import Claim, Share
+from streams.runtime.engine.store import StateDirectory
+from streams.runtime.group.assignment import Assignment, MemberMetadata
 from streams.runtime.group.membership import Membership
-from streams.runtime.kafka.fetcher import Fetched, Source, Wants
+from streams.runtime.kafka.fetcher import FetchedBatch, FetchPlan, Source
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +24,15 @@ OFFSETS_INTERVAL = 1.0
 STOP_GRACE = 3.0
 
 
-class Holdings:
+class PartitionManager:
     """`crash` is told of any failure that starting a partition over would not mend."""
 
     membership: Membership  # set before the group is joined
 
     def __init__(
         self,
-        context: Context,
-        shelf: Shelf,
+        context: WorkerContext,
+        shelf: StateDirectory,
         announcement: Announcement,
         crash: Callable[[BaseException], None],
     ) -> None:
@@ -40,30 +40,30 @@ class Holdings:
         self._shelf = shelf
         self._announcement = announcement
         self._crash = crash
-        self._share = Share()
+        self._share = Assignment()
         self._partitions: dict[int, Partition] = {}
         self._owning: dict[int, asyncio.Task[None]] = {}
         self._stored_offsets: dict[Source, int] = {}
         self._changing = asyncio.Lock()
-        self._called_for: Share | None = None
+        self._called_for: Assignment | None = None
         self._stopped = False
 
-    def wants(self) -> Wants:
+    def wants(self) -> FetchPlan:
         held = self._partitions.values()
         offsets = {(topic, p.number): at for p in held for topic, at in p.wanted().items()}
-        return Wants(offsets, any(partition.changing for partition in held))
+        return FetchPlan(offsets, any(partition.changing for partition in held))
 
-    def accept(self, batch: Fetched) -> None:
+    def accept(self, batch: FetchedBatch) -> None:
         if partition := self._partitions.get(batch.partition):
             partition.accept(batch)
 
-    def claim(self, share: Share) -> Claim:
+    def claim(self, share: Assignment) -> MemberMetadata:
         """Called from the group's thread."""
         warm = frozenset(p.number for p in list(self._partitions.values()) if p.replica.warm)
         stored = frozenset(self._shelf.stored())
-        return Claim(epoch=share.epoch, active=share.active, warm=warm, stored=stored)
+        return MemberMetadata(epoch=share.epoch, active=share.active, warm=warm, stored=stored)
 
-    async def reassign(self, share: Share) -> None:
+    async def reassign(self, share: Assignment) -> None:
         """A partition that stays keeps its producer, its tasks and its messages in hand."""
         if (share.active, share.standby) != (self._share.active, self._share.standby):
             log.info(
@@ -90,7 +90,7 @@ class Holdings:
                 self._partitions[number] = Partition(
                     self._context, number, self._shelf.open(number)
                 )
-                self._context.stir()
+                self._context.wake()
             for number in active - self._owning.keys():
                 claim = self._announcement.claim(number)
                 owning = self._partitions[number].own(claim, self.membership.confirm)
@@ -157,10 +157,10 @@ class Holdings:
         partition = self._partitions.get(number)
         return partition.replica.store if partition and partition.state == "active" else None
 
-    def status(self) -> Status:
+    def status(self) -> WorkerStatus:
         now = time.time()
         working = {n for n, p in self._partitions.items() if p.state == "active" and p.working(now)}
-        return Status(
+        return WorkerStatus(
             working=sorted(working),
             restoring=sorted(self._share.active - working),
             standby=sorted(self._share.standby),
@@ -176,12 +176,12 @@ class Holdings:
             return f"partitions {restoring} are restoring or waiting for Kafka"
         return None
 
-    def readings(self, now: float) -> Iterator[Reading]:
+    def readings(self, now: float) -> Iterator[GaugeSample]:
         role = self._context.role.name
-        yield Reading(metrics.PARTITION_COUNT, self._announcement.partitions, (role,))
-        yield Reading(metrics.RESTORE_REMAINING, 0, (role,))
+        yield GaugeSample(metrics.PARTITION_COUNT, self._announcement.partitions, (role,))
+        yield GaugeSample(metrics.RESTORE_REMAINING, 0, (role,))
         for state in ("active", "restoring", "standby"):
-            yield Reading(metrics.PARTITIONS, 0, (role, state))
+            yield GaugeSample(metrics.PARTITIONS, 0, (role, state))
         for partition in self._partitions.values():
             yield from partition.readings(now)
 

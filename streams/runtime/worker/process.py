@@ -16,17 +16,17 @@ from streams import metrics
 from streams.runtime.api.role import Role
 from streams.runtime.api.rows import encode_row
 from streams.runtime.cluster import registry
-from streams.runtime.engine.checkpoint import Context
-from streams.runtime.engine.store import Shelf
-from streams.runtime.errors import Unusable
+from streams.runtime.engine.checkpoint import WorkerContext
+from streams.runtime.engine.store import StateDirectory
+from streams.runtime.errors import ConfigurationError
 from streams.runtime.group.faust_app import RoleApp
 from streams.runtime.group.membership import Assignor
 from streams.runtime.kafka import clients, provision
-from streams.runtime.kafka.fetcher import Puller
+from streams.runtime.kafka.fetcher import Fetcher
 from streams.runtime.kafka.lag import Lags
 from streams.runtime.kafka.topics import changelog_of
-from streams.runtime.worker.partition_manager import Holdings
-from streams.runtime.worker.server import Server, listen
+from streams.runtime.worker.partition_manager import PartitionManager
+from streams.runtime.worker.server import WorkerServer, listen
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ _LEADER_WAIT = 60
 def run_worker(role: Role, settings: Settings) -> int:
     """Work until SIGTERM or SIGINT and return 0, or log a crash and return 1.
 
-    Raises `Unusable` for whatever the user must put right. A broker that goes away after the
-    start is waited for.
+    Raises `ConfigurationError` for whatever the user must put right. A broker that goes away after
+    the start is waited for.
     """
     clients.quiet_logs()
     loop = uvloop.new_event_loop()
@@ -49,7 +49,7 @@ def run_worker(role: Role, settings: Settings) -> int:
     asyncio.set_event_loop(loop)
     try:
         loop.run_until_complete(_Worker(role, settings).run())
-    except Unusable:
+    except ConfigurationError:
         raise
     except Exception:
         log.exception("The %s worker crashed", role.name)
@@ -103,9 +103,9 @@ class _Worker:
         """Set everything going. `stack` undoes it, in the reverse order."""
         role, settings = self._role, self._settings
         prefix = settings.topic_prefix
-        shelf = Shelf(settings.data_dir, role.name, settings.table_cache_bytes)
+        shelf = StateDirectory(settings.data_dir, role.name, settings.table_cache_bytes)
         stack.callback(shelf.release)
-        server = Server(role)
+        server = WorkerServer(role)
         listener, url = listen(settings)
         await stack.enter_async_context(server.serving(listener))
 
@@ -122,11 +122,11 @@ class _Worker:
 
         consumer = await stack.enter_async_context(clients.consumer(settings))
         lags = Lags(consumer, prefix, counts)
-        context = Context(role, settings, counts, lags.lag, stir=lambda: puller.stir())
-        holdings = Holdings(context, shelf, announcement, self._crash)
+        context = WorkerContext(role, settings, counts, lags.lag, wake=lambda: puller.wake())
+        holdings = PartitionManager(context, shelf, announcement, self._crash)
         assignor = Assignor(context, holdings.claim)
         app = RoleApp(context, shelf, assignor, holdings.accept, holdings.reassign)
-        puller = Puller(consumer, prefix, settings.pace, holdings.wants, app.deliver)
+        puller = Fetcher(consumer, prefix, settings.pace, holdings.wants, app.deliver)
         holdings.membership = app.membership
         server.attach(holdings, announcement.token(secret))
         _show_counters(role)
@@ -155,7 +155,7 @@ async def _announce(settings: Settings, announcement: registry.Announcement) -> 
         except (KafkaError, OSError) as error:
             passing = isinstance(error, KafkaTimeoutError) or getattr(error, "retriable", True)
             if not passing or time.monotonic() > deadline:
-                raise Unusable(
+                raise ConfigurationError(
                     f"Cannot use the topic {settings.topic_prefix}{registry.TOPIC} ({error!r}): "
                     "check the broker, and that the login has what `standpipe topics acls` lists."
                 ) from error

@@ -17,9 +17,9 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from streams.runtime.api.role import Role
-from streams.runtime.errors import Unusable
+from streams.runtime.errors import ConfigurationError
 from streams.runtime.worker.gauges import Gauges
-from streams.runtime.worker.partition_manager import Holdings
+from streams.runtime.worker.partition_manager import PartitionManager
 from streams.settings import Settings, address
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0]
-        raise Unusable(
+        raise ConfigurationError(
             f"Cannot listen on {settings.worker_bind} ({cause}): choose another --worker-bind."
         ) from error
     name = settings.advertise_host or (socket.gethostname() if host in ("0.0.0.0", "::") else host)
@@ -41,16 +41,16 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
     return listener, f"http://{name}:{listener.getsockname()[1]}"
 
 
-class Server:
+class WorkerServer:
     """Until `attach` is called, the worker is alive and not ready."""
 
     def __init__(self, role: Role) -> None:
         self._role = role
         self._gauges = Gauges()
-        self._holdings: Holdings | None = None
+        self._holdings: PartitionManager | None = None
         self._authorization = b""
 
-    def attach(self, holdings: Holdings, token: str) -> None:
+    def attach(self, holdings: PartitionManager, token: str) -> None:
         self._holdings = holdings
         self._authorization = f"Bearer {token}".encode()
 

@@ -11,7 +11,7 @@ from streams.simulator.actions.writes import Writes
 from streams.simulator.data.identifiers import random_did
 from streams.simulator.data.keys import Curve, SigningKey
 from streams.simulator.data.records import Value, random_history, repo_sizes
-from streams.simulator.data.repository import Commit, Head, Repository
+from streams.simulator.data.repository import Commit, Repository, SignedHead
 from streams.simulator.model import frames
 from streams.simulator.model.accounts import Account, Status
 from streams.simulator.model.hosts import Host
@@ -151,11 +151,11 @@ class Lifecycle(Writes):
         self._publisher.publish(frames.account(repo, "deactivated"), [old])
 
     @atomic
-    def back_up(self, did: str) -> Head:
+    def back_up(self, did: str) -> SignedHead:
         return self._account(did).repo.head
 
     @atomic
-    def restore(self, did: str, backup: Head) -> None:
+    def restore(self, did: str, backup: SignedHead) -> None:
         """Deactivate, `importRepo`, activate.
 
         The head goes back to the backup's rev, but the `#sync` and the hosts state a new one.
@@ -170,7 +170,7 @@ class Lifecycle(Writes):
         account.status = status
         self._send(account, frames.account(account.repo, status))
 
-    def _rekey(self, account: Account) -> frames.Message:
+    def _rekey(self, account: Account) -> frames.FrameBody:
         """Sign the same tree with a new key, and return the message that tells of it."""
         repo = account.repo
         repo.key = SigningKey(repo.key.curve, self._random)

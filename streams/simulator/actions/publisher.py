@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from threading import RLock, local
 from typing import Literal, get_args
 
-from streams.simulator.model.frames import Damage, Frame, Message, render
+from streams.simulator.model.frames import Damage, Frame, FrameBody, render
 from streams.simulator.model.hosts import Host
 
 FrameFault = Literal["lost", "repeated", "reordered", "late", Damage]
@@ -39,7 +39,7 @@ class Publisher:
         self.held: deque[_Parcel] = deque()
 
     def publish(
-        self, message: Message, hosts: Sequence[Host], damage: Damage | None = None
+        self, message: FrameBody, hosts: Sequence[Host], damage: Damage | None = None
     ) -> None:
         frame = render(message, self._clock(), damage)
         mishap = self._thread.mishap
@@ -51,7 +51,7 @@ class Publisher:
         self._send(parcel + overtaken)
 
     def _strike(
-        self, mishap: _Mishap, message: Message, frame: Frame, hosts: list[Host]
+        self, mishap: _Mishap, message: FrameBody, frame: Frame, hosts: list[Host]
     ) -> _Parcel:
         """What goes out now in place of `frame`."""
         parcel = [(host, frame) for host in hosts]

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from streams.simulator.actions.publisher import Publisher
 from streams.simulator.data.identifiers import tid
-from streams.simulator.model.accounts import Account, Directory
-from streams.simulator.model.frames import Damage, Message
+from streams.simulator.model.accounts import Account, AccountRegistry
+from streams.simulator.model.frames import Damage, FrameBody
 from streams.simulator.model.hosts import Host, host_kinds
 
 DOMAIN = "sim.test"
@@ -61,7 +61,7 @@ class World:
         self.pdses = [host for host in self.hosts if host.kind == "pds"]
         self._addresses = {key: host for host in self.hosts for key in (host.name, host.hostname)}
         self._random = Random(seed)
-        self._directory = Directory(self.pdses)
+        self._directory = AccountRegistry(self.pdses)
         self._publisher = Publisher(self.lock, clock)
         self._dids: list[str] = []
         self._last_tick = 0
@@ -100,7 +100,7 @@ class World:
         self._last_tick = max(self._last_tick + 1, int(self.clock() * 1e6))
         return tid(self._last_tick)
 
-    def _send(self, account: Account, *messages: Message, damage: Damage | None = None) -> None:
+    def _send(self, account: Account, *messages: FrameBody, damage: Damage | None = None) -> None:
         hosts = [account.pds, *self.relays] if account.listed else [account.pds]
         for message in messages:
             if not (account.pds.legacy and message.kind == "#sync"):

@@ -13,7 +13,7 @@ from streams.simulator.data.keys import SigningKey
 
 
 @dataclass(frozen=True, slots=True)
-class Head:
+class SignedHead:
     """A signed commit. It holds its whole tree, so it is also a backup."""
 
     rev: str
@@ -22,10 +22,10 @@ class Head:
     block: bytes
 
 
-def sign(did: str, rev: str, root: mst.Node, key: SigningKey) -> Head:
+def sign(did: str, rev: str, root: mst.Node, key: SigningKey) -> SignedHead:
     commit = {"did": did, "version": 3, "data": Link(root.cid), "rev": rev, "prev": None}
     block = encode({**commit, "sig": key.sign(encode(commit))})
-    return Head(rev, root, cid_of(block), block)
+    return SignedHead(rev, root, cid_of(block), block)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +46,8 @@ class Operation:
 class Commit:
     """The step from one head to the next."""
 
-    before: Head | None
-    head: Head
+    before: SignedHead | None
+    head: SignedHead
     operations: list[Operation]
     new_nodes: list[mst.Node]
     records: dict[bytes, bytes]
@@ -67,7 +67,7 @@ class Repository:
         self._former: set[tuple[str, bytes]] = set()
         self._move_to(sign(did, rev, root, key))
 
-    def _move_to(self, head: Head) -> None:
+    def _move_to(self, head: SignedHead) -> None:
         self.head = head
         self.stated_rev = head.rev
         """The rev that hosts report. After an import it is not the signed one."""
@@ -107,7 +107,7 @@ class Repository:
         self._move_to(commit.head)
         return commit
 
-    def restore(self, backup: Head, stated_rev: str) -> None:
+    def restore(self, backup: SignedHead, stated_rev: str) -> None:
         """Go back to an earlier head, signed with today's key so that it can still be verified."""
         self._former.update(self.cids.items())
         self.cids = {key.decode(): cid for key, cid in mst.entries(backup.root)}
@@ -139,7 +139,7 @@ class Repository:
         return self._exports[gzipped]
 
 
-def with_commit(head: Head, blocks: Iterable[Block]) -> bytes:
+def with_commit(head: SignedHead, blocks: Iterable[Block]) -> bytes:
     """A CAR file of a commit and other blocks."""
     return write_car(head.cid, [(head.cid, head.block), *blocks])
 

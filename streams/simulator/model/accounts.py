@@ -8,7 +8,7 @@ from streams.simulator.data import mst
 from streams.simulator.data.cbor import record_json
 from streams.simulator.data.identifiers import cid_text
 from streams.simulator.data.keys import legacy_key, multikey
-from streams.simulator.data.repository import Head, Repository
+from streams.simulator.data.repository import Repository, SignedHead
 from streams.simulator.model.hosts import Host
 
 Status = Literal["active", "deactivated", "takendown", "deleted"]
@@ -34,7 +34,7 @@ class Account:
     """Whether relays know of it."""
     status: Status = "active"
     tombstoned: bool = False
-    left_behind: dict[Host, Head] = field(default_factory=dict)
+    left_behind: dict[Host, SignedHead] = field(default_factory=dict)
     """The deactivated copies on the PDSes that it moved away from."""
 
     def status_at(self, host: Host) -> Status | None:
@@ -71,7 +71,7 @@ class Account:
 
 
 @dataclass(slots=True)
-class Directory:
+class AccountRegistry:
     """Everything that the hosts answer from."""
 
     pdses: list[Host]

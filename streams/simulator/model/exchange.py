@@ -54,7 +54,7 @@ class Answer:
         return orjson.loads(self.body)
 
 
-class Refusal(Exception):
+class XrpcError(Exception):
     """Ends a request with an XRPC error."""
 
     def __init__(self, status: int, error: str, message: str) -> None:

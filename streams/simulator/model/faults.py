@@ -8,7 +8,7 @@ from typing import Literal
 from streams.simulator.data.car import section
 from streams.simulator.data.identifiers import cid_of
 from streams.simulator.data.repository import Repository, with_commit
-from streams.simulator.model.exchange import CAR, Answer, Refusal, Request, json_answer
+from streams.simulator.model.exchange import CAR, Answer, Request, XrpcError, json_answer
 from streams.simulator.model.frames import flip_a_bit, forged
 
 FaultKind = Literal[
@@ -35,7 +35,7 @@ _BAD_ENTRIES = [None, "text", {}, {"did": "not a DID", "hostname": "not a host"}
 
 
 @dataclass(eq=False)
-class Fault:
+class InjectedFault:
     """A standing order to spoil the answers to matching requests."""
 
     kind: FaultKind
@@ -93,7 +93,7 @@ class Fault:
         if self.kind == "status":
             status = self.status or 500
             error = self.error or _ERRORS.get(status, "InternalServerError")
-            answer = Refusal(status, error, "Simulated failure").answer
+            answer = XrpcError(status, error, "Simulated failure").answer
             answer.headers |= {name.lower(): text for name, text in (self.headers or {}).items()}
             return answer
         return None

@@ -12,7 +12,7 @@ from streams.simulator.model.exchange import Answer
 from streams.simulator.model.frames import Frame
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     seq: int
     frame: Frame
     time: float
@@ -25,7 +25,7 @@ class FrameLog:
         self.lock = lock
         self.window = 200_000
         self.seq = 0
-        self.entries: list[Entry] = []
+        self.entries: list[LogEntry] = []
         self.subscriptions: WeakSet[Subscription] = WeakSet()
         self._trimmed_to = 0
 
@@ -36,13 +36,13 @@ class FrameLog:
 
     def append(self, frame: Frame, now: float) -> None:
         self.seq += 1
-        self.entries.append(Entry(self.seq, frame, now))
+        self.entries.append(LogEntry(self.seq, frame, now))
         if len(self.entries) > self.window:
             self.trim(self.window - self.window // 10)
         for subscription in self.subscriptions:
             subscription.wake()
 
-    def after(self, seq: int, limit: int | None = None) -> list[Entry]:
+    def after(self, seq: int, limit: int | None = None) -> list[LogEntry]:
         start = bisect_right(self.entries, seq, key=attrgetter("seq"))
         return self.entries[start : None if limit is None else start + limit]
 

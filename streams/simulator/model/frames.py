@@ -8,7 +8,7 @@ from streams.simulator.data import mst
 from streams.simulator.data.cbor import Link, encode, encode_around
 from streams.simulator.data.identifiers import cid_of, tid, timestamp
 from streams.simulator.data.keys import SigningKey
-from streams.simulator.data.repository import Commit, Head, Repository, sign, with_commit
+from streams.simulator.data.repository import Commit, Repository, SignedHead, sign, with_commit
 
 Damage = Literal["garbled", "forged", "tampered-block", "tampered-ops", "future-rev"]
 
@@ -29,32 +29,32 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class FrameBody:
     kind: str
     repo: Repository
     fields: dict[str, Any]
-    head: Head | None = None
+    head: SignedHead | None = None
     blocks: dict[bytes, bytes] | None = None
     """What travels with the commit of `head`."""
 
 
-def identity(repo: Repository, handle: str | None) -> Message:
-    return Message("#identity", repo, {"did": repo.did} | ({"handle": handle} if handle else {}))
+def identity(repo: Repository, handle: str | None) -> FrameBody:
+    return FrameBody("#identity", repo, {"did": repo.did} | ({"handle": handle} if handle else {}))
 
 
-def account(repo: Repository, status: str) -> Message:
-    return Message("#account", repo, {"did": repo.did} | status_fields(status))
+def account(repo: Repository, status: str) -> FrameBody:
+    return FrameBody("#account", repo, {"did": repo.did} | status_fields(status))
 
 
 def status_fields(status: str) -> dict[str, Any]:
     return {"active": True} if status == "active" else {"active": False, "status": status}
 
 
-def sync(repo: Repository) -> Message:
-    return Message("#sync", repo, {"did": repo.did, "rev": repo.stated_rev}, repo.head)
+def sync(repo: Repository) -> FrameBody:
+    return FrameBody("#sync", repo, {"did": repo.did, "rev": repo.stated_rev}, repo.head)
 
 
-def commit(repo: Repository, step: Commit, *, legacy: bool) -> Message:
+def commit(repo: Repository, step: Commit, *, legacy: bool) -> FrameBody:
     """A `#commit`. Before sync 1.1 it had only the new nodes, and nothing to invert it with."""
     nodes = list(step.new_nodes)
     fields: dict[str, Any] = {
@@ -73,7 +73,7 @@ def commit(repo: Repository, step: Commit, *, legacy: bool) -> Message:
         for operation in step.operations:
             nodes += mst.proof(step.head.root, operation.path.encode())
     blocks = {node.cid: node.block for node in nodes} | step.records
-    return Message("#commit", repo, fields, step.head, blocks)
+    return FrameBody("#commit", repo, fields, step.head, blocks)
 
 
 def notice(name: str, message: str) -> bytes:
@@ -84,7 +84,7 @@ def error(name: str, message: str) -> bytes:
     return encode({"op": -1}) + encode({"error": name, "message": message})
 
 
-def render(message: Message, now: float, damage: Damage | None = None) -> Frame:
+def render(message: FrameBody, now: float, damage: Damage | None = None) -> Frame:
     """Encode a message. Only "garbled" can harm one that is not signed."""
     if damage and message.head:
         message = _damaged(message, message.head, damage, now)
@@ -100,7 +100,7 @@ def render(message: Message, now: float, damage: Damage | None = None) -> Frame:
     return Frame(header + before, after, message.repo.did, fields.get("rev", ""))
 
 
-def _damaged(message: Message, head: Head, damage: Damage, now: float) -> Message:
+def _damaged(message: FrameBody, head: SignedHead, damage: Damage, now: float) -> FrameBody:
     repo = message.repo
     if damage == "forged":
         return replace(message, head=forged(repo, head))
@@ -121,7 +121,7 @@ def _damaged(message: Message, head: Head, damage: Damage, now: float) -> Messag
     return message
 
 
-def with_invented_record(message: Message, path: str, block: bytes) -> Message:
+def with_invented_record(message: FrameBody, path: str, block: bytes) -> FrameBody:
     """A `#commit` that also claims to create a record which its signed tree provably lacks."""
     cid = cid_of(block)
     operations = [*message.fields["ops"], {"action": "create", "path": path, "cid": Link(cid)}]
@@ -130,7 +130,7 @@ def with_invented_record(message: Message, path: str, block: bytes) -> Message:
     return replace(message, fields=message.fields | {"ops": operations}, blocks=blocks)
 
 
-def forged(repo: Repository, head: Head) -> Head:
+def forged(repo: Repository, head: SignedHead) -> SignedHead:
     """The same commit, signed by a stranger."""
     return sign(repo.did, head.rev, head.root, SigningKey(repo.key.curve, Random(head.cid)))
 

@@ -7,7 +7,7 @@ from threading import RLock
 from typing import Literal
 
 from streams.simulator.model.exchange import Request
-from streams.simulator.model.faults import Fault
+from streams.simulator.model.faults import InjectedFault
 from streams.simulator.model.frame_log import FrameLog
 
 Kind = Literal["relay", "pds", "plc", "resolver"]
@@ -67,7 +67,7 @@ class Host:
         self.log = FrameLog(lock)
         self.dids: list[str] = []
         """The accounts that it ever listed, oldest first."""
-        self.faults: list[Fault] = []
+        self.faults: list[InjectedFault] = []
         self.requests: list[Request] = []
         self.peak_in_flight = 0
         self.down = False

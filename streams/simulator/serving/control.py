@@ -10,7 +10,7 @@ from aiohttp import web
 
 from streams.simulator.actions.publisher import FrameFault, require_one_of
 from streams.simulator.model.accounts import Truth
-from streams.simulator.model.faults import Fault
+from streams.simulator.model.faults import InjectedFault
 from streams.simulator.serving.listener import CONTROL_PREFIX
 from streams.simulator.serving.traffic import Traffic
 
@@ -45,7 +45,7 @@ ACTIONS = (
 )
 
 
-class Control:
+class ControlApi:
     """A GET takes its arguments from the query, a POST from a JSON object."""
 
     def __init__(self, traffic: Traffic) -> None:
@@ -112,7 +112,7 @@ class Control:
         require_one_of(action, ACTIONS)
         with self._network.frames(frames) if frames else nullcontext():
             result = getattr(self._network, action)(**arguments)
-        return {"result": None if isinstance(result, Fault) else result}
+        return {"result": None if isinstance(result, InjectedFault) else result}
 
     def _rate(self, rate: float) -> dict[str, Any]:
         self._traffic.set_rate(rate)

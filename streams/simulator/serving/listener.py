@@ -34,7 +34,7 @@ def reserve(address: str, port: int) -> socket.socket:
     return reserved
 
 
-class Listener:
+class HostListener:
     """Lives on the server's event loop."""
 
     def __init__(

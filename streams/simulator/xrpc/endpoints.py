@@ -9,8 +9,8 @@ from streams.simulator.data.car import write_car
 from streams.simulator.data.cbor import record_json
 from streams.simulator.data.identifiers import cid_text
 from streams.simulator.data.repository import with_commit
-from streams.simulator.model.accounts import Account, Directory
-from streams.simulator.model.exchange import CAR, Answer, Refusal, Request, json_answer
+from streams.simulator.model.accounts import Account, AccountRegistry
+from streams.simulator.model.exchange import CAR, Answer, Request, XrpcError, json_answer
 from streams.simulator.model.frames import status_fields
 from streams.simulator.model.hosts import Host
 from streams.simulator.xrpc import listings
@@ -26,7 +26,7 @@ _INACTIVE = {
 }
 
 
-def serve(directory: Directory, host: Host, request: Request) -> Answer:
+def serve(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     try:
         if request.method == "document":
             return _document(directory, host, request)
@@ -39,13 +39,13 @@ def serve(directory: Directory, host: Host, request: Request) -> Answer:
             return method(directory, host, request)
         if host.kind == "pds" and request.path.startswith("/xrpc/"):
             # A PDS hands what it does not know to its proxy, which wants a login.
-            raise Refusal(401, "AuthMissing", "Authentication Required")
-        raise Refusal(404, "NotFound", "Not Found")
-    except Refusal as refusal:
+            raise XrpcError(401, "AuthMissing", "Authentication Required")
+        raise XrpcError(404, "NotFound", "Not Found")
+    except XrpcError as refusal:
         return refusal.answer
 
 
-def _document(directory: Directory, host: Host, request: Request) -> Answer:
+def _document(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     account = directory.accounts.get(request.did or "")
     if account is None or (host.kind == "plc") != account.did.startswith("did:plc:"):
         return json_answer({"message": f"DID not registered: {request.did}"}, 404)
@@ -54,7 +54,7 @@ def _document(directory: Directory, host: Host, request: Request) -> Answer:
     return json_answer(account.document(), content_type="application/did+ld+json; charset=utf-8")
 
 
-def _known(directory: Directory, host: Host, request: Request) -> tuple[Account, str]:
+def _known(directory: AccountRegistry, host: Host, request: Request) -> tuple[Account, str]:
     """The account that a request names, and its status at this host."""
     name = request.did or ""
     by_handle = "repo" in request.params and "." in name
@@ -64,18 +64,18 @@ def _known(directory: Directory, host: Host, request: Request) -> tuple[Account,
     if account and (status := account.status_at(host)):
         return account, status
     code = 400 if host.kind == "pds" else 404
-    raise Refusal(code, "RepoNotFound", f"Could not find repo for DID: {name}")
+    raise XrpcError(code, "RepoNotFound", f"Could not find repo for DID: {name}")
 
 
-def _available(directory: Directory, host: Host, request: Request) -> Account:
+def _available(directory: AccountRegistry, host: Host, request: Request) -> Account:
     account, status = _known(directory, host, request)
     if status != "active":
         error, message = _INACTIVE[status]
-        raise Refusal(400 if host.kind == "pds" else 403, error, f"{message}: {account.did}")
+        raise XrpcError(400 if host.kind == "pds" else 403, error, f"{message}: {account.did}")
     return account
 
 
-def _get_repo(directory: Directory, host: Host, request: Request) -> Answer:
+def _get_repo(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     repo = _available(directory, host, request).repo
     headers = {"content-type": CAR}
     if since := request.params.get("since"):
@@ -87,14 +87,14 @@ def _get_repo(directory: Directory, host: Host, request: Request) -> Answer:
     return Answer(200, headers, repo.export(gzipped=request.accepts_gzip))
 
 
-def _redirect_to_pds(directory: Directory, host: Host, request: Request) -> Answer:
+def _redirect_to_pds(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     account = directory.accounts.get(request.did or "")
     if account is None or account.tombstoned:
-        raise Refusal(404, "RepoNotFound", f"Could not resolve DID: {request.did}")
+        raise XrpcError(404, "RepoNotFound", f"Could not resolve DID: {request.did}")
     return Answer(302, {"location": account.pds.url + request.target})
 
 
-def _get_repo_status(directory: Directory, host: Host, request: Request) -> Answer:
+def _get_repo_status(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     account, status = _known(directory, host, request)
     body = {"did": account.did} | status_fields(status)
     if status == "active" or host.kind == "relay":
@@ -102,12 +102,12 @@ def _get_repo_status(directory: Directory, host: Host, request: Request) -> Answ
     return json_answer(body)
 
 
-def _get_latest_commit(directory: Directory, host: Host, request: Request) -> Answer:
+def _get_latest_commit(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     repo = _available(directory, host, request).repo
     return json_answer({"cid": cid_text(repo.head.cid), "rev": repo.stated_rev})
 
 
-def _describe_repo(directory: Directory, host: Host, request: Request) -> Answer:
+def _describe_repo(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     account = _available(directory, host, request)
     return json_answer(
         {
@@ -131,7 +131,7 @@ def _record(account: Account, path: str) -> dict[str, Any]:
     return {"uri": f"at://{account.did}/{path}", "cid": cid_text(cid), "value": value}
 
 
-def _prove_record(directory: Directory, host: Host, request: Request) -> Answer:
+def _prove_record(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     repo = _available(directory, host, request).repo
     path = _path(request)
     blocks = [(node.cid, node.block) for node in mst.proof(repo.head.root, path.encode())]
@@ -140,22 +140,22 @@ def _prove_record(directory: Directory, host: Host, request: Request) -> Answer:
     return Answer(200, {"content-type": CAR}, with_commit(repo.head, blocks))
 
 
-def _readable(directory: Directory, host: Host, request: Request) -> Account:
+def _readable(directory: AccountRegistry, host: Host, request: Request) -> Account:
     """Like `_available`, for the methods that give no reason."""
     try:
         return _available(directory, host, request)
-    except Refusal:
-        raise Refusal(400, "InvalidRequest", f"Could not find repo: {request.did}") from None
+    except XrpcError:
+        raise XrpcError(400, "InvalidRequest", f"Could not find repo: {request.did}") from None
 
 
-def _get_record(directory: Directory, host: Host, request: Request) -> Answer:
+def _get_record(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     account = _readable(directory, host, request)
     if _path(request) not in account.repo.cids:
-        raise Refusal(400, "RecordNotFound", "Could not locate record")
+        raise XrpcError(400, "RecordNotFound", "Could not locate record")
     return json_answer(_record(account, _path(request)))
 
 
-def _list_records(directory: Directory, host: Host, request: Request) -> Answer:
+def _list_records(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     account = _readable(directory, host, request)
     prefix = f"{request.params.get('collection')}/"
     end = prefix + request.params.get("cursor", "\x7f")
@@ -165,19 +165,19 @@ def _list_records(directory: Directory, host: Host, request: Request) -> Answer:
     return json_answer({"records": [_record(account, path) for path in page]} | cursor)
 
 
-def _resolve_handle(directory: Directory, host: Host, request: Request) -> Answer:
+def _resolve_handle(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     did = directory.handles.get(request.params.get("handle", "").lower())
     if did is None or (host.kind == "pds" and directory.accounts[did].pds is not host):
-        raise Refusal(400, "HandleNotFound", "Unable to resolve handle")
+        raise XrpcError(400, "HandleNotFound", "Unable to resolve handle")
     return json_answer({"did": did})
 
 
-def _describe_server(directory: Directory, host: Host, request: Request) -> Answer:
+def _describe_server(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     did = "did:web:" + host.hostname.replace(":", "%3A")
     return json_answer({"did": did, "availableUserDomains": [".sim.test"]})
 
 
-_METHODS: dict[str, dict[str, Callable[[Directory, Host, Request], Answer]]] = {
+_METHODS: dict[str, dict[str, Callable[[AccountRegistry, Host, Request], Answer]]] = {
     "pds": {
         "identity.resolveHandle": _resolve_handle,
         "repo.describeRepo": _describe_repo,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from streams.simulator.data.identifiers import cid_text
-from streams.simulator.model.accounts import Directory
-from streams.simulator.model.exchange import Answer, Refusal, Request, json_answer
+from streams.simulator.model.accounts import AccountRegistry
+from streams.simulator.model.exchange import Answer, Request, XrpcError, json_answer
 from streams.simulator.model.frames import status_fields
 from streams.simulator.model.hosts import Host
 
@@ -14,7 +14,7 @@ _Item = TypeVar("_Item")
 _Entry = dict[str, Any]
 
 
-def list_repos(directory: Directory, host: Host, request: Request) -> Answer:
+def list_repos(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     def entry(did: str) -> _Entry | None:
         account = directory.accounts[did]
         status = account.status_at(host)
@@ -28,9 +28,9 @@ def list_repos(directory: Directory, host: Host, request: Request) -> Answer:
     return _page(host, request, "repos", host.dids, entry, size)
 
 
-def list_repos_by_collection(directory: Directory, host: Host, request: Request) -> Answer:
+def list_repos_by_collection(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     if not host.serves_by_collection:
-        raise Refusal(404, "NotFound", "Not Found")
+        raise XrpcError(404, "NotFound", "Not Found")
     collection = request.params.get("collection", "")
     if collection.count(".") < 2 or "*" in collection:
         raise bad_parameter(host, "collection must be an NSID")
@@ -44,9 +44,9 @@ def list_repos_by_collection(directory: Directory, host: Host, request: Request)
     return _page(host, request, "repos", host.dids, entry, size)
 
 
-def list_hosts(directory: Directory, host: Host, request: Request) -> Answer:
+def list_hosts(directory: AccountRegistry, host: Host, request: Request) -> Answer:
     if not host.serves_list_hosts:
-        raise Refusal(404, "NotFound", "Not Found")
+        raise XrpcError(404, "NotFound", "Not Found")
 
     def entry(pds: Host) -> _Entry:
         return {
@@ -67,8 +67,8 @@ def page_size(host: Host, request: Request, *, default: int, most: int) -> int:
     return min(size, host.page_limit)
 
 
-def bad_parameter(host: Host, message: str) -> Refusal:
-    return Refusal(400, "InvalidRequest" if host.kind == "pds" else "BadRequest", message)
+def bad_parameter(host: Host, message: str) -> XrpcError:
+    return XrpcError(400, "InvalidRequest" if host.kind == "pds" else "BadRequest", message)
 
 
 def _number(text: str) -> int | None:
