@@ -1,9 +1,11 @@
 """Log lines, as text or JSON. Nothing that the network sends can forge one or drive a terminal."""
 
+import asyncio
 import json
 import logging
 import re
 import sys
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -31,6 +33,19 @@ def printable(text: str) -> str:
 def printable_json(text: str) -> str:
     """One line of JSON, with the same value and no raw control character."""
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def rates(counts: Mapping[str, float], seconds: float) -> str:
+    """What was done in some seconds, for a progress line."""
+    return ", ".join(f"{name} {n:,.0f} ({n / seconds:.1f}/s)" for name, n in counts.items())
+
+
+async def log_progress(log: logging.Logger, interval: float, line: Callable[[], str]) -> None:
+    """Log what `line` says, if anything, once an interval."""
+    while True:
+        await asyncio.sleep(interval)
+        if text := line():
+            log.info("%s", text)
 
 
 def _level(record: logging.LogRecord) -> str:

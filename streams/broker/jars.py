@@ -1,7 +1,7 @@
 """Kafka's jars: fetched once into the user's cache, and checked at every start."""
 
-import fcntl
 import hashlib
+import math
 import os
 import shutil
 import sys
@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from streams import locks
 from streams.broker.errors import BrokerError
 
 KAFKA_VERSION = "4.1.1"
@@ -77,15 +78,13 @@ def fetch(
 
     if missing():
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = (folder / "lock").open("w")
+            lock = locks.lock(folder / "lock", patience=math.inf)
         except OSError as error:
             raise BrokerError(
                 f"Kafka cannot be kept in {folder} ({error.strerror}): "
                 "set XDG_CACHE_HOME to a folder that you can write to."
             ) from error
         with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
             _download(missing(), folder, progress, repository)
     return [folder / jar.filename for jar in jars]
 

@@ -1,6 +1,5 @@
 """One Apache Kafka process, both broker and controller, on loopback."""
 
-import fcntl
 import os
 import re
 import secrets
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
+from streams import locks
 from streams.broker import tuning
 from streams.broker.errors import BrokerError
 from streams.broker.jars import Progress, kafka_classpath
@@ -142,9 +142,7 @@ class Broker:
 
     def _claim(self) -> None:
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._folder_lock = lock = (self.folder / "lock").open("w")
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._folder_lock = locks.lock(self.folder / "lock")
         except BlockingIOError:
             raise BrokerError(
                 f"Another Kafka is using {self.folder}: stop it, or choose another --data-dir."

@@ -12,8 +12,9 @@ from streams.net.handles import is_outage
 from streams.net.outcomes import Failure, Outcome, Reply
 from streams.net.throttle import doubled, pause_end
 from streams.net.urls import xrpc
-from streams.runtime.api.dead_letters import dead_letter, start_sweep
+from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Step
+from streams.runtime.api.sweeps import start_sweep
 from streams.settings import Settings
 from streams.views.firehose import SourceState
 

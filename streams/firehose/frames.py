@@ -14,8 +14,9 @@ from streams.atproto.frames import FrameHeader, frame_seconds, peek
 from streams.firehose.connections import End, Ending, end
 from streams.firehose.sources import SOURCES, Dial, Source, source_of
 from streams.messages import FRAME_FORMAT, FRAME_FROM_PDS, FRAME_SOURCE
-from streams.runtime.api.dead_letters import dead_letter, start_sweep
+from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Incoming, Output, Step, murmur2
+from streams.runtime.api.sweeps import start_sweep
 from streams.settings import Settings
 from streams.views.firehose import SourceState
 

@@ -1,6 +1,5 @@
 """The line that says, each minute, what the crawl did and why it is paused if it is."""
 
-import asyncio
 import logging
 import time
 from collections import Counter
@@ -9,6 +8,7 @@ from streams.hosts.crawl.pages import TOTALS
 from streams.hosts.model.queue import BY_KIND, WorkKind
 from streams.hosts.queries import listing_states
 from streams.hosts.scheduling.scheduler import Scheduler
+from streams.logs import log_progress, rates
 from streams.runtime.api.role import PartitionContext
 from streams.scope import Activity
 from streams.views.hosts import ListingState
@@ -47,10 +47,7 @@ class CrawlProgress:
         del self._owners[partition], self._listed[partition]
 
     async def run(self, interval: float) -> None:
-        while True:
-            await asyncio.sleep(interval)
-            if line := self.line(time.time()):
-                log.info("%s", line)
+        await log_progress(log, interval, lambda: self.line(time.time()))
 
     def line(self, now: float) -> str:
         """What happened since the last line; nothing if there is no crawl and no job."""
@@ -67,8 +64,7 @@ class CrawlProgress:
         self.requests.clear()
         if not (states or queued or any(counts.values())):
             return ""
-        rates = ", ".join(f"{name} {n:,} ({n / seconds:.1f}/s)" for name, n in counts.items())
-        parts = [f"Crawl: {rates}", f"jobs queued {queued:,}"]
+        parts = [f"Crawl: {rates(counts, seconds)}", f"jobs queued {queued:,}"]
         parts += [
             f"listings held up by {why}: {states[state]:,}"
             for state, why in _LISTINGS_WAIT.items()

@@ -46,7 +46,7 @@ def build(settings: Settings) -> Role:
 
 def _keep_passing(settings: Settings, step: Step) -> None:
     latest = step.now + settings.handle_interval
-    revalidation.NEXT_BATCH.set(step, "", min(refresh.NEXT_BATCH.due(step) or latest, latest))
+    revalidation.NEXT_BATCH.set(step, "", min(revalidation.NEXT_BATCH.due(step) or latest, latest))
 
 
 def _on_command(settings: Settings, step: Step, message: Incoming) -> None:

@@ -7,8 +7,9 @@ from streams.repos.repo import REPOS, Reason
 from streams.repos.retries import start_afresh
 from streams.repos.tracking import reconsider, remember_scope
 from streams.repos.visit import RepoTxn
-from streams.repos.walks import SLICE, ScanKind, start_scan
+from streams.repos.walks import ScanKind, start_scan
 from streams.runtime.api.config import adopt_config
+from streams.runtime.api.scans import SLICE
 from streams.runtime.api.step import Step
 from streams.scope import Config
 from streams.settings import Settings

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from streams import metrics
+from streams.logs import log_progress, rates
 
 log = logging.getLogger(__name__)
 
@@ -21,20 +22,16 @@ def _totals() -> dict[str, float]:
     }
 
 
-async def _report(interval: float) -> None:
-    before = _totals()
-    while True:
-        await asyncio.sleep(interval)
-        now = _totals()
-        done = {name: now[name] - before[name] for name in now}
-        parts = (f"{name} {count:.0f} ({count / interval:.1f}/s)" for name, count in done.items())
-        log.info("Repos in the last %g s: %s", interval, ", ".join(parts))
-        before = now
-
-
 @asynccontextmanager
 async def reporting(interval: float) -> AsyncIterator[None]:
-    task = asyncio.create_task(_report(interval))
+    totals = _totals()
+
+    def line() -> str:
+        done = {name: total - totals[name] for name, total in _totals().items()}
+        totals.update(_totals())
+        return f"Repos in the last {interval:g} s: {rates(done, interval)}"
+
+    task = asyncio.create_task(log_progress(log, interval, line))
     try:
         yield
     finally:

@@ -1,9 +1,8 @@
-"""Work that touches many repos, done a slice at a time from a cursor row."""
+"""Work that touches many repos: what each kind of scan reads, and what it does."""
 
 import logging
 from collections.abc import Callable
 from enum import StrEnum
-from itertools import islice
 from typing import NamedTuple
 
 from streams.messages import Priority
@@ -12,17 +11,18 @@ from streams.repos.repo import REPOS, HostingStatus, Reason, Repo
 from streams.repos.retries import start_afresh
 from streams.repos.visit import RepoTxn
 from streams.runtime.api.dead_letters import dead_letter
-from streams.runtime.api.rows import SEP, Keyspace, Row, Rows, unstamp
+from streams.runtime.api.rows import SEP, Keyspace, unstamp
+from streams.runtime.api.scans import Scans
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 
-SLICE = 1000
 # A repo whose listing has not named it for this many sweep intervals is checked by itself.
 STALE_INTERVALS = 24
 SCAN = Timer("walk")
+_SCANS = Scans("walk", SCAN)
 
 
 class ScanKind(StrEnum):
@@ -35,19 +35,8 @@ class ScanKind(StrEnum):
     HOST_BACK = "host-back"
 
 
-class Walk(Row):
-    """A walk that is under way. `again` is the time of a further one, asked for meanwhile."""
-
-    at: float
-    after: str = ""
-    again: float | None = None
-
-
-_WALKS = Rows("walk", Walk)
-
-
 class _ScanPlan(NamedTuple):
-    """Which rows a walk reads (each name ends in a DID), and what it does with their repos."""
+    """Which rows a scan reads (each name ends in a DID), and what it does with their repos."""
 
     rows: Keyspace
     under: str
@@ -57,37 +46,18 @@ class _ScanPlan(NamedTuple):
 
 
 def start_scan(step: Step, kind: ScanKind, host: str = "", *, at: float | None = None) -> None:
-    """Begin a walk. If one is under way it ends first, so that repeats cannot starve its tail."""
-    name, at = kind + SEP + host, step.now if at is None else at
-    walk = _WALKS.get(step, name)
-    if walk is None or not walk.after:
-        walk = Walk(at=at if walk is None else max(at, walk.at))
-    else:
-        walk.again = max(at, walk.again or at)
-    _WALKS.put(step, name, walk)
-    SCAN.set(step, name, step.now)
+    _SCANS.start(step, kind + SEP + host, step.now if at is None else at)
 
 
 def on_scan(settings: Settings, step: Step, name: str) -> None:
-    walk = _WALKS.get(step, name)
-    if walk is None:
+    cursor = _SCANS.get(step, name)
+    if cursor is None:
         return
     kind, _, host = name.partition(SEP)
-    plan = _plan(settings, ScanKind(kind), host, walk.at)
-    rows = list(islice(plan.rows.items(step, plan.under, walk.after), SLICE))
-    for walk.after, value in rows:
+    plan = _plan(settings, ScanKind(kind), host, cursor.at)
+    for row, value in _SCANS.next_slice(step, name, plan.rows, plan.under):
         if plan.picks_row(value):
-            _visit(settings, step, plan, walk.after.rpartition(SEP)[2])
-        if step.full:
-            break
-    else:
-        if len(rows) < SLICE:
-            _WALKS.delete(step, name)
-            if walk.again is not None:
-                start_scan(step, ScanKind(kind), host, at=walk.again)
-            return
-    _WALKS.put(step, name, walk)
-    SCAN.set(step, name, step.now)
+            _visit(settings, step, plan, row.rpartition(SEP)[2])
 
 
 def _visit(settings: Settings, step: Step, plan: _ScanPlan, did: str) -> None:
@@ -97,8 +67,8 @@ def _visit(settings: Settings, step: Step, plan: _ScanPlan, did: str) -> None:
         if repo is not None and plan.picks_repo(repo):
             with life.visiting(step, settings, did, repo) as visit:
                 plan.act(visit)
-    except Exception as error:  # one bad row must not stop the walk
-        log.exception("Skipping %s in a walk over the repos", did)
+    except Exception as error:  # one bad row must not stop the scan
+        log.exception("Skipping %s in a scan over the repos", did)
         step.rollback(mark)
         dead_letter(step, did, "handler-error", repr(error))
 

@@ -4,7 +4,6 @@ import orjson
 import pytest
 
 from streams import metrics
-from streams.hosts.crawl import sources
 from streams.hosts.model.messages import Named
 from streams.messages import Configure, Dialled, Discovered, PassEnded, Sweep, Tallied, Tally
 from streams.net.outcomes import Reply
@@ -350,7 +349,7 @@ def test_a_host_named_under_a_configuration_that_has_yet_to_arrive_is_listed(one
 
 
 def test_a_sweep_reaches_every_host_in_bounded_steps(monkeypatch):
-    monkeypatch.setattr(sources, "BATCH", 2)
+    monkeypatch.setattr("streams.runtime.api.scans.SLICE", 2)
     bench = Bench(pdses=12)
     bench.configure(bench.net.relay)
     bench.advance(1)

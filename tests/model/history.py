@@ -25,7 +25,7 @@ SIZES = {
     "streams.repos.records.CHUNK_RECORDS": 3,
     "streams.repos.records.WINDOW_CHUNKS": 1,
     "streams.repos.records.FOLD_ODDS": 3,
-    "streams.repos.walks.SLICE": 2,
+    "streams.runtime.api.scans.SLICE": 2,
     "streams.runtime.api.step.MAX_WRITES": 25,
 }
 

@@ -67,7 +67,7 @@ def test_a_migration_with_every_frame_lost_is_found_by_the_new_listing(stage):
 
 
 def test_a_sweep_checks_the_repos_added_by_hand_a_slice_at_a_time(monkeypatch):
-    monkeypatch.setattr(walks, "SLICE", 2)
+    monkeypatch.setattr("streams.runtime.api.scans.SLICE", 2)
     stage = Stage("manual")
     dids = [stage.synced() for _ in range(5)]
     with stage.net.frames("lost"):

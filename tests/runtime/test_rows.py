@@ -7,10 +7,11 @@ from pydantic import ValidationError
 
 from streams.messages import DeadLetter, Sweep, decode
 from streams.runtime.api.config import adopt_config, config_of, stored_config
-from streams.runtime.api.dead_letters import MAX_PAYLOAD, MAX_TEXT, dead_letter, start_sweep
+from streams.runtime.api.dead_letters import MAX_PAYLOAD, MAX_TEXT, dead_letter
 from streams.runtime.api.queues import Queue
 from streams.runtime.api.rows import Counters, KeySet, Row, Rows, encode_row, stamp, unstamp
 from streams.runtime.api.step import Incoming
+from streams.runtime.api.sweeps import start_sweep
 from streams.runtime.api.timers import Timer, due_by, upcoming
 from streams.runtime.testing import START, blank_step
 from streams.scope import Config

@@ -14,7 +14,7 @@ from streams.runtime.engine.changelog import (
     ChangelogRestorer,
     CheckpointRecord,
 )
-from streams.runtime.engine.store import KEEP_UNUSED, StateDirectory
+from streams.runtime.engine.state_directory import KEEP_UNUSED, StateDirectory
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka.fetcher import FetchedBatch
 from streams.runtime.testing import MemoryTable
@@ -23,18 +23,18 @@ DAY = 86400
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    shelf = StateDirectory(tmp_path, "repos", 1 << 20)
-    yield shelf
-    shelf.release()
+def state_dir(tmp_path):
+    state_dir = StateDirectory(tmp_path, "repos", 1 << 20)
+    yield state_dir
+    state_dir.release()
 
 
 @pytest.mark.parametrize("slow", [0, 60], ids=["with heads", "without"])
-def test_scans_match_a_sorted_dictionary_through_any_writes(shelf, monkeypatch, slow):
+def test_scans_match_a_sorted_dictionary_through_any_writes(state_dir, monkeypatch, slow):
     limits = {"SLOW_MOVE": slow, "MAX_HEADS": 3, "MAX_HEAD_KEYS": 6, "_HEAD_CHUNK": 2}
     for name, value in limits.items():
         monkeypatch.setattr(store_module, name, value)
-    rng, store, model = random.Random(3), shelf.open(0), MemoryTable()
+    rng, store, model = random.Random(3), state_dir.open(0), MemoryTable()
     keys = [family + b"%d" % n for family in (b"a/", b"a0", b"b/") for n in range(25)]
     for turn in range(3000):
         changes = {key: rng.choice([None, b"", b"%d" % turn]) for key in rng.sample(keys, 4)}
@@ -46,9 +46,11 @@ def test_scans_match_a_sorted_dictionary_through_any_writes(shelf, monkeypatch, 
         assert found == wanted
 
 
-def test_the_front_of_a_queue_is_read_without_crossing_its_deleted_keys_again(shelf, monkeypatch):
+def test_the_front_of_a_queue_is_read_without_crossing_its_deleted_keys_again(
+    state_dir, monkeypatch
+):
     monkeypatch.setattr(store_module, "SLOW_MOVE", 0)
-    store = shelf.open(0)
+    store = state_dir.open(0)
     store.write({b"timer/5-%d" % number: None for number in range(1000)} | {b"timer/9": b"far"})
     for _ in range(2):
         assert list(store.scan(b"timer/")) == [(b"timer/9", b"far")]
@@ -70,22 +72,22 @@ def test_a_folder_serves_one_worker_at_a_time_and_keeps_its_name(tmp_path):
     second.release()
 
 
-def test_a_damaged_table_is_started_afresh(shelf):
-    shelf.open(0).write({b"key": b"value"})
-    shelf.close(0)
-    (shelf.folder / "0" / "CURRENT").write_text("nonsense")
-    assert shelf.open(0).get(b"key") is None
+def test_a_damaged_table_is_started_afresh(state_dir):
+    state_dir.open(0).write({b"key": b"value"})
+    state_dir.close(0)
+    (state_dir.folder / "0" / "CURRENT").write_text("nonsense")
+    assert state_dir.open(0).get(b"key") is None
 
 
-def test_only_a_table_that_has_long_been_closed_is_removed(shelf):
+def test_only_a_table_that_has_long_been_closed_is_removed(state_dir):
     for number in range(3):
-        shelf.open(number)
-    shelf.close(1)
-    shelf.close(2)
+        state_dir.open(number)
+    state_dir.close(1)
+    state_dir.close(2)
     for number in (0, 1):
-        os.utime(shelf.folder / str(number), (0, time.time() - KEEP_UNUSED - 1))
-    shelf.remove_unused(time.time())
-    assert sorted(shelf.stored()) == [0, 2]
+        os.utime(state_dir.folder / str(number), (0, time.time() - KEEP_UNUSED - 1))
+    state_dir.remove_unused(time.time())
+    assert sorted(state_dir.stored()) == [0, 2]
 
 
 def checkpoint(lineage, frames):
@@ -110,15 +112,15 @@ def follow(replica, log, now=0):
     raise AssertionError("the replica never caught up")
 
 
-def reopened(shelf, log, now=0):
-    follow(ChangelogRestorer(shelf.open(0), "a table", DAY, 0), log)
-    shelf.close(0)
-    return ChangelogRestorer(shelf.open(0), "a table", DAY, now)
+def reopened(state_dir, log, now=0):
+    follow(ChangelogRestorer(state_dir.open(0), "a table", DAY, 0), log)
+    state_dir.close(0)
+    return ChangelogRestorer(state_dir.open(0), "a table", DAY, now)
 
 
-def test_a_table_resumes_from_its_last_checkpoint_even_if_that_was_compacted_away(shelf):
+def test_a_table_resumes_from_its_last_checkpoint_even_if_that_was_compacted_away(state_dir):
     log = [None, None, None, (b"both", None), (b"new", b"2"), checkpoint("ours", 2), (BARRIER, b"")]
-    replica = reopened(shelf, HISTORY)
+    replica = reopened(state_dir, HISTORY)
     assert follow(replica, log) == {b"old": b"1", b"new": b"2"}
     assert replica.checkpointed().watermarks == {"frames": 2}
 
@@ -133,25 +135,25 @@ def test_a_table_resumes_from_its_last_checkpoint_even_if_that_was_compacted_awa
         pytest.param([None, None, checkpoint("ours", 2)], DAY + 1, id="deletions forgotten"),
     ],
 )
-def test_a_table_is_wiped_after(shelf, later, now):
-    replica = reopened(shelf, HISTORY, now)
+def test_a_table_is_wiped_after(state_dir, later, now):
+    replica = reopened(state_dir, HISTORY, now)
     assert follow(replica, [(b"both", b"2"), *later, (BARRIER, b"")], now) == {b"both": b"2"}
 
 
-def test_a_table_beyond_the_end_of_its_changelog_is_wiped(shelf):
-    assert follow(reopened(shelf, HISTORY), [(BARRIER, b"")]) == {}
+def test_a_table_beyond_the_end_of_its_changelog_is_wiped(state_dir):
+    assert follow(reopened(state_dir, HISTORY), [(BARRIER, b"")]) == {}
 
 
-def test_a_restore_that_saw_no_checkpoint_is_not_resumed(shelf):
-    assert reopened(shelf, HISTORY[:2]).store.get(b"old") is None
+def test_a_restore_that_saw_no_checkpoint_is_not_resumed(state_dir):
+    assert reopened(state_dir, HISTORY[:2]).store.get(b"old") is None
 
 
-def test_an_idle_table_that_keeps_up_does_not_go_stale(shelf):
-    replica = reopened(shelf, HISTORY)
+def test_an_idle_table_that_keeps_up_does_not_go_stale(state_dir):
+    replica = reopened(state_dir, HISTORY)
     compacted = [None, None, HISTORY[2]]
     for half_days in range(1, 6):
         follow(replica, compacted, half_days * DAY / 2)
-    shelf.close(0)
+    state_dir.close(0)
     assert b"old" in follow(
-        ChangelogRestorer(shelf.open(0), "a table", DAY, 3 * DAY), compacted, 3 * DAY
+        ChangelogRestorer(state_dir.open(0), "a table", DAY, 3 * DAY), compacted, 3 * DAY
     )

@@ -5,18 +5,17 @@ user's state folder. The kernel drops the lock however the process ends, so a no
 while its lock is held. A note holds no secret.
 """
 
-import fcntl
 import hashlib
 import logging
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TextIO
 
 from pydantic import BaseModel, ValidationError
 
+from streams import locks
 from streams.cli.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -57,36 +56,20 @@ def _links() -> Path:
     return Path(os.path.expanduser(state), "standpipe", "instances")  # noqa: PTH111 (never raises)
 
 
-@contextmanager
-def locked(folder: Path, name: str) -> Iterator[None]:
+def locked(folder: Path, name: str) -> TextIO:
     """Make `folder` if need be, and keep other processes that ask for `name` out of it."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / name).open("a")
+        return locks.lock(folder / name, patience=0.5)
+    except BlockingIOError:
+        raise UsageError(
+            f"The data folder {folder} is in use by another Standpipe: "
+            "stop that one, or give this one another --data-dir."
+        ) from None
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise UsageError(
             f"Cannot keep data in {folder} ({cause}): give another --data-dir."
         ) from None
-    with lock:
-        # A command that looks for instances holds the lock for a moment.
-        deadline = time.monotonic() + 0.5
-        while not _take(lock.fileno(), fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise UsageError(
-                    f"The data folder {folder} is in use by another Standpipe: "
-                    "stop that one, or give this one another --data-dir."
-                )
-            time.sleep(0.02)
-        yield
-
-
-def _take(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @contextmanager
@@ -118,9 +101,8 @@ def claimed(folder: Path) -> Iterator[None]:
 def read(folder: Path) -> InstanceFile | None:
     """The note of the instance that is running in `folder`, if one is."""
     try:
-        with (folder / LOCK).open() as lock:
-            if _take(lock.fileno(), fcntl.LOCK_SH):
-                return None
+        if not locks.is_locked(folder / LOCK):
+            return None
         return InstanceFile.model_validate_json((folder / NOTE).read_bytes())
     except (OSError, ValidationError):
         return None

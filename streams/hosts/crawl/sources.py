@@ -1,12 +1,13 @@
 """Which hosts are listed, by which methods, and when their passes start afresh."""
 
-from streams.hosts.context import BATCH, HostsContext
+from streams.hosts.context import HostsContext
 from streams.hosts.crawl import listings
 from streams.hosts.crawl.listings import ORDERS, Listing, Orders, listings_of, orders_of
 from streams.hosts.model.host_state import MARK_COUNTS, SPENT_GRANTS
 from streams.hosts.model.messages import Named
 from streams.runtime.api.config import adopt_config, config_of
 from streams.runtime.api.rows import KeySet, Row, Rows
+from streams.runtime.api.scans import Scans
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
 from streams.scope import Activity, Config, Mode
@@ -20,17 +21,10 @@ class Lister(Row):
     named_by: tuple[str, ...] = ()
 
 
-class _Walk(Row):
-    """How far the latest orders have been carried to the listers."""
-
-    after: str = ""
-    again: bool = False  # more came after some listers had been visited
-
-
 LISTERS = Rows("lister", Lister)
 SCAN = Timer("walk-listers")
 _DIALLED = KeySet("dialled")
-_WALK = Rows("lister-walk", _Walk)
+_SCAN = Scans("lister-walk", SCAN)  # carries the latest orders to every lister
 
 
 def on_configure(step: Step, context: HostsContext, config: Config) -> None:
@@ -47,7 +41,7 @@ def on_configure(step: Step, context: HostsContext, config: Config) -> None:
     for source in config.sources:
         if step.owns("jobs", source):
             arrange(step, context, source, LISTERS.get(step, source) or Lister())
-    _start_walk(step)
+    _start_scan(step)
     step.after_commit(lambda: context.listener.reconfigure(step.partition))
 
 
@@ -74,23 +68,12 @@ def on_sweep(step: Step, at: float) -> None:
     orders = orders_of(step)
     orders.sweeps, orders.swept_at = orders.sweeps + 1, max(orders.swept_at, at)
     ORDERS.put(step, "", orders)
-    _start_walk(step)
+    _start_scan(step)
 
 
 def on_scan(step: Step, context: HostsContext, _subject: str) -> None:
-    walk = _WALK.get(step) or _Walk()
-    visited = LISTERS.page(step, after=walk.after, limit=BATCH)
-    for host, lister in visited:
-        arrange(step, context, host, lister)
-    if len(visited) == BATCH:
-        walk.after = visited[-1][0]
-    elif walk.again:
-        walk = _Walk()
-    else:
-        _WALK.delete(step, "")
-        return
-    _WALK.put(step, "", walk)
-    SCAN.set(step, "", step.now)
+    for host, value in _SCAN.next_slice(step, "", LISTERS):
+        arrange(step, context, host, Lister.model_validate_json(value))
 
 
 def arrange(step: Step, context: HostsContext, host: str, lister: Lister) -> None:
@@ -146,8 +129,6 @@ def _obey(step: Step, context: HostsContext, listing: Listing, orders: Orders) -
         listings.ask(step, context, listing)
 
 
-def _start_walk(step: Step) -> None:
-    walk = _WALK.get(step) or _Walk()
-    walk.again = bool(walk.after)
-    _WALK.put(step, "", walk)
-    SCAN.set(step, "", step.now)
+def _start_scan(step: Step) -> None:
+    # This scan needs no time, and format 1 holds a flag in its place, which 1 reads as.
+    _SCAN.start(step, "", at=1)

@@ -1,12 +1,8 @@
-"""What any role may have to do from a handler: refuse an input, or call for a sweep."""
-
-import logging
+"""How a handler of any role refuses an input."""
 
 from streams import metrics
-from streams.messages import DeadLetter, Sweep
+from streams.messages import DeadLetter
 from streams.runtime.api.step import Incoming, Step
-
-log = logging.getLogger(__name__)
 
 # Any frame fits, and its base64 stays under the largest message that a topic takes.
 MAX_PAYLOAD = 5_500_000
@@ -29,15 +25,6 @@ def dead_letter(
         letter.headers = [(name, value or b"") for name, value in refused.headers]
     step.send("dead-letters", letter.subject, letter.encode())
     step.count(metrics.DEAD_LETTERS, step.role, reason)
-
-
-def start_sweep(step: Step, reason: str) -> None:
-    """Have every tracked repo compared with its host, because frames may have been missed."""
-    order = Sweep(reason=reason, at=step.now).encode()
-    step.broadcast("hosts-commands", order)
-    step.broadcast("repos-commands", order)
-    step.count(metrics.SWEEPS, reason)
-    step.after_commit(lambda: log.info("Starting a sweep: %s", reason))
 
 
 def _plain(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Typed families of rows within a partition's table, each under its own key prefix."""
+"""Typed keyspaces within a partition's table, each under its own key prefix."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -32,8 +32,8 @@ def encode_row(row: Row) -> bytes:
 class Keyspace:
     """Rows named by text under one prefix."""
 
-    def __init__(self, family: str) -> None:
-        self.prefix = family.encode() + b"/"
+    def __init__(self, keyspace: str) -> None:
+        self.prefix = keyspace.encode() + b"/"
 
     def key(self, name: str) -> bytes:
         return self.prefix + name.encode()
@@ -54,8 +54,8 @@ class Keyspace:
 class Rows(Keyspace, Generic[R]):
     """Rows that each hold one model."""
 
-    def __init__(self, family: str, model: type[R]) -> None:
-        super().__init__(family)
+    def __init__(self, keyspace: str, model: type[R]) -> None:
+        super().__init__(keyspace)
         self.model = model
 
     def get(self, table: Table, name: str = "") -> R | None:

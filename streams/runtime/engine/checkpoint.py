@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import TypeVar, cast
 
 from streams import metrics
-from streams.runtime.api.dead_letters import start_sweep
 from streams.runtime.api.role import Role
 from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Step, Table
+from streams.runtime.api.sweeps import start_sweep
 from streams.runtime.api.timers import upcoming
 from streams.runtime.engine.changelog import CHECKPOINT, ChangelogRestorer, CheckpointRecord
 from streams.runtime.engine.commit_policy import CommitPolicy

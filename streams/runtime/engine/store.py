@@ -1,8 +1,6 @@
-"""Tables on disk: one RocksDB for each partition, in a folder that one worker holds."""
+"""One partition's table on disk, in RocksDB."""
 
-import fcntl
 import logging
-import secrets
 import shutil
 import time
 from bisect import bisect_left
@@ -24,7 +22,6 @@ from rocksdict import (
 )
 
 from streams.runtime.api.step import Item
-from streams.runtime.errors import ConfigurationError
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +30,6 @@ SLOW_MOVE = 0.0002
 MAX_HEADS = 256
 MAX_HEAD_KEYS = 4096
 _HEAD_CHUNK = 32
-# A table that this worker no longer holds is kept this long, in case it comes back.
-KEEP_UNUSED = 3600
 
 
 @dataclass(slots=True)
@@ -181,56 +176,3 @@ def _options(cache: Cache) -> Options:
     options.set_keep_log_file_num(2)
     options.set_stats_dump_period_sec(0)
     return options
-
-
-class StateDirectory:
-    """A worker's folder of tables, which share one block cache. Only one worker may hold it."""
-
-    def __init__(self, data_dir: Path, role: str, cache_bytes: int) -> None:
-        self.folder = data_dir / "tables" / role
-        self.open_stores: dict[int, Store] = {}
-        self._cache = Cache(cache_bytes)
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock = (self.folder / "worker").open("a+")
-        except OSError as error:
-            raise ConfigurationError(
-                f"Cannot keep tables in {self.folder} ({error.strerror}): check --data-dir."
-            ) from error
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise ConfigurationError(
-                f"The data folder {data_dir} is in use by another {role} worker: "
-                "give each its own --data-dir."
-            ) from None
-        self._lock.seek(0)
-        # A name for the worker that lasts as long as its folder.
-        self.name = self._lock.read()
-        if not self.name:
-            self.name = secrets.token_hex(4)
-            print(self.name, end="", file=self._lock, flush=True)
-
-    def stored(self) -> list[int]:
-        """The partitions that have a table here, open or not."""
-        return [int(path.name) for path in self.folder.iterdir() if path.name.isdecimal()]
-
-    def open(self, partition: int) -> Store:
-        store = self.open_stores[partition] = Store(self.folder / str(partition), self._cache)
-        return store
-
-    def close(self, partition: int) -> None:
-        self.open_stores.pop(partition).close()
-        (self.folder / str(partition)).touch()
-
-    def remove_unused(self, now: float) -> None:
-        for partition in set(self.stored()) - self.open_stores.keys():
-            path = self.folder / str(partition)
-            if now - path.stat().st_mtime > KEEP_UNUSED:
-                shutil.rmtree(path)
-
-    def release(self) -> None:
-        for partition in list(self.open_stores):
-            self.close(partition)
-        self._lock.close()

@@ -20,7 +20,7 @@ from mode import CrashingSupervisor
 
 from streams.runtime.api.step import Item
 from streams.runtime.engine.checkpoint import WorkerContext
-from streams.runtime.engine.store import StateDirectory
+from streams.runtime.engine.state_directory import StateDirectory
 from streams.runtime.group.assignment import Assignment
 from streams.runtime.group.membership import FAUST_LOG, Assignor, Membership
 from streams.runtime.kafka.fetcher import FetchedBatch
@@ -106,7 +106,7 @@ class _FaustStore(SerializedStore[bytes, bytes]):
     logger = FAUST_LOG
 
     def _iteritems(self) -> Iterator[Item]:
-        for store in self.app.shelf.open_stores.values():
+        for store in self.app.state_dir.open_stores.values():
             yield from store.scan(b"", b"\1")
 
     def _iterkeys(self) -> Iterator[bytes]:
@@ -116,7 +116,7 @@ class _FaustStore(SerializedStore[bytes, bytes]):
         return (value for _, value in self._iteritems())
 
     def _get(self, key: bytes) -> bytes | None:
-        values = (store.get(key) for store in self.app.shelf.open_stores.values())
+        values = (store.get(key) for store in self.app.state_dir.open_stores.values())
         return next((value for value in values if value is not None), None)
 
     def _contains(self, key: bytes) -> bool:
@@ -152,7 +152,7 @@ class RoleApp(faust.App):
     def __init__(
         self,
         context: WorkerContext,
-        shelf: StateDirectory,
+        state_dir: StateDirectory,
         assignor: Assignor,
         accept: Callable[[FetchedBatch], None],
         reassign: Callable[[Assignment], Awaitable[None]],
@@ -161,7 +161,7 @@ class RoleApp(faust.App):
         super().__init__(
             prefix + context.role.name,
             loop=asyncio.get_running_loop(),
-            datadir=shelf.folder,
+            datadir=state_dir.folder,
             TableManager=_Tables,
             Table=_FaustTable,
             agent_supervisor=CrashingSupervisor,
@@ -175,7 +175,7 @@ class RoleApp(faust.App):
             broker_session_timeout=context.settings.session_timeout,
         )
         self.context = context
-        self.shelf = shelf
+        self.state_dir = state_dir
         self.role_assignor = assignor
         self.reassign = reassign
         self.batches: asyncio.Queue[tuple[FetchedBatch, asyncio.Future[None]]] = asyncio.Queue()
@@ -211,4 +211,4 @@ class RoleApp(faust.App):
         return _Transport(self.conf.broker_consumer, self)
 
     def _create_directories(self) -> None:
-        """The shelf has made all that is needed."""
+        """The state directory has made all that is needed."""

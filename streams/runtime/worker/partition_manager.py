@@ -11,7 +11,7 @@ from streams.runtime.api.step import Table
 from streams.runtime.cluster.registry import Announcement, WorkerStatus
 from streams.runtime.engine.checkpoint import WorkerContext
 from streams.runtime.engine.partition import Partition
-from streams.runtime.engine.store import StateDirectory
+from streams.runtime.engine.state_directory import StateDirectory
 from streams.runtime.group.assignment import Assignment, MemberMetadata
 from streams.runtime.group.membership import Membership
 from streams.runtime.kafka.fetcher import FetchedBatch, FetchPlan, Source
@@ -32,12 +32,12 @@ class PartitionManager:
     def __init__(
         self,
         context: WorkerContext,
-        shelf: StateDirectory,
+        state_dir: StateDirectory,
         announcement: Announcement,
         crash: Callable[[BaseException], None],
     ) -> None:
         self._context = context
-        self._shelf = shelf
+        self._state_dir = state_dir
         self._announcement = announcement
         self._crash = crash
         self._share = Assignment()
@@ -60,7 +60,7 @@ class PartitionManager:
     def claim(self, share: Assignment) -> MemberMetadata:
         """Called from the group's thread."""
         warm = frozenset(p.number for p in list(self._partitions.values()) if p.replica.warm)
-        stored = frozenset(self._shelf.stored())
+        stored = frozenset(self._state_dir.stored())
         return MemberMetadata(epoch=share.epoch, active=share.active, warm=warm, stored=stored)
 
     async def reassign(self, share: Assignment) -> None:
@@ -85,10 +85,10 @@ class PartitionManager:
             await _cancel([self._owning.pop(n) for n in self._owning.keys() - active])
             for number in self._partitions.keys() - share.active - share.standby:
                 del self._partitions[number]
-                self._shelf.close(number)
+                self._state_dir.close(number)
             for number in (share.active | share.standby) - self._partitions.keys():
                 self._partitions[number] = Partition(
-                    self._context, number, self._shelf.open(number)
+                    self._context, number, self._state_dir.open(number)
                 )
                 self._context.wake()
             for number in active - self._owning.keys():
@@ -123,7 +123,7 @@ class PartitionManager:
             await self._store_offsets(self._watermarks())
             if time.monotonic() - cleared_at > 600:
                 cleared_at = time.monotonic()
-                self._shelf.remove_unused(time.time())
+                self._state_dir.remove_unused(time.time())
 
     def _watermarks(self) -> dict[Source, int]:
         return {

@@ -17,7 +17,7 @@ from streams.runtime.api.role import Role
 from streams.runtime.api.rows import encode_row
 from streams.runtime.cluster import registry
 from streams.runtime.engine.checkpoint import WorkerContext
-from streams.runtime.engine.store import StateDirectory
+from streams.runtime.engine.state_directory import StateDirectory
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.group.faust_app import RoleApp
 from streams.runtime.group.membership import Assignor
@@ -103,8 +103,8 @@ class _Worker:
         """Set everything going. `stack` undoes it, in the reverse order."""
         role, settings = self._role, self._settings
         prefix = settings.topic_prefix
-        shelf = StateDirectory(settings.data_dir, role.name, settings.table_cache_bytes)
-        stack.callback(shelf.release)
+        state_dir = StateDirectory(settings.data_dir, role.name, settings.table_cache_bytes)
+        stack.callback(state_dir.release)
         server = WorkerServer(role)
         listener, url = listen(settings)
         await stack.enter_async_context(server.serving(listener))
@@ -112,7 +112,7 @@ class _Worker:
         counts = await provision.check(settings)
         announcement = registry.Announcement(
             role=role.name,
-            worker=settings.member_id or shelf.name,
+            worker=settings.member_id or state_dir.name,
             url=url,
             partitions=counts[changelog_of(role.name)],
         )
@@ -123,9 +123,9 @@ class _Worker:
         consumer = await stack.enter_async_context(clients.consumer(settings))
         lags = Lags(consumer, prefix, counts)
         context = WorkerContext(role, settings, counts, lags.lag, wake=lambda: puller.wake())
-        holdings = PartitionManager(context, shelf, announcement, self._crash)
+        holdings = PartitionManager(context, state_dir, announcement, self._crash)
         assignor = Assignor(context, holdings.claim)
-        app = RoleApp(context, shelf, assignor, holdings.accept, holdings.reassign)
+        app = RoleApp(context, state_dir, assignor, holdings.accept, holdings.reassign)
         puller = Fetcher(consumer, prefix, settings.pace, holdings.wants, app.deliver)
         holdings.membership = app.membership
         server.attach(holdings, announcement.token(secret))
