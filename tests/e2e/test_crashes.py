@@ -10,7 +10,7 @@ import pytest
 
 from streams.broker.cluster import BrokerCluster
 from streams.simulator.server import Simulator
-from tests.runtime.secure import SecureBroker
+from tests.runtime.kafka.secure import SecureBroker
 from tests.support.instance import Workers
 from tests.support.kafka import admin
 

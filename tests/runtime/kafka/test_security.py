@@ -6,7 +6,7 @@ from streams.runtime.errors import BrokerUnreachable, LoginRefused, TopicsUnfit
 from streams.runtime.kafka import provision
 from streams.settings import Settings
 from tests.runtime.fleet import Fleet
-from tests.runtime.secure import SecureBroker
+from tests.runtime.kafka.secure import SecureBroker
 
 pytestmark = pytest.mark.slow
 
