@@ -22,6 +22,9 @@ from streams.scope import Did, Mode, Origin, Pattern
 StatefulRole = Literal["firehose", "hosts", "identity", "repos"]
 RoleName = Literal["firehose", "hosts", "identity", "repos", "gateway"]
 
+# A renamed setting keeps its former spelling, as a flag, a variable, a key and an argument.
+FORMER_NAMES = {"pace": "commit_interval"}
+
 
 class Address(NamedTuple):
     host: str
@@ -194,8 +197,9 @@ class KafkaSettings(SettingsGroup):
         {}, "A Kafka setting for one topic, as TOPIC:NAME=VALUE (frames:retention.ms=3600000)."
     )
     compression: Literal["none", "lz4", "zstd"] = _about("lz4", "How batches are compressed.")
-    pace: NonNegativeFloat = _about(
-        0.08, "Least seconds between a partition's steps, unless behind."
+    commit_interval: NonNegativeFloat = _about(
+        0.08,
+        "Least seconds between a partition's transactions, unless behind. Also `--pace`.",
     )
     session_timeout: Seconds = _about(6, "Seconds of silence after which a worker is replaced.")
     standbys: NonNegativeInt = _about(1, "Spare copies of each table that other workers keep warm.")
@@ -209,6 +213,11 @@ class KafkaSettings(SettingsGroup):
     )
     sasl_username: str | None = _about(None, "The user for SASL.")
     sasl_password: SecretStr | None = _about(None, "The password for SASL.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _present_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {FORMER_NAMES.get(name, name): value for name, value in given.items()}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

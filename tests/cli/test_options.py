@@ -56,6 +56,15 @@ def test_a_flag_beats_a_variable_which_beats_taps_which_beats_the_file(file, mon
     assert settings(config, "--retry-timeout", "1m30s").retry_timeout == 90
 
 
+def test_a_renamed_setting_keeps_its_former_spelling_everywhere(file, monkeypatch):
+    assert settings("--pace", "1").commit_interval == 1
+    assert settings(file("pace: 2")).commit_interval == 2
+    assert Settings(pace=3).commit_interval == 3
+    monkeypatch.setenv("STANDPIPE_PACE", "4")
+    assert (settings().commit_interval, chosen().warnings) == (4, [])
+    assert settings("--commit-interval", "5").commit_interval == 5
+
+
 def test_a_list_from_a_higher_source_replaces_a_lower_ones(file, monkeypatch):
     config = file("workers: {hosts: 3}\ndid: [did:plc:a]")
     monkeypatch.setenv("STANDPIPE_DID", "did:plc:b, did:plc:c")

@@ -72,20 +72,24 @@ def test_chart_names_this_release_and_every_scope_setting():
 def test_settings_keep_their_values_and_a_roles_own_win():
     shared = {
         "max_pending": 1_000_000,
-        "pace": 0.25,
+        "commit_interval": 0.25,
         "allow_private_hosts": True,
         "relay": ["https://a.example.com", "https://b.example.com"],
         "topic_config": {"frames:retention.ms": 172_800_000},
         "contact": 'ops: "a" #1',
     }
-    own = {"repos": {"settings": {"pace": 0, "allow_private_hosts": False}}}
+    own = {"repos": {"settings": {"commit_interval": 0, "allow_private_hosts": False}}}
     objects = render(settings=shared, roles=own)
     hosts, repos = (settings_of(objects["StatefulSet", role]) for role in ("hosts", "repos"))
-    assert (hosts.max_pending, hosts.pace, hosts.allow_private_hosts) == (1_000_000, 0.25, True)
+    assert (hosts.max_pending, hosts.commit_interval, hosts.allow_private_hosts) == (
+        1_000_000,
+        0.25,
+        True,
+    )
     assert hosts.relay == tuple(shared["relay"])
     assert hosts.topic_config == {"frames:retention.ms": "172800000"}
     assert hosts.contact == shared["contact"]
-    assert (repos.pace, repos.allow_private_hosts) == (0, False)
+    assert (repos.commit_interval, repos.allow_private_hosts) == (0, False)
     assert repos.member_id == "metadata.name"
 
 

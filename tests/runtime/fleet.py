@@ -109,7 +109,7 @@ class Fleet:
             "broker": broker,
             "topic_prefix": prefix,
             "partitions": f"repos={partitions},hosts=1,identity=1",
-            "pace": 0.02,
+            "commit_interval": 0.02,
         } | options
         self.settings = Settings(**self.options)
         self.http = httpx.Client(trust_env=False, timeout=30)

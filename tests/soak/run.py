@@ -28,7 +28,7 @@ _SETTINGS = {
     "workers": dict.fromkeys(ROLES, 2),
     "partitions": {"firehose": 2, "hosts": 2, "identity": 2, "repos": 4},
     "topic_config": _COMPACTION,
-    "pace": 0.1,
+    "commit_interval": 0.1,
     "sweep_interval": 20,
     "identity_ttl": 30,
     "handle_interval": 3,

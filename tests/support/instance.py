@@ -23,7 +23,7 @@ ROLES = ("firehose", "hosts", "identity", "repos", "gateway")
 # shorter one would move partitions in tests that do not mean to.
 QUICK = {
     "partitions": {"hosts": 2, "identity": 1, "repos": 2},
-    "pace": 0.02,
+    "commit_interval": 0.02,
     "redial_delay": 0.2,
     "redial_max_delay": 1,
     "page_retry_delay": 0.2,

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from streams.cli.errors import UsageError
 from streams.cli.settings import tap_compat
-from streams.settings import Settings
+from streams.settings import FORMER_NAMES, Settings
 
 VARIABLE_PREFIX = "STANDPIPE_"
 MAX_FILE_BYTES = 16 * 1024 * 1024
@@ -58,7 +58,8 @@ def seconds(text: str) -> float | None:
 
 def from_environment(environment: Mapping[str, str]) -> Layer:
     """Our variables over Tap's. An empty one counts as unset."""
-    names = tap_compat.VARIABLES | {variable(name): name for name in NAMES}
+    former = {variable(old): name for old, name in FORMER_NAMES.items()}
+    names = tap_compat.VARIABLES | former | {variable(name): name for name in NAMES}
     return {
         name: Given(environment[key], key)
         for key, name in names.items()
@@ -71,7 +72,7 @@ def misspelt(environment: Iterable[str]) -> list[str]:
 
     Others are let be: Kubernetes sets such variables for any Service whose name fits.
     """
-    known = [*map(str.upper, NAMES), "CONFIG", "URL", "WAIT"]
+    known = [*map(str.upper, (*NAMES, *FORMER_NAMES)), "CONFIG", "URL", "WAIT"]
     names = (key.removeprefix(VARIABLE_PREFIX) for key in environment if VARIABLE_PREFIX in key)
     return [
         f"{variable(name)} is ignored: did you mean {variable(close[0])}?"
@@ -123,6 +124,7 @@ def _entries(loader: _TextLoader, path: Path) -> Layer:
     for key, node in root.value:
         written = key.value[:80] if isinstance(key, yaml.ScalarNode) else "?"
         name = written.replace("-", "_")
+        name = FORMER_NAMES.get(name, name)
         place = f"`{written}` on line {key.start_mark.line + 1} of {path}"
         if name not in NAMES:
             close = difflib.get_close_matches(name.lower(), NAMES, 1)

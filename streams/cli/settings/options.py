@@ -12,7 +12,7 @@ from pydantic import ByteSize
 
 from streams.cli.settings import loader, tap_compat
 from streams.cli.settings.loader import Given, Layer, TailSettings, flag
-from streams.settings import Settings, SettingsGroup
+from streams.settings import FORMER_NAMES, Settings, SettingsGroup
 
 log = logging.getLogger(__name__)
 
@@ -133,6 +133,7 @@ class _Setting(click.Option):
             super().__init__([f"{flag(name)}/--no-{flag(name)[2:]}", name], default=None)
         else:
             aliases = [tap_compat.FLAGS[name]] if name in tap_compat.FLAGS else []
+            aliases += [flag(old) for old, new in FORMER_NAMES.items() if new == name]
             super().__init__(
                 [flag(name), *aliases, name], multiple=_repeats(name), metavar=_metavar(name)
             )

@@ -119,7 +119,7 @@ class Checkpoint:
         await self._commit(step, 0)
 
     async def run(self) -> None:
-        pace = self._context.settings.pace
+        pace = self._context.settings.commit_interval
         lingering = CommitPolicy(self._role, pace)
         step: Step | None = None
         not_before, served = 0.0, 0

@@ -126,7 +126,7 @@ class _Worker:
         holdings = PartitionManager(context, state_dir, announcement, self._crash)
         assignor = Assignor(context, holdings.claim)
         app = RoleApp(context, state_dir, assignor, holdings.accept, holdings.reassign)
-        puller = Fetcher(consumer, prefix, settings.pace, holdings.wants, app.deliver)
+        puller = Fetcher(consumer, prefix, settings.commit_interval, holdings.wants, app.deliver)
         holdings.membership = app.membership
         server.attach(holdings, announcement.token(secret))
         _show_counters(role)
