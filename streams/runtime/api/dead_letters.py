@@ -9,6 +9,14 @@ MAX_PAYLOAD = 5_500_000
 MAX_TEXT = 2048
 
 
+class BadMessage(ValueError):
+    """Raised by a message's handler to say that the fault lies in the input, not in the code.
+
+    The handler is undone and the message is dead-lettered as `bad-message`. However many there
+    are, they never stop a partition.
+    """
+
+
 def dead_letter(
     step: Step, subject: str, reason: str, detail: str, refused: Incoming | None = None
 ) -> None:

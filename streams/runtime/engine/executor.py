@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from streams import metrics
-from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.dead_letters import BadMessage, dead_letter
 from streams.runtime.api.role import Role
 from streams.runtime.api.step import Incoming, Savepoint, Step, Table
 from streams.runtime.api.timers import Due, Timer, due_by
@@ -169,7 +169,7 @@ class Executor:
     ) -> None:
         if self._failed:
             self._failed(error)
-        malformed = isinstance(error, ValidationError) and message is not None
+        malformed = isinstance(error, BadMessage | ValidationError) and message is not None
         reason = "bad-message" if malformed else "handler-error"
         dead_letter(step, subject, reason, f"{type(error).__name__}: {error}", message)
         trace = None if malformed else error
