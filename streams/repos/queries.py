@@ -5,10 +5,10 @@ from typing import Any
 
 from streams import metrics
 from streams.messages import INVALID_HANDLE, Cause, JobKind
-from streams.repos import ledger
-from streams.repos.directory import repos_with
-from streams.repos.repo import REPOS, HostingStatus, Repo
-from streams.repos.requests import next_job, wants_lookup
+from streams.repos.lifecycle.requests import next_job, wants_lookup
+from streams.repos.model.repo import REPOS, HostingStatus, Repo
+from streams.repos.tables import indexes
+from streams.repos.tables.collections import repos_with
 from streams.runtime.api.config import stored_config
 from streams.runtime.api.role import GaugeSample, Query
 from streams.runtime.api.rows import SEP, unstamp
@@ -26,7 +26,7 @@ def one_repo(table: Table, params: Mapping[str, Any]) -> RepoView | None:
 
 def by_handle(table: Table, params: Mapping[str, Any]) -> RepoView | None:
     handle = str(params.get("handle")).lower()
-    names = ledger.LISTS.names(table, f"handle{SEP}{handle}{SEP}", limit=1)
+    names = indexes.LISTS.names(table, f"handle{SEP}{handle}{SEP}", limit=1)
     if not names or handle == INVALID_HANDLE:
         return None
     return one_repo(table, {"did": names[0].rpartition(SEP)[2]})
@@ -35,7 +35,7 @@ def by_handle(table: Table, params: Mapping[str, Any]) -> RepoView | None:
 def list_repos(table: Table, params: Mapping[str, Any]) -> PartitionPage[RepoView]:
     request = ListRequest.model_validate(params)
     under = request.list + SEP
-    names = ledger.LISTS.names(table, under, under + request.after, limit=request.limit + 1)
+    names = indexes.LISTS.names(table, under, under + request.after, limit=request.limit + 1)
     page = names[: request.limit]
     repos = (REPOS.get(table, name.rpartition(SEP)[2]) for name in page)
     return PartitionPage(
@@ -52,7 +52,7 @@ def by_collection(table: Table, params: Mapping[str, Any]) -> PartitionPage[str]
 
 
 def totals(table: Table, _params: Mapping[str, Any]) -> RepoTotals:
-    counts = ledger.TOTALS.all(table)
+    counts = indexes.TOTALS.all(table)
     return RepoTotals(
         states={state: counts.get(f"list {state}", 0) for state in State},
         tracked=counts.get("list tracked", 0),
@@ -80,14 +80,14 @@ def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
     for state, count in counts.states.items():
         yield GaugeSample(metrics.REPOS, count, (state,))
     for queue, depth in counts.queues.items():
-        oldest = ledger.LISTS.names(table, queue + SEP, limit=1) if depth else []
+        oldest = indexes.LISTS.names(table, queue + SEP, limit=1) if depth else []
         age = now - unstamp(oldest[0].split(SEP)[1]) if oldest else 0
         yield GaugeSample(metrics.QUEUE_DEPTH, depth, (queue,))
         yield GaugeSample(metrics.QUEUE_AGE, age, (queue,))
 
 
 def _view(table: Table, repo: Repo) -> RepoView:
-    history = ledger.HISTORIES.get(table, repo.did) or ledger.History()
+    history = indexes.HISTORIES.get(table, repo.did) or indexes.History()
     retry = repo.retry
     return RepoView(
         did=repo.did,

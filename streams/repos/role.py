@@ -1,8 +1,8 @@
 """The `repos` role. It talks only to Kafka, so it has handlers and no tasks."""
 
-from streams.repos.handlers import Handlers
-from streams.repos.progress import reporting
+from streams.repos.progress_log import reporting
 from streams.repos.queries import QUERIES, gauges
+from streams.repos.router import Handlers
 from streams.runtime.api.role import Role
 from streams.settings import Settings
 

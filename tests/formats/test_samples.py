@@ -6,8 +6,9 @@ import pytest
 
 from streams.atproto.frames import decode_frame
 from streams.messages import Message, Page
-from streams.repos import backfill, held
-from streams.repos.repo import Repo
+from streams.repos.handlers import backfill
+from streams.repos.model.repo import Repo
+from streams.repos.tables import buffer
 from streams.runtime.api.rows import Counters, Rows
 from streams.runtime.api.timers import Timer
 from streams.runtime.testing import MemoryTable, blank_step
@@ -97,7 +98,7 @@ def test_frames_pages_and_events_open(version):
     [(key, _)] = table.scan(b"held/")
     name = key.decode().removeprefix("held/")
     did = name.split()[0]
-    frames = [(did.encode(), held.load(table, Repo(did=did), name).message.value)]
+    frames = [(did.encode(), buffer.load(table, Repo(did=did), name).message.value)]
     frames += [(key, value) for _, key, value, _ in samples(version, "frames")]
     assert all(decode_frame(frame).did.encode() == key for key, frame in frames)
 

@@ -22,9 +22,9 @@ SWEEP_INTERVAL = 3600
 # Small enough that a repo of a few records has several pages, chunks and windows.
 SIZES = {
     "streams.hosts.export.paging.PAGE_BYTES": 900,
-    "streams.repos.records.CHUNK_RECORDS": 3,
-    "streams.repos.records.WINDOW_CHUNKS": 1,
-    "streams.repos.records.FOLD_ODDS": 3,
+    "streams.repos.tables.records.CHUNK_RECORDS": 3,
+    "streams.repos.tables.records.WINDOW_CHUNKS": 1,
+    "streams.repos.tables.records.FOLD_ODDS": 3,
     "streams.runtime.api.scans.SLICE": 2,
     "streams.runtime.api.step.MAX_WRITES": 25,
 }

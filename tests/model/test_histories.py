@@ -5,7 +5,7 @@ import pytest
 from streams.hosts.crawl.parse import read_page
 from streams.identity.handles.checks import on_checked
 from streams.net.handles import HandleResolution
-from streams.repos import events
+from streams.repos.sync import events
 from tests.model.history import check
 
 BATCH = 50
@@ -41,16 +41,32 @@ def believe_any_handle(step, settings, check, handle, started, **_):
 
 
 BUGS = {
-    "signatures are not checked": ("streams.repos.live._authenticate", nothing, "never was real"),
-    "the chain is not checked": ("streams.repos.live._follows", lambda *_: True, "missing"),
+    "signatures are not checked": (
+        "streams.repos.sync.live._authenticate",
+        nothing,
+        "never was real",
+    ),
+    "the chain is not checked": ("streams.repos.sync.live._follows", lambda *_: True, "missing"),
     "a resync emits no deletes": (
-        "streams.repos.backfill.emit_records",
+        "streams.repos.handlers.backfill.emit_records",
         without_deletes,
         "should not be there",
     ),
-    "live changes are not indexed": ("streams.repos.records.change", nothing, "of a present"),
-    "a wider filter gets no history": ("streams.repos.tracking._refilter", nothing, "missing"),
-    "held frames are forgotten": ("streams.repos.backfill.drain", nothing, "in the held queue"),
+    "live changes are not indexed": (
+        "streams.repos.tables.records.change",
+        nothing,
+        "of a present",
+    ),
+    "a wider filter gets no history": (
+        "streams.repos.lifecycle.tracking._refilter",
+        nothing,
+        "missing",
+    ),
+    "held frames are forgotten": (
+        "streams.repos.handlers.backfill.drain",
+        nothing,
+        "in the held queue",
+    ),
     "a listing ends after a page": (
         "streams.hosts.crawl.pages.read_page",
         last_page,

@@ -1,0 +1,65 @@
+"""The `repos-commands` topic: the configuration, and orders from people and other roles."""
+
+from streams.messages import Priority, Resync, Track, Untrack
+from streams.repos.handlers.accounts import forget_content
+from streams.repos.handlers.scans import ScanKind, start_scan
+from streams.repos.lifecycle import unit_of_work
+from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.lifecycle.retries import start_afresh
+from streams.repos.lifecycle.tracking import reconsider, remember_scope
+from streams.repos.model.repo import REPOS, Reason
+from streams.runtime.api.config import adopt_config
+from streams.runtime.api.scans import SLICE
+from streams.runtime.api.step import Step
+from streams.scope import Config
+from streams.settings import Settings
+
+
+def on_configure(settings: Settings, step: Step, config: Config) -> None:
+    old = adopt_config(step, config)
+    if old is None:
+        return
+    if set(old.sources) - set(config.sources):
+        start_scan(step, ScanKind.UNLIST)
+    before, now = old.scope, config.scope
+    if before.version == now.version:
+        return
+    remember_scope(step, now)
+    toggled = before.excludes ^ now.excludes
+    wide = (before.mode, before.signals, before.filter) != (now.mode, now.signals, now.filter)
+    if wide or len(toggled) > SLICE:
+        start_scan(step, ScanKind.RESCOPE)
+        return
+    for did in sorted(toggled):
+        unit_of_work.if_known(step, settings, did, lambda _visit: None)
+
+
+def on_track(settings: Settings, step: Step, order: Track) -> None:
+    with unit_of_work.visiting(step, settings, order.did, REPOS.get(step, order.did)) as visit:
+        repo = visit.repo
+        repo.by_hand, repo.kept_out, repo.hearsay = True, False, False
+        start_afresh(visit)
+        reconsider(visit)
+        if repo.resync:
+            repo.resync.priority = Priority.HAND
+
+
+def on_untrack(settings: Settings, step: Step, order: Untrack) -> None:
+    repo = REPOS.get(step, order.did)
+    if repo is None and not order.keep_out:
+        return
+    with unit_of_work.visiting(step, settings, order.did, repo) as visit:
+        visit.repo.by_hand = False
+        visit.repo.kept_out = visit.repo.kept_out or order.keep_out
+        reconsider(visit)
+        if order.purge and not visit.repo.tracked:
+            forget_content(visit)
+
+
+def on_resync(visit: RepoTxn, _order: Resync) -> None:
+    repo = visit.repo
+    start_afresh(visit)
+    if repo.tracked:
+        visit.resync(Reason.HAND)
+    if repo.inactive or repo.candidate:
+        visit.check(Priority.HAND)

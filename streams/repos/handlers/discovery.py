@@ -1,0 +1,142 @@
+"""The `discovered` and `signals` topics: which listed repos are new, changed or wanted."""
+
+from streams import metrics
+from streams.atproto.syntax import is_did, tid_seconds
+from streams.messages import Described, Discovered, Priority, Tallied, Tally
+from streams.repos.lifecycle import unit_of_work
+from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.lifecycle.retries import sign_of_life
+from streams.repos.lifecycle.tracking import introduce, set_standing
+from streams.repos.model.repo import REPOS, HostingStatus, Repo
+from streams.repos.model.states import Event
+from streams.repos.sync.apply import settle_doubts
+from streams.repos.tables import indexes
+from streams.runtime.api.config import config_of
+from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.step import Incoming, Step
+from streams.scope import Mode
+from streams.settings import Settings
+from streams.views.repos import State
+
+
+def on_bare_did(settings: Settings, step: Step, message: Incoming) -> None:
+    """Take a DID that some Kafka client wrote as text, under any key, to any partition."""
+    did = message.value.decode("utf-8-sig", errors="replace").strip().strip('"')
+    if is_did(did):
+        on_discovered(settings, step, Discovered(did=did))
+    else:
+        detail = f"{did[:80]!r} is not a DID, such as did:plc:abc123"
+        dead_letter(step, did[:80], "bad-message", detail, message)
+
+
+def on_discovered(settings: Settings, step: Step, entry: Discovered) -> None:
+    if not step.owns("discovered", entry.did):
+        step.send("discovered", entry.did, entry.encode())
+        return
+    scope = config_of(step).scope
+    repo = REPOS.get(step, entry.did)
+    by_hand = scope.mode is Mode.MANUAL and not entry.lister
+    if entry.did in scope.excludes or (repo is not None and repo.kept_out):
+        step.count(metrics.DISCOVERIES, "excluded")
+        return
+    if repo is None and not by_hand and (not entry.active or scope.mode is Mode.MANUAL):
+        step.count(metrics.DISCOVERIES, "ignored")
+        return
+    step.count(metrics.DISCOVERIES, "new" if repo is None else "known")
+    with unit_of_work.visiting(step, settings, entry.did, repo) as visit:
+        visit.repo.by_hand = visit.repo.by_hand or by_hand
+        if entry.active:
+            introduce(visit, entry.lister if entry.from_pds else None)
+        if not entry.from_pds or entry.lister == visit.repo.host:
+            _on_listed(visit, entry)
+
+
+def on_tally(step: Step, tally: Tally) -> None:
+    pending = indexes.PENDING.get(step, tally.host)
+    answer = Tallied(host=tally.host, id=tally.id, partition=step.partition, pending=pending)
+    step.send("jobs", tally.host, answer.encode())
+
+
+def on_described(visit: RepoTxn, answer: Described) -> None:
+    repo = visit.repo
+    if repo.job is None or repo.job.id != answer.job:
+        return
+    repo.job = repo.job_retry = None
+    if repo.tracked:
+        if not repo.recount:  # or there are later deletes, and another answer is to come
+            settle_doubts(visit, answer.collections)
+        return
+    repo.status = HostingStatus.UNKNOWN
+    repo.signal = visit.scope.signal_in(answer.collections)
+    if repo.signal and repo.key:
+        visit.count_check("matched")
+        set_standing(visit, Event.WANTED, f"it has {repo.signal}")
+    elif repo.signal:
+        repo.check = None  # it is tracked once its document confirms the host that answered
+    elif repo.check is None:
+        visit.count_check("no-signal")
+        set_standing(visit, Event.NO_SIGNAL, "it has no signal collection")
+
+
+def _on_listed(visit: RepoTxn, entry: Discovered) -> None:
+    """Act on an entry from a relay or from the repo's own PDS."""
+    repo = visit.repo
+    # `listReposByCollection` gives no rev, and says nothing of repos that it leaves out.
+    complete = entry.from_pds or bool(entry.rev)
+    if entry.lister and (entry.from_pds or (not repo.lister and (complete or visit.new))):
+        repo.lister = entry.lister
+    if repo.tracked and complete:
+        if indexes.group_of(repo) == entry.lister == visit.before.placing.group:
+            indexes.mark(visit.step, repo, entry.at)
+        _compare(visit, entry)
+    elif entry.active and (repo.candidate or repo.state is State.NO_SIGNAL):
+        _recheck(visit, entry)
+
+
+def _note_rev(repo: Repo, entry: Discovered) -> bool:
+    """Keep the listed rev of a repo that we have no copy of, and say whether it is news."""
+    seen = (repo.listed_by_pds, repo.listed_by_relay)
+    changed = entry.rev not in ("", *seen) and (entry.from_pds or entry.rev > max(seen))
+    if entry.from_pds:
+        repo.listed_by_pds = entry.rev
+    else:
+        repo.listed_by_relay = max(repo.listed_by_relay, entry.rev)
+    return changed
+
+
+def _recheck(visit: RepoTxn, entry: Discovered) -> None:
+    """Check for a signal again only if the repo has changed since the last check."""
+    repo = visit.repo
+    changed = _note_rev(repo, entry)
+    if repo.state is State.NO_SIGNAL and (changed or repo.inactive):
+        set_standing(visit, Event.CANDIDATE, "it has changed since its last check")
+    elif changed and not repo.signal:
+        visit.check(Priority.BULK)
+        sign_of_life(visit)
+
+
+def _compare(visit: RepoTxn, entry: Discovered) -> None:
+    """Call for a head check if a listing disagrees with our copy, once frames have had time."""
+    repo = visit.repo
+    if repo.resync and (repo.job is None or entry.at <= repo.job.sent):
+        if _note_rev(repo, entry):
+            sign_of_life(visit)
+        return  # the export to come is later than this listing
+    ahead = entry.active and not repo.inactive and entry.rev > repo.high
+    if ahead:
+        visit.check(Priority.BULK, target=entry.rev)
+    elif (entry.from_pds or repo.lister != repo.pds) and _disagrees(repo, entry, visit.step.now):
+        visit.check(Priority.BULK, wait=visit.settings.grace)
+    else:
+        return
+    sign_of_life(visit)
+
+
+def _disagrees(repo: Repo, entry: Discovered, now: float) -> bool:
+    if entry.active == repo.inactive:
+        return True
+    if not entry.active or not entry.rev or not repo.root or entry.head == repo.commit:
+        return False
+    if entry.rev == repo.rev:
+        return entry.from_pds and entry.head != ""
+    return not entry.at < tid_seconds(repo.rev) <= now  # unless our commit came after the page

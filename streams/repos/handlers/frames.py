@@ -1,0 +1,92 @@
+"""The `frames` topic: drops what is not wanted before any verifying, and routes the rest."""
+
+from streams import metrics
+from streams.atproto.errors import Fault, Invalid
+from streams.atproto.frames import AccountFrame, CommitFrame, IdentityFrame, SyncFrame, decode_frame
+from streams.repos.handlers.accounts import on_account
+from streams.repos.lifecycle import unit_of_work
+from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.lifecycle.retries import sign_of_life
+from streams.repos.lifecycle.tracking import introduce, set_standing
+from streams.repos.model.repo import REPOS, Repo
+from streams.repos.model.states import Event
+from streams.repos.sync.live import on_signed, refuse, speaking_pds
+from streams.runtime.api.config import config_of
+from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.step import Incoming, Step
+from streams.scope import Mode, Scope
+from streams.settings import Settings
+from streams.views.repos import State
+
+Frame = CommitFrame | SyncFrame | IdentityFrame | AccountFrame
+
+
+def on_frame(settings: Settings, step: Step, message: Incoming) -> None:
+    did = (message.key or b"").decode()
+    repo = REPOS.get(step, did)
+    scope = config_of(step).scope
+    tracked = repo is not None and repo.tracked
+    if not tracked and not _may_promote(scope, did, repo, message.value):
+        step.count(metrics.OUTCOMES, "any", "untracked")
+        return
+    try:
+        frame = _decode(step, did, message, known=repo is not None)
+    except Invalid as error:
+        step.count(metrics.OUTCOMES, "any", "invalid")
+        if tracked:
+            with unit_of_work.visiting(step, settings, did, repo) as visit:
+                refuse(visit, error, message)
+        else:
+            dead_letter(step, did, error.fault, str(error), message)
+        return
+    if frame is None or not (tracked or scope.everyone or _writes_signal(scope, frame)):
+        step.count(metrics.OUTCOMES, "any", "untracked")
+        return
+    visit = unit_of_work.begin(step, settings, did, repo)
+    _route(visit, frame, message)
+    unit_of_work.finish(visit)
+
+
+def _may_promote(scope: Scope, did: str, repo: Repo | None, raw: bytes) -> bool:
+    """Whether a frame could make its repo tracked, told without decoding it."""
+    if scope.mode is Mode.MANUAL or did in scope.excludes or (repo is not None and repo.kept_out):
+        return False
+    return scope.everyone or any(signal.rstrip("*").encode() in raw for signal in scope.signals)
+
+
+def _decode(step: Step, did: str, message: Incoming, *, known: bool) -> Frame | None:
+    frame = decode_frame(message.value)
+    if frame is not None and not (frame.did == did and (known or step.owns("frames", did))):
+        raise Invalid(
+            Fault.BAD_FRAME, f"the frame of {frame.did} is not keyed and placed by its DID"
+        )
+    return frame
+
+
+def _writes_signal(scope: Scope, frame: Frame) -> bool:
+    if not isinstance(frame, CommitFrame):
+        return False
+    return bool(scope.signal_in(op.path.partition("/")[0] for op in frame.ops if op.cid))
+
+
+def _route(visit: RepoTxn, frame: Frame, message: Incoming) -> None:
+    repo = visit.repo
+    if repo.hearsay or not repo.tracked:
+        introduce(visit, speaking_pds(message))
+    if not repo.tracked:
+        if not (
+            repo.state in (State.DISCOVERED, State.NO_SIGNAL) and _writes_signal(visit.scope, frame)
+        ):
+            visit.step.count(metrics.OUTCOMES, "any", "untracked")
+            return
+        # The frame promotes the repo once it is verified. If it cannot be, the PDS is asked.
+        set_standing(visit, Event.CANDIDATE, "a frame writes to a signal collection")
+        visit.check()
+    if isinstance(frame, AccountFrame):
+        on_account(visit, frame, speaking_pds(message))
+    elif isinstance(frame, IdentityFrame):
+        repo.refresh = True
+        sign_of_life(visit, news=True)
+        visit.step.count(metrics.OUTCOMES, "identity", "refresh")
+    else:
+        on_signed(visit, frame, message)

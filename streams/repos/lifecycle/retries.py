@@ -1,0 +1,117 @@
+"""When a repo's failed request is tried again, and when the repo counts as `failed`."""
+
+import zlib
+
+from streams import metrics
+from streams.messages import Cause, JobFailed, Priority
+from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.lifecycle.requests import asked_priority
+from streams.repos.model.repo import Retry, SentJob
+from streams.runtime.api.rows import Row, Rows
+from streams.runtime.api.step import Step
+
+MAX_ERROR = 300
+
+
+class _Return(Row):
+    at: float
+
+
+_RETURNS = Rows("host-back", _Return)
+
+
+def note_host_back(step: Step, host: str) -> None:
+    """The news may overtake the failures of jobs that were sent before it, so it is kept."""
+    _RETURNS.put(step, host, _Return(at=step.now))
+
+
+def on_job_failed(visit: RepoTxn, failure: JobFailed) -> None:
+    repo, step = visit.repo, visit.step
+    if repo.job is None or repo.job.id != failure.job:
+        return
+    if failure.cause in (Cause.HOST, Cause.REFUSED):
+        repo.job_retry = _wait_for_host(visit, failure, repo.job)
+    else:
+        repo.job_retry = charge(visit, repo.job_retry, failure.cause, failure.detail)
+    visit.requeue_job(repo.job_retry.error)
+    # The account may have moved. A crawl of a dead host does not ask that of every DID each time.
+    old = repo.pds != "" and step.now - repo.resolved_at > visit.settings.identity_ttl
+    if failure.cause is Cause.SIGNATURE or repo.rev or repo.by_hand or repo.held or old:
+        repo.refresh = True
+
+
+def charge(visit: RepoTxn, last: Retry | None, cause: Cause, detail: str) -> Retry:
+    """Count a failed attempt against the repo, and set the time of the next."""
+    settings, step = visit.settings, visit.step
+    attempts = (last.attempts if last else 0) + 1
+    spent = attempts >= settings.retry_attempts
+    delay = (
+        settings.failed_retry_delay if spent else _first_delay(visit, cause) * 2 ** (attempts - 1)
+    )
+    step.count(metrics.RETRIES, cause)
+    if attempts == settings.retry_attempts:
+        step.count(metrics.GIVEN_UP)
+        visit.why = detail[:MAX_ERROR]
+    return Retry(
+        since=last.since if last else step.now,
+        at=step.now,
+        due=step.now + delay * (1 + _jitter(visit)),
+        attempts=attempts,
+        cause=cause,
+        error=detail[:MAX_ERROR],
+        spent=spent,
+    )
+
+
+def sign_of_life(visit: RepoTxn, *, news: bool = False) -> None:
+    """Bring forward the next attempt at a failed repo; with `news` of the account, at any repo.
+
+    The gap after the last attempt still doubles, so a busy repo that always fails costs little.
+    """
+    settings = visit.settings
+    for retry in (visit.repo.lookup_retry, visit.repo.job_retry):
+        if retry and not retry.host and (retry.spent or news):
+            beyond = min(max(retry.attempts - settings.retry_attempts, 0), 40)
+            gap = min(settings.retry_urgent_delay * 2**beyond, settings.flood_max_delay)
+            retry.due = min(retry.due, retry.at + gap)
+
+
+def start_afresh(visit: RepoTxn) -> None:
+    """Forget all failures, because a person has asked for the repo."""
+    visit.repo.lookup_retry = visit.repo.job_retry = None
+
+
+def _wait_for_host(visit: RepoTxn, failure: JobFailed, job: SentJob) -> Retry:
+    last, now = visit.repo.job_retry, visit.step.now
+    back = _RETURNS.get(visit.step, job.host)
+    retry_at = now if back and back.at > job.sent else failure.retry_at
+    visit.step.count(metrics.RETRIES, failure.cause)
+    return Retry(
+        since=last.since if last else now,
+        at=now,
+        due=max(retry_at, now + visit.settings.grace),
+        attempts=last.attempts if last else 0,
+        cause=failure.cause,
+        error=failure.detail[:MAX_ERROR],
+        host=job.host,
+        spent=last is not None and last.spent,
+    )
+
+
+def _first_delay(visit: RepoTxn, cause: Cause) -> float:
+    settings = visit.settings
+    repair = visit.repo.rev != "" and cause is Cause.IDENTITY
+    if cause is Cause.CUT or repair or asked_priority(visit.repo) is not Priority.BULK:
+        return settings.retry_urgent_delay
+    return {
+        Cause.IDENTITY: settings.retry_identity_delay,
+        Cause.UNREADABLE: settings.retry_unreadable_delay,
+        Cause.BAD_JSON: settings.retry_json_delay,
+    }.get(cause, settings.retry_other_delay)
+
+
+def _jitter(visit: RepoTxn) -> float:
+    """Spreads repos that failed together. It is a hash, so that handlers stay repeatable."""
+    low, high = visit.settings.retry_min_jitter, visit.settings.retry_max_jitter
+    share = zlib.crc32(f"{visit.repo.did} {visit.repo.serial}".encode()) / 2**32
+    return low + (high - low) * share

@@ -1,0 +1,1 @@
+"""Keeps the copy in step: verifies signed frames, applies them and writes the `events` topic."""

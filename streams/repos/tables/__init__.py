@@ -1,0 +1,1 @@
+"""What a partition stores beside the repos' rows: indexes, held frames and strict hosts."""

@@ -1,0 +1,55 @@
+"""Frames that wait until their repo can take them, in order of rev."""
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+import cbor2
+
+from streams.repos.model.repo import Repo
+from streams.runtime.api.rows import SEP, Keyspace
+from streams.runtime.api.step import Incoming, Step, Table
+
+_HELD = Keyspace("held")
+
+
+class Arrival(NamedTuple):
+    """A frame, and the repo's `serial` when it came: any request with a higher id is later."""
+
+    message: Incoming
+    serial: int
+    authentic: bool = False  # its signature and source were good when it came
+
+
+def hold(step: Step, repo: Repo, rev: str, arrival: Arrival) -> None:
+    message = arrival.message
+    name = SEP.join((repo.did, rev, blake2b(message.value, digest_size=8).hexdigest()))
+    if step.get(_HELD.key(name)) is None:
+        value = cbor2.dumps([1, arrival.serial, arrival.authentic, message.headers, message.value])
+        step.put(_HELD.key(name), value)
+        repo.held += 1
+        repo.held_bytes += len(value)
+        repo.held_since = repo.held_since or step.now
+
+
+def names(table: Table, repo: Repo, limit: int | None = None) -> list[str]:
+    """The held frames' names, oldest first."""
+    return _HELD.names(table, repo.did + SEP, limit=min(repo.held, limit or repo.held))
+
+
+def load(table: Table, repo: Repo, name: str) -> Arrival:
+    _, serial, authentic, headers, value = cbor2.loads(table.get(_HELD.key(name)) or b"")
+    message = Incoming("frames", repo.did.encode(), value, [tuple(pair) for pair in headers])
+    return Arrival(message, serial, authentic)
+
+
+def release(step: Step, repo: Repo, name: str) -> None:
+    repo.held -= 1
+    repo.held_bytes -= len(step.get(_HELD.key(name)) or b"")
+    _HELD.delete(step, name)
+    if not repo.held:
+        repo.held_since = 0
+
+
+def release_all(step: Step, repo: Repo) -> None:
+    for name in names(step, repo):
+        release(step, repo, name)
