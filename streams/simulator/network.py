@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from streams.simulator.actions.lifecycle import Lifecycle
 from streams.simulator.actions.publisher import FrameFault, require_one_of
-from streams.simulator.actions.world import DOMAIN, atomic
+from streams.simulator.actions.state import DOMAIN, atomic
 from streams.simulator.data.cbor import record_json
 from streams.simulator.data.identifiers import cid_bytes
 from streams.simulator.data.repository import compress
@@ -17,8 +17,10 @@ from streams.simulator.model.exchange import Answer, Request, XrpcError
 from streams.simulator.model.faults import FaultKind, InjectedFault
 from streams.simulator.model.frame_log import Subscription
 from streams.simulator.model.frames import Frame
-from streams.simulator.model.hosts import Host
+from streams.simulator.model.hosts import Host, RateLimit
 from streams.simulator.xrpc import endpoints
+
+__all__ = ["Host", "InjectedFault", "Network", "RateLimit", "Truth"]
 
 SUBSCRIBE_REPOS = "/xrpc/com.atproto.sync.subscribeRepos"
 
@@ -28,7 +30,7 @@ _SMALLEST_GZIPPED = 1024
 class Network(Lifecycle):
     """A relay, a PLC directory, a handle resolver and PDSes. Every method is thread-safe.
 
-    It is built in layers: `World` holds the state, `Writes` and `Lifecycle` are what accounts do,
+    `NetworkState` holds the state, `Writes` and `Lifecycle` are what accounts do,
     and this class is what a client sees and what a test knows.
     """
 
@@ -37,12 +39,12 @@ class Network(Lifecycle):
     @atomic
     def truth(self, did: str) -> Truth:
         account = self._account(did)
-        return Truth(account, self._directory.verified_handle(account))
+        return Truth(account, self._registry.verified_handle(account))
 
     @atomic
     def was_real(self, did: str, path: str, cid: str) -> bool:
         """Whether the account ever held this record."""
-        account = self._directory.accounts.get(did)
+        account = self._registry.accounts.get(did)
         try:
             return account is not None and account.repo.ever_held(path, cid_bytes(cid))
         except ValueError:
@@ -67,7 +69,7 @@ class Network(Lifecycle):
         self, fault: FrameFault, on: Host | str | None = None
     ) -> AbstractContextManager[None]:
         """Spoil the frames of this thread's actions, which are real, on one host or on all."""
-        return self._publisher.mishap(fault, self.host(on) if on else None)
+        return self._publisher.injecting(fault, self.host(on) if on else None)
 
     @atomic
     def flush(self) -> None:
@@ -142,7 +144,7 @@ class Network(Lifecycle):
         """Serve a GET. Redirects are left to the caller."""
         domain = urlsplit(url).netloc
         host = self._addresses.get(domain)
-        if host is None and (domain.endswith(f".{DOMAIN}") or domain in self._directory.handles):
+        if host is None and (domain.endswith(f".{DOMAIN}") or domain in self._registry.handles):
             host = self.resolver  # it stands in for the web servers of handles and of did:web
         if host is None or host.down:
             return Answer(0, delivery="refused")
@@ -174,8 +176,8 @@ class Network(Lifecycle):
         for candidate in host.faults:
             # Delays add up; of the other faults only the oldest that matches is spent.
             if candidate.kind == "delay":
-                delay += candidate.seconds if candidate.strikes(request) else 0
-            elif fault is None and candidate.strikes(request):
+                delay += candidate.seconds if candidate.triggers(request) else 0
+            elif fault is None and candidate.triggers(request):
                 fault = candidate
         allowed, budget = host.rate_limit.charge(request) if host.rate_limit else (True, {})
         if fault and (intercepted := fault.intercept(request)):
@@ -193,11 +195,11 @@ class Network(Lifecycle):
 
     def _serve(self, host: Host, request: Request, fault: InjectedFault | None) -> Answer:
         if fault:
-            answer = endpoints.serve(self._directory, host, replace(request, headers={}))
-            account = self._directory.accounts.get(request.did or "")
+            answer = endpoints.serve(self._registry, host, replace(request, headers={}))
+            account = self._registry.accounts.get(request.did or "")
             repo = account.repo if account else None
             return fault.spoil(answer, request, repo) if answer.status == 200 else answer
-        answer = endpoints.serve(self._directory, host, request)
+        answer = endpoints.serve(self._registry, host, request)
         plain = "content-encoding" not in answer.headers
         if plain and request.accepts_gzip and len(answer.body) >= _SMALLEST_GZIPPED:
             answer.headers["content-encoding"] = "gzip"

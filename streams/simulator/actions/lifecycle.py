@@ -6,7 +6,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from streams.simulator.actions.publisher import require_one_of
-from streams.simulator.actions.world import DOMAIN, atomic
+from streams.simulator.actions.state import DOMAIN, atomic
 from streams.simulator.actions.writes import Writes
 from streams.simulator.data.identifiers import random_did
 from streams.simulator.data.keys import Curve, SigningKey
@@ -42,7 +42,9 @@ class Lifecycle(Writes):
             history = random_history(self._random, size, collections)
             repo = Repository(did, key, self._next_tid(), history)
             handle = self._next_handle() if handles else None
-            self._enrol(Account(did, repo, self._home(pds), handle, number % 16 == 3, listed=True))
+            self._register(
+                Account(did, repo, self._home(pds), handle, number % 16 == 3, listed=True)
+            )
             dids.append(did)
         return dids
 
@@ -70,7 +72,7 @@ class Lifecycle(Writes):
         repo = Repository(did, SigningKey(curve, self._random), self._next_tid(), {})
         handle = (handle or self._next_handle()) if also_known_as else None
         account = Account(did, repo, home, handle, legacy_document, listed)
-        self._enrol(account)
+        self._register(account)
         first = Commit(None, repo.head, [], [repo.head.root], {})
         self._send(account, frames.identity(repo, handle), frames.account(repo, "active"))
         self._send(account, frames.commit(repo, first, legacy=home.legacy), frames.sync(repo))
@@ -90,10 +92,10 @@ class Lifecycle(Writes):
     def change_handle(self, did: str, handle: str | None = None, *, verifies: bool = True) -> str:
         """Claim a handle. Whoever had it loses it, and no frame says so."""
         account = self._active_account(did)
-        self._directory.release_handle(account)
+        self._registry.release_handle(account)
         account.handle = handle or f"renamed-{self._next_tid()}.{DOMAIN}"
         if verifies:
-            self._directory.handles[account.handle] = did
+            self._registry.handles[account.handle] = did
         self._send(account, frames.identity(account.repo, account.handle))
         return account.handle
 
@@ -112,7 +114,7 @@ class Lifecycle(Writes):
         was = account.status
         self._set_status(account, "active")
         if was == "deleted" and account.handle:
-            self._directory.handles.setdefault(account.handle, did)
+            self._registry.handles.setdefault(account.handle, did)
         if was != "takendown":
             repo = account.repo
             self._send(account, frames.identity(repo, account.handle), frames.sync(repo))
@@ -122,7 +124,7 @@ class Lifecycle(Writes):
         """Its PDS forgets it, earlier frames included. Its DID still resolves."""
         account = self._account(did)
         account.pds.log.erase(did)
-        self._directory.release_handle(account)
+        self._registry.release_handle(account)
         self._set_status(account, "deleted")
 
     @atomic
@@ -189,15 +191,15 @@ class Lifecycle(Writes):
             return f"did:web:{self._next_handle()}"
         # Only localhost may have a port in a did:web, so each PDS can serve one document.
         did = f"did:web:localhost%3A{port}"
-        if did in self._directory.accounts:
+        if did in self._registry.accounts:
             raise ValueError(f"{pds.name} already serves a did:web: choose another PDS")
         self._addresses[f"localhost:{port}"] = pds
         return did
 
-    def _enrol(self, account: Account) -> None:
-        self._directory.accounts[account.did] = account
+    def _register(self, account: Account) -> None:
+        self._registry.accounts[account.did] = account
         self._dids.append(account.did)
         if account.handle:
-            self._directory.handles[account.handle] = account.did
+            self._registry.handles[account.handle] = account.did
         for host in [account.pds, *self.relays]:
             host.dids.append(account.did)

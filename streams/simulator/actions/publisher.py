@@ -12,76 +12,76 @@ from streams.simulator.model.hosts import Host
 
 FrameFault = Literal["lost", "repeated", "reordered", "late", Damage]
 
-_Parcel = list[tuple[Host, Frame]]
+_Batch = list[tuple[Host, Frame]]
 """One message as each of its hosts will send it."""
 
 
 @dataclass
-class _Mishap:
+class _ActiveFault:
     fault: FrameFault
     on: Host | None
-    reordered: list[_Parcel] = field(default_factory=list)
+    reordered: list[_Batch] = field(default_factory=list)
 
 
 class _ThreadState(local):
-    mishap: _Mishap | None = None
+    active: _ActiveFault | None = None
     holding = False
 
 
 class Publisher:
-    """Callers hold the lock, except around `mishap` and `holding`, which bind one thread only."""
+    """Callers hold the lock, except around `injecting` and `holding`, which bind one thread."""
 
     def __init__(self, lock: RLock, clock: Callable[[], float]) -> None:
         self._lock = lock
         self._clock = clock
         self._thread = _ThreadState()
-        self._late: dict[str, _Parcel] = {}
-        self.held: deque[_Parcel] = deque()
+        self._late: dict[str, _Batch] = {}
+        self.held: deque[_Batch] = deque()
 
     def publish(
         self, message: FrameBody, hosts: Sequence[Host], damage: Damage | None = None
     ) -> None:
         frame = render(message, self._clock(), damage)
-        mishap = self._thread.mishap
-        struck = [host for host in hosts if mishap and mishap.on in (None, host)]
-        parcel = [(host, frame) for host in hosts if host not in struck]
+        active = self._thread.active
+        affected = [host for host in hosts if active and active.on in (None, host)]
+        batch = [(host, frame) for host in hosts if host not in affected]
         overtaken = self._late.pop(frame.did, [])
-        if mishap:
-            parcel += self._strike(mishap, message, frame, struck)
-        self._send(parcel + overtaken)
+        if active:
+            batch += self._apply_fault(active, message, frame, affected)
+        self._send(batch + overtaken)
 
-    def _strike(
-        self, mishap: _Mishap, message: FrameBody, frame: Frame, hosts: list[Host]
-    ) -> _Parcel:
+    def _apply_fault(
+        self, active: _ActiveFault, message: FrameBody, frame: Frame, hosts: list[Host]
+    ) -> _Batch:
         """What goes out now in place of `frame`."""
-        parcel = [(host, frame) for host in hosts]
-        match mishap.fault:
+        batch = [(host, frame) for host in hosts]
+        match active.fault:
             case "lost":
                 pass
             case "repeated":
-                return parcel * 2
+                return batch * 2
             case "reordered":
-                mishap.reordered.append(parcel)
+                active.reordered.append(batch)
             case "late":
-                self._late[frame.did] = parcel
+                self._late[frame.did] = batch
             case damage:
                 damaged = render(message, self._clock(), damage)
                 return [(host, damaged) for host in hosts]
         return []
 
-    def _send(self, parcel: _Parcel) -> None:
+    def _send(self, batch: _Batch) -> None:
         if not self._thread.holding:
-            self._append(parcel)
-        elif parcel:
-            self.held.append(parcel)
+            self._append(batch)
+        elif batch:
+            self.held.append(batch)
 
-    def _append(self, parcel: _Parcel) -> None:
-        for host, frame in parcel:
+    def _append(self, batch: _Batch) -> None:
+        for host, frame in batch:
             host.log.append(frame, self._clock())
 
     def flush(self) -> None:
-        for parcel in self._late.values():
-            self._send(parcel)
+        for batch in self._late.values():
+            self._send(batch)
         self._late.clear()
 
     def release(self, count: int | None) -> int:
@@ -91,17 +91,17 @@ class Publisher:
         return count
 
     @contextmanager
-    def mishap(self, fault: FrameFault, on: Host | None) -> Iterator[None]:
+    def injecting(self, fault: FrameFault, on: Host | None) -> Iterator[None]:
         require_one_of(fault, get_args(FrameFault))
-        outer, mishap = self._thread.mishap, _Mishap(fault, on)
-        self._thread.mishap = mishap
+        outer, active = self._thread.active, _ActiveFault(fault, on)
+        self._thread.active = active
         try:
             yield
         finally:
-            self._thread.mishap = outer
+            self._thread.active = outer
             with self._lock:
-                for parcel in reversed(mishap.reordered):
-                    self._send(parcel)
+                for batch in reversed(active.reordered):
+                    self._send(batch)
 
     @contextmanager
     def holding(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import get_args
 
 from streams.simulator.actions.publisher import require_one_of
-from streams.simulator.actions.world import World, atomic
+from streams.simulator.actions.state import NetworkState, atomic
 from streams.simulator.data import mst
 from streams.simulator.data.records import (
     POST,
@@ -19,7 +19,7 @@ from streams.simulator.model.accounts import Account
 from streams.simulator.model.frames import Damage
 
 
-class Writes(World):
+class Writes(NetworkState):
     @atomic
     def write(self, did: str, writes: Mapping[str, Value | None]) -> str:
         """Make one commit and return its rev. None deletes a path; no writes is an empty commit."""
@@ -93,7 +93,7 @@ class Writes(World):
         return writes
 
     def _random_active_account(self) -> Account:
-        accounts = self._directory.accounts
+        accounts = self._registry.accounts
         if self._dids and (first := accounts[self._random.choice(self._dids)]).status == "active":
             return first
         if active := [account for account in accounts.values() if account.status == "active"]:

@@ -60,7 +60,7 @@ class InjectedFault:
     def spent(self) -> bool:
         return self.count is not None and self.hits >= self.count
 
-    def strikes(self, request: Request) -> bool:
+    def triggers(self, request: Request) -> bool:
         """Whether this request is spoilt. Counts it."""
         if self.spent or not self._concerns(request):
             return False

@@ -76,7 +76,7 @@ class FrameLog:
             subscription.position = int(cursor)
             if announces and subscription.position < self._trimmed_to:
                 text = "Requested cursor exceeded limit. Possibly missing events"
-                subscription.greeting = frames.notice("OutdatedCursor", text)
+                subscription.first_message = frames.notice("OutdatedCursor", text)
         elif announces:
             subscription.fail("FutureCursor", "Cursor in the future.")
         return subscription
@@ -91,7 +91,7 @@ class Subscription:
         """The HTTP answer that came in place of an upgrade."""
         self.delay = 0.0
         self.position = log.seq
-        self.greeting: bytes | None = None
+        self.first_message: bytes | None = None
         self.error: str | None = None
         """The name of the error frame that ends the stream."""
         self.closed = refusal is not None
@@ -104,8 +104,8 @@ class Subscription:
         with self._log.lock:
             if self.closed or self.silent:
                 return []
-            messages = [self.greeting] if self.greeting else []
-            self.greeting = None
+            messages = [self.first_message] if self.first_message else []
+            self.first_message = None
             if self.error:
                 self.close()
                 return messages
@@ -117,7 +117,7 @@ class Subscription:
 
     def fail(self, error: str, message: str) -> None:
         self.error = error
-        self.greeting = frames.error(error, message)
+        self.first_message = frames.error(error, message)
 
     def close(self) -> None:
         with self._log.lock:

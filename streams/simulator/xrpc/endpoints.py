@@ -26,17 +26,17 @@ _INACTIVE = {
 }
 
 
-def serve(directory: AccountRegistry, host: Host, request: Request) -> Answer:
+def serve(registry: AccountRegistry, host: Host, request: Request) -> Answer:
     try:
         if request.method == "document":
-            return _document(directory, host, request)
-        if request.path == WEB_HANDLE and (did := directory.handles.get(request.domain)):
+            return _document(registry, host, request)
+        if request.path == WEB_HANDLE and (did := registry.handles.get(request.domain)):
             return Answer(200, {"content-type": "text/plain"}, did.encode())
         if request.path in ("/xrpc/_health", "/_health"):
             return json_answer({"status": "ok", "version": "simulator"})
         method = _METHODS[host.kind].get(request.path.removeprefix("/xrpc/com.atproto."))
         if method:
-            return method(directory, host, request)
+            return method(registry, host, request)
         if host.kind == "pds" and request.path.startswith("/xrpc/"):
             # A PDS hands what it does not know to its proxy, which wants a login.
             raise XrpcError(401, "AuthMissing", "Authentication Required")
@@ -45,8 +45,8 @@ def serve(directory: AccountRegistry, host: Host, request: Request) -> Answer:
         return refusal.answer
 
 
-def _document(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    account = directory.accounts.get(request.did or "")
+def _document(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    account = registry.accounts.get(request.did or "")
     if account is None or (host.kind == "plc") != account.did.startswith("did:plc:"):
         return json_answer({"message": f"DID not registered: {request.did}"}, 404)
     if account.tombstoned:
@@ -54,29 +54,29 @@ def _document(directory: AccountRegistry, host: Host, request: Request) -> Answe
     return json_answer(account.document(), content_type="application/did+ld+json; charset=utf-8")
 
 
-def _known(directory: AccountRegistry, host: Host, request: Request) -> tuple[Account, str]:
+def _known(registry: AccountRegistry, host: Host, request: Request) -> tuple[Account, str]:
     """The account that a request names, and its status at this host."""
     name = request.did or ""
     by_handle = "repo" in request.params and "." in name
     if not (by_handle or _DID.fullmatch(name)):
         raise listings.bad_parameter(host, "a valid DID is required")
-    account = directory.accounts.get(directory.handles.get(name, name) if by_handle else name)
+    account = registry.accounts.get(registry.handles.get(name, name) if by_handle else name)
     if account and (status := account.status_at(host)):
         return account, status
     code = 400 if host.kind == "pds" else 404
     raise XrpcError(code, "RepoNotFound", f"Could not find repo for DID: {name}")
 
 
-def _available(directory: AccountRegistry, host: Host, request: Request) -> Account:
-    account, status = _known(directory, host, request)
+def _available(registry: AccountRegistry, host: Host, request: Request) -> Account:
+    account, status = _known(registry, host, request)
     if status != "active":
         error, message = _INACTIVE[status]
         raise XrpcError(400 if host.kind == "pds" else 403, error, f"{message}: {account.did}")
     return account
 
 
-def _get_repo(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    repo = _available(directory, host, request).repo
+def _get_repo(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    repo = _available(registry, host, request).repo
     headers = {"content-type": CAR}
     if since := request.params.get("since"):
         if since >= repo.head.rev:
@@ -87,28 +87,28 @@ def _get_repo(directory: AccountRegistry, host: Host, request: Request) -> Answe
     return Answer(200, headers, repo.export(gzipped=request.accepts_gzip))
 
 
-def _redirect_to_pds(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    account = directory.accounts.get(request.did or "")
+def _redirect_to_pds(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    account = registry.accounts.get(request.did or "")
     if account is None or account.tombstoned:
         raise XrpcError(404, "RepoNotFound", f"Could not resolve DID: {request.did}")
     return Answer(302, {"location": account.pds.url + request.target})
 
 
-def _get_repo_status(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    account, status = _known(directory, host, request)
+def _get_repo_status(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    account, status = _known(registry, host, request)
     body = {"did": account.did} | status_fields(status)
     if status == "active" or host.kind == "relay":
         body["rev"] = account.repo.stated_rev
     return json_answer(body)
 
 
-def _get_latest_commit(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    repo = _available(directory, host, request).repo
+def _get_latest_commit(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    repo = _available(registry, host, request).repo
     return json_answer({"cid": cid_text(repo.head.cid), "rev": repo.stated_rev})
 
 
-def _describe_repo(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    account = _available(directory, host, request)
+def _describe_repo(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    account = _available(registry, host, request)
     return json_answer(
         {
             "handle": account.handle or "handle.invalid",
@@ -131,8 +131,8 @@ def _record(account: Account, path: str) -> dict[str, Any]:
     return {"uri": f"at://{account.did}/{path}", "cid": cid_text(cid), "value": value}
 
 
-def _prove_record(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    repo = _available(directory, host, request).repo
+def _prove_record(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    repo = _available(registry, host, request).repo
     path = _path(request)
     blocks = [(node.cid, node.block) for node in mst.proof(repo.head.root, path.encode())]
     if cid := repo.cids.get(path):
@@ -140,23 +140,23 @@ def _prove_record(directory: AccountRegistry, host: Host, request: Request) -> A
     return Answer(200, {"content-type": CAR}, with_commit(repo.head, blocks))
 
 
-def _readable(directory: AccountRegistry, host: Host, request: Request) -> Account:
+def _readable(registry: AccountRegistry, host: Host, request: Request) -> Account:
     """Like `_available`, for the methods that give no reason."""
     try:
-        return _available(directory, host, request)
+        return _available(registry, host, request)
     except XrpcError:
         raise XrpcError(400, "InvalidRequest", f"Could not find repo: {request.did}") from None
 
 
-def _get_record(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    account = _readable(directory, host, request)
+def _get_record(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    account = _readable(registry, host, request)
     if _path(request) not in account.repo.cids:
         raise XrpcError(400, "RecordNotFound", "Could not locate record")
     return json_answer(_record(account, _path(request)))
 
 
-def _list_records(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    account = _readable(directory, host, request)
+def _list_records(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    account = _readable(registry, host, request)
     prefix = f"{request.params.get('collection')}/"
     end = prefix + request.params.get("cursor", "\x7f")
     paths = sorted((path for path in account.repo.cids if prefix < path < end), reverse=True)
@@ -165,14 +165,14 @@ def _list_records(directory: AccountRegistry, host: Host, request: Request) -> A
     return json_answer({"records": [_record(account, path) for path in page]} | cursor)
 
 
-def _resolve_handle(directory: AccountRegistry, host: Host, request: Request) -> Answer:
-    did = directory.handles.get(request.params.get("handle", "").lower())
-    if did is None or (host.kind == "pds" and directory.accounts[did].pds is not host):
+def _resolve_handle(registry: AccountRegistry, host: Host, request: Request) -> Answer:
+    did = registry.handles.get(request.params.get("handle", "").lower())
+    if did is None or (host.kind == "pds" and registry.accounts[did].pds is not host):
         raise XrpcError(400, "HandleNotFound", "Unable to resolve handle")
     return json_answer({"did": did})
 
 
-def _describe_server(directory: AccountRegistry, host: Host, request: Request) -> Answer:
+def _describe_server(registry: AccountRegistry, host: Host, request: Request) -> Answer:
     did = "did:web:" + host.hostname.replace(":", "%3A")
     return json_answer({"did": did, "availableUserDomains": [".sim.test"]})
 

@@ -14,9 +14,9 @@ _Item = TypeVar("_Item")
 _Entry = dict[str, Any]
 
 
-def list_repos(directory: AccountRegistry, host: Host, request: Request) -> Answer:
+def list_repos(registry: AccountRegistry, host: Host, request: Request) -> Answer:
     def entry(did: str) -> _Entry | None:
-        account = directory.accounts[did]
+        account = registry.accounts[did]
         status = account.status_at(host)
         if status is None or (host.kind == "relay" and status != "active"):
             return None
@@ -28,7 +28,7 @@ def list_repos(directory: AccountRegistry, host: Host, request: Request) -> Answ
     return _page(host, request, "repos", host.dids, entry, size)
 
 
-def list_repos_by_collection(directory: AccountRegistry, host: Host, request: Request) -> Answer:
+def list_repos_by_collection(registry: AccountRegistry, host: Host, request: Request) -> Answer:
     if not host.serves_by_collection:
         raise XrpcError(404, "NotFound", "Not Found")
     collection = request.params.get("collection", "")
@@ -36,7 +36,7 @@ def list_repos_by_collection(directory: AccountRegistry, host: Host, request: Re
         raise bad_parameter(host, "collection must be an NSID")
 
     def entry(did: str) -> _Entry | None:
-        account = directory.accounts[did]
+        account = registry.accounts[did]
         found = account.status_at(host) == "active" and collection in account.repo.collections
         return {"did": did} if found else None
 
@@ -44,7 +44,7 @@ def list_repos_by_collection(directory: AccountRegistry, host: Host, request: Re
     return _page(host, request, "repos", host.dids, entry, size)
 
 
-def list_hosts(directory: AccountRegistry, host: Host, request: Request) -> Answer:
+def list_hosts(registry: AccountRegistry, host: Host, request: Request) -> Answer:
     if not host.serves_list_hosts:
         raise XrpcError(404, "NotFound", "Not Found")
 
@@ -52,12 +52,12 @@ def list_hosts(directory: AccountRegistry, host: Host, request: Request) -> Answ
         return {
             "hostname": pds.hostname,
             "seq": pds.log.seq,
-            "accountCount": sum(directory.accounts[did].listed for did in pds.dids),
+            "accountCount": sum(registry.accounts[did].listed for did in pds.dids),
             "status": "active",
         }
 
     size = page_size(host, request, default=200, most=1000)
-    return _page(host, request, "hosts", directory.pdses, entry, size)
+    return _page(host, request, "hosts", registry.pdses, entry, size)
 
 
 def page_size(host: Host, request: Request, *, default: int, most: int) -> int:

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from streams.simulator.model.hosts import RateLimit
+from streams.simulator.network import RateLimit
 from tests.simulator.reading import read_car, xrpc
 
 
@@ -77,15 +77,15 @@ def test_records_can_be_listed_read_and_proven(net):
 
 
 def test_a_fault_strikes_by_method_did_and_count(net):
-    struck, spared = net.populate(2, pds=0)
+    affected, spared = net.populate(2, pds=0)
     pds = net.pdses[0]
-    fault = net.fault(pds, "status", method="getRepo", did=struck, after=1, count=2, status=503)
+    fault = net.fault(pds, "status", method="getRepo", did=affected, after=1, count=2, status=503)
 
     assert net.answer(xrpc(pds, "sync.getRepo", did=spared)).status == 200
-    assert net.answer(xrpc(pds, "sync.getRepoStatus", did=struck)).status == 200
-    statuses = [net.answer(xrpc(pds, "sync.getRepo", did=struck)).status for _ in range(4)]
+    assert net.answer(xrpc(pds, "sync.getRepoStatus", did=affected)).status == 200
+    statuses = [net.answer(xrpc(pds, "sync.getRepo", did=affected)).status for _ in range(4)]
     assert (statuses, fault.hits) == ([200, 503, 503, 200], 2)
-    assert [request.status for request in net.requests("getRepo", did=struck)] == statuses
+    assert [request.status for request in net.requests("getRepo", did=affected)] == statuses
 
 
 def test_a_delay_combines_with_another_fault_until_cleared(net, did):

@@ -16,25 +16,27 @@ from streams.simulator.model.hosts import Host, host_kinds
 
 DOMAIN = "sim.test"
 
-_World = TypeVar("_World", bound="World")
+_NetworkState = TypeVar("_NetworkState", bound="NetworkState")
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
 def atomic(
-    method: Callable[Concatenate[_World, _Arguments], _Result],
-) -> Callable[Concatenate[_World, _Arguments], _Result]:
+    method: Callable[Concatenate[_NetworkState, _Arguments], _Result],
+) -> Callable[Concatenate[_NetworkState, _Arguments], _Result]:
     """Run a method under the network's lock, so that no other thread sees it half done."""
 
     @wraps(method)
-    def locked(self: _World, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def locked(
+        self: _NetworkState, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Result:
         with self.lock:
             return method(self, *args, **kwargs)
 
     return locked
 
 
-class World:
+class NetworkState:
     """The state under `Network`. The same seed, clock and calls give the same bytes.
 
     `urls` places hosts by name; the others are at `https://NAME.sim.test`.
@@ -61,7 +63,7 @@ class World:
         self.pdses = [host for host in self.hosts if host.kind == "pds"]
         self._addresses = {key: host for host in self.hosts for key in (host.name, host.hostname)}
         self._random = Random(seed)
-        self._directory = AccountRegistry(self.pdses)
+        self._registry = AccountRegistry(self.pdses)
         self._publisher = Publisher(self.lock, clock)
         self._dids: list[str] = []
         self._last_tick = 0
@@ -80,7 +82,7 @@ class World:
         raise ValueError(f"the network has no host {which}")
 
     def _account(self, did: str) -> Account:
-        if account := self._directory.accounts.get(did):
+        if account := self._registry.accounts.get(did):
             return account
         raise ValueError(f"the network has no account {did}")
 
