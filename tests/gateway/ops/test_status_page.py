@@ -5,7 +5,7 @@ import re
 import pytest
 
 from streams.messages import DeadLetter
-from tests.gateway.browser import chromium
+from tests.gateway.ops.browser import chromium
 from tests.support.kafka import produce
 from tests.support.waiting import async_wait_until
 
