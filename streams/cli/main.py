@@ -19,7 +19,7 @@ SECTIONS = {
         "tail": ("commands.tail", "Print events as they arrive, one JSON object a line."),
         "simulate": ("commands.simulate", "Serve a simulated network to develop against."),
     },
-    "Look": {
+    "Inspect": {
         "status": ("admin.status", "Show lag, progress and repos by state."),
         "why": ("admin.why", "Explain one repo: its state, and what it waits for."),
         "repos": ("admin.repos", "List repos by state, or those in a queue."),
@@ -27,7 +27,7 @@ SECTIONS = {
         "verify": ("admin.verify", "Compare the topic with repos fetched afresh."),
         "dead-letters": ("admin.dead_letters", "List, show or redrive refused inputs."),
     },
-    "Steer": {
+    "Control": {
         "add": ("admin.repos", "Track repos."),
         "remove": ("admin.repos", "Stop tracking repos."),
         "resync": ("admin.repos", "Fetch repos again."),

@@ -12,7 +12,7 @@ from streams.settings import Settings
 @dataclass(frozen=True)
 class Gateway:
     settings: Settings
-    cluster: WorkerQueries
+    workers: WorkerQueries
     control: Control
     delivery: Delivery
-    watch: RateSampler
+    rates: RateSampler

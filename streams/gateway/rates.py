@@ -1,4 +1,4 @@
-"""What only shows over time: rates, the backfill's pace, and the delivery backlog."""
+"""What only shows over time: the rates of events and of the backfill, and the delivery backlog."""
 
 import asyncio
 import time
@@ -17,13 +17,13 @@ from streams.settings import Settings
 from streams.views.repos import RepoTotals, State
 
 INTERVAL = 5
-_KEPT = 600
-_PACE_OVER = 60
+_HISTORY_SECONDS = 600
+_ETA_WINDOW = 60
 _DONE = State.ACTIVE, State.DESYNCHRONIZED, State.NO_SIGNAL, State.FAILED
 _REMAINING = State.DISCOVERED, State.PENDING, State.SYNCING
 
 
-class _Look(NamedTuple):
+class _Snapshot(NamedTuple):
     at: float
     events: int
     done: int
@@ -34,10 +34,10 @@ class TotalsHistory:
     """The last ten minutes of totals."""
 
     def __init__(self) -> None:
-        self._looks: deque[_Look] = deque(maxlen=_KEPT // INTERVAL + 1)
+        self._snapshots: deque[_Snapshot] = deque(maxlen=_HISTORY_SECONDS // INTERVAL + 1)
 
     def add(self, totals: RepoTotals, lag: float | None, now: float) -> None:
-        self._looks.append(_Look(now, totals.events, _count(totals, _DONE), lag))
+        self._snapshots.append(_Snapshot(now, totals.events, _count(totals, _DONE), lag))
 
     def samples(self) -> list[Sample]:
         return [
@@ -46,45 +46,47 @@ class TotalsHistory:
                 events_per_second=_rate(after.events - before.events, after.at - before.at),
                 lag_seconds=after.lag,
             )
-            for before, after in pairwise(self._looks)
+            for before, after in pairwise(self._snapshots)
         ]
 
     def events_per_second(self, totals: RepoTotals, now: float) -> float | None:
-        past = self._about(now - INTERVAL)
+        past = self._snapshot_at(now - INTERVAL)
         return _rate(totals.events - past.events, now - past.at) if past else None
 
     def backfill(self, totals: RepoTotals, listing: bool, now: float) -> Backfill:
-        """Progress, with an estimate from the last minute's pace if there was any."""
+        """Progress, with an estimate from the last minute's rate if there was any."""
         done, remaining = _count(totals, _DONE), _count(totals, _REMAINING)
-        past = self._about(now - _PACE_OVER)
-        pace = _rate(done - past.done, now - past.at) if past else 0
-        eta = remaining / pace if remaining and pace else None
+        past = self._snapshot_at(now - _ETA_WINDOW)
+        rate = _rate(done - past.done, now - past.at) if past else 0
+        eta = remaining / rate if remaining and rate else None
         return Backfill(done=done, remaining=remaining, listing=listing, eta_seconds=eta)
 
-    def _about(self, time: float) -> _Look | None:
-        """The latest look from before `time`, or else the earliest."""
-        earliest = self._looks[0] if self._looks else None
-        return next((look for look in reversed(self._looks) if look.at <= time), earliest)
+    def _snapshot_at(self, time: float) -> _Snapshot | None:
+        """The latest snapshot from before `time`, or else the earliest."""
+        earliest = self._snapshots[0] if self._snapshots else None
+        return next(
+            (snapshot for snapshot in reversed(self._snapshots) if snapshot.at <= time), earliest
+        )
 
 
 class RateSampler:
-    """Looks every few seconds, whether or not anyone asks."""
+    """Samples every few seconds, whether or not anyone asks."""
 
-    def __init__(self, settings: Settings, cluster: WorkerQueries, group: str) -> None:
+    def __init__(self, settings: Settings, workers: WorkerQueries, group: str) -> None:
         self.history = TotalsHistory()
         self.backlog: int | None = None  # None until the group has had a consumer
         self._settings = settings
-        self._cluster = cluster
+        self._workers = workers
         self._group = group
 
     async def follow_totals(self) -> None:
         while True:
             lags: list[float] = []
             with suppress(Unavailable):
-                sources = await self._cluster.sources()
+                sources = await self._workers.sources()
                 lags = [each.lag_seconds for each in sources if each.lag_seconds is not None]
             try:
-                self.history.add(await self._cluster.totals(), max(lags, default=None), time.time())
+                self.history.add(await self._workers.totals(), max(lags, default=None), time.time())
             except Unavailable:
                 await asyncio.sleep(1)
             else:
@@ -102,10 +104,10 @@ class RateSampler:
 
 
 async def _backlog(group: Group) -> int | None:
-    if not (bookmarks := await group.bookmarks()):
+    if not (committed := await group.bookmarks()):
         return None
     ends = await group.reader.ends()
-    return sum(bookmarks[n].remaining(end) if n in bookmarks else end for n, end in ends.items())
+    return sum(committed[n].remaining(end) if n in committed else end for n, end in ends.items())
 
 
 def _count(totals: RepoTotals, states: tuple[State, ...]) -> int:

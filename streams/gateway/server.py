@@ -54,15 +54,15 @@ async def serve(settings: Settings) -> None:
 async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
     check_exposure(settings)
     async with Peers(settings) as peers, Control(settings) as control:
-        cluster, delivery = WorkerQueries(peers), Delivery(settings)
-        watch = RateSampler(settings, cluster, delivery.group)
+        workers, delivery = WorkerQueries(peers), Delivery(settings)
+        rates = RateSampler(settings, workers, delivery.group)
         channel = Channel(delivery)
-        app = _application(Gateway(settings, cluster, control, delivery, watch), channel)
+        app = _application(Gateway(settings, workers, control, delivery, rates), channel)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
             await _listen(runner, settings.bind)
-            work = [delivery.run(), watch.follow_totals(), watch.follow_backlog()]
+            work = [delivery.run(), rates.follow_totals(), rates.follow_backlog()]
             if settings.webhook_url:
                 work.append(Webhook(delivery, settings, settings.webhook_url).run())
             await until_one_ends(_stopped(stop, delivery), *work)
@@ -101,7 +101,7 @@ async def _listen(runner: web.AppRunner, bind: str) -> None:
 
 async def _stopped(stop: asyncio.Event, delivery: Delivery) -> None:
     await stop.wait()
-    await delivery.wind_down()
+    await delivery.drain()
 
 
 async def _openapi(_request: web.Request) -> web.Response:

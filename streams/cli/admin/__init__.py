@@ -1,1 +1,1 @@
-"""The commands that look at or steer a running instance through its admin API."""
+"""The commands that inspect or control a running instance through its admin API."""

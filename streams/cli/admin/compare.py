@@ -29,7 +29,7 @@ from streams.settings import Settings
 _NOT_SERVED = ("RepoNotFound", "RepoDeactivated", "RepoTakendown", "RepoSuspended")
 
 
-class Unfetched(Exception):
+class FetchFailed(Exception):
     """A repo could not be fetched and verified. The text is a phrase that says why."""
 
 
@@ -70,7 +70,7 @@ def _digest(value: object) -> int:
     return hash(orjson.dumps(value or None, option=orjson.OPT_SORT_KEYS))
 
 
-class Folding:
+class TopicCopies:
     """What `events` folds to for some repos. Each `catch_up` reads on from the last."""
 
     def __init__(self, reader: Reader, dids: Iterable[str]) -> None:
@@ -105,13 +105,13 @@ def _apply(copy: Copy, body: bytes) -> None:
 
 
 async def fetch(client: Client, settings: Settings, did: str, wanted: Filter) -> Copy:
-    """Resolve `did`, and download and verify its repo. Raises `Unfetched`."""
+    """Resolve `did`, and download and verify its repo. Raises `FetchFailed`."""
     try:
         document = await _resolve(client, settings, did)
         if document is None:
             return Copy(active=False)
         if not (document.key and document.pds):
-            raise Unfetched("its DID document lacks a signing key or a PDS")
+            raise FetchFailed("its DID document lacks a signing key or a PDS")
         with tempfile.TemporaryDirectory(prefix="standpipe-") as folder:
             path = Path(folder, "export.car")
             url = xrpc(document.pds, "com.atproto.sync.getRepo", did=did)
@@ -119,23 +119,23 @@ async def fetch(client: Client, settings: Settings, did: str, wanted: Filter) ->
             if not isinstance(outcome, Failure) and outcome.error in _NOT_SERVED:
                 return Copy(active=False)
             if isinstance(outcome, Failure) or outcome.status != 200:
-                raise Unfetched(f"{document.pds} gave no export: {outcome.detail}")
+                raise FetchFailed(f"{document.pds} gave no export: {outcome.detail}")
             if not outcome.size:
-                raise Unfetched(f"{document.pds} gave an empty export")
+                raise FetchFailed(f"{document.pds} gave an empty export")
             return await asyncio.to_thread(_read, path, did, document.key, wanted)
     except Invalid as error:
-        raise Unfetched(str(error).rstrip(".")) from None
+        raise FetchFailed(str(error).rstrip(".")) from None
 
 
 async def _resolve(client: Client, settings: Settings, did: str) -> DidDocument | None:
     """The DID's document, or None if it has been tombstoned."""
     if not (url := document_url(did, settings.plc)):
-        raise Unfetched("its DID is of a kind that cannot be resolved")
+        raise FetchFailed("its DID is of a kind that cannot be resolved")
     outcome = await client.follow(url, timeout=settings.stall_timeout, limit=MAX_DOCUMENT_BYTES)
     if not isinstance(outcome, Failure) and outcome.status == 410:
         return None
     if isinstance(outcome, Failure) or not outcome.ok:
-        raise Unfetched(f"its DID does not resolve: {outcome.detail}")
+        raise FetchFailed(f"its DID does not resolve: {outcome.detail}")
     return parse_document(did, outcome.body)
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 import click
 
 from streams.cli.admin import compare
-from streams.cli.admin.compare import Copy, Difference, Folding, Unfetched
+from streams.cli.admin.compare import Copy, Difference, FetchFailed, TopicCopies
 from streams.cli.admin.repos import send_dids
 from streams.cli.connect import kafka, remote
 from streams.cli.connect.remote import Remote
@@ -29,7 +29,7 @@ _SHOWN = 20  # differences of one repo, for people
 
 
 @dataclass
-class Finding:
+class Comparison:
     did: str
     records: int = 0
     differences: list[Difference] = field(default_factory=list)
@@ -74,15 +74,15 @@ def verify(
         active = [
             repo["did"] for repo in to.admin.items("/admin/repos", SAMPLED_FROM, state="active")
         ]
-        findings = [Finding(did) for did in random.sample(active, min(sample, len(active)))]
+        comparisons = [Comparison(did) for did in random.sample(active, min(sample, len(active)))]
     else:
-        findings = [
-            Finding(did, error="" if to.tracks(did) else "it is not tracked")
+        comparisons = [
+            Comparison(did, error="" if to.tracks(did) else "it is not tracked")
             for did in to.dids(names, file)
         ]
-    kafka.complete(_compare(findings, to.settings, config, settle))
+    kafka.complete(_compare(comparisons, to.settings, config, settle))
 
-    differing = [each.did for each in findings if each.result == "differs"]
+    differing = [each.did for each in comparisons if each.result == "differs"]
     if repair:
         send_dids(to, "/admin/resync", differing)
     data = [
@@ -92,56 +92,54 @@ def verify(
             "differences": [difference._asdict() for difference in each.differences],
             "resync_queued": repair and each.result == "differs",
         }
-        for each in findings
+        for each in comparisons
     ]
-    to.answer(data, *_report(findings, repair))
-    sys.exit(1 if differing else 3 if any(each.error for each in findings) else 0)
+    to.answer(data, *_report(comparisons, repair))
+    sys.exit(1 if differing else 3 if any(each.error for each in comparisons) else 0)
 
 
 async def _compare(
-    findings: list[Finding], settings: Settings, config: Config, settle: float
+    comparisons: list[Comparison], settings: Settings, config: Config, settle: float
 ) -> None:
-    """Fill in `findings`.
+    """Fill in `comparisons`.
 
     A repo that is being written to differs for a moment, in other records each time. So a
-    difference counts only if a second look finds it too.
+    difference counts only if a second check finds it too.
     """
-    turns = asyncio.Semaphore(_AT_ONCE)
+    permits = asyncio.Semaphore(_AT_ONCE)
     truths: dict[str, Copy] = {}
 
-    async def fetch(finding: Finding) -> None:
+    async def fetch(comparison: Comparison) -> None:
         try:
-            async with turns:
-                truth = await compare.fetch(client, settings, finding.did, config.scope.filter)
-            truths[finding.did], finding.records = truth, len(truth.records)
-        except Unfetched as why:
-            finding.error, finding.differences = str(why), []
+            async with permits:
+                truth = await compare.fetch(client, settings, comparison.did, config.scope.filter)
+            truths[comparison.did], comparison.records = truth, len(truth.records)
+        except FetchFailed as why:
+            comparison.error, comparison.differences = str(why), []
 
-    async def look(at: list[Finding], pause: float) -> dict[str, list[Difference]]:
+    async def check(at: list[Comparison], pause: float) -> dict[str, list[Difference]]:
         await asyncio.gather(*map(fetch, at))
         await asyncio.sleep(pause)
-        await folding.catch_up()
+        await topic.catch_up()
         return {
-            each.did: []
-            if each.error
-            else [*folding.copies[each.did].differences(truths[each.did])]
+            each.did: [] if each.error else [*topic.copies[each.did].differences(truths[each.did])]
             for each in at
         }
 
-    checkable = [each for each in findings if not each.error]
+    checkable = [each for each in comparisons if not each.error]
     async with Client(settings) as client, open_reader(settings, "events") as reader:
         client.trust(config.sources)
-        folding = Folding(reader, [each.did for each in checkable])
-        first = await look(checkable, 0)
+        topic = TopicCopies(reader, [each.did for each in checkable])
+        first = await check(checkable, 0)
         if suspects := [each for each in checkable if first[each.did]]:
-            second = await look(suspects, settle)
+            second = await check(suspects, settle)
             for each in suspects:
                 paths = {difference.path for difference in first[each.did]}
                 each.differences = [found for found in second[each.did] if found.path in paths]
 
 
-def _report(findings: list[Finding], repair: bool) -> Iterator[str]:
-    for each in findings:
+def _report(comparisons: list[Comparison], repair: bool) -> Iterator[str]:
+    for each in comparisons:
         if each.error:
             yield f"{each.did}: not checked, as {each.error}"
         elif not each.differences:
@@ -152,7 +150,7 @@ def _report(findings: list[Finding], repair: bool) -> Iterator[str]:
                 yield f"  {path}: {problem}" if path else f"  {problem}"
             if more := each.differences[_SHOWN:]:
                 yield f"  and {len(more):,} more, which --json lists"
-    results = [each.result for each in findings]
+    results = [each.result for each in comparisons]
     yield (
         f"Of {counted(len(results), 'repo')}: {results.count('same'):,} the same, "
         f"{results.count('differs'):,} different, {results.count('unchecked'):,} not checked."

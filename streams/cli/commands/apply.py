@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from streams import logs
 from streams.cli.connect import kafka
 from streams.cli.settings import accounts, handles, options, startup_diff
-from streams.cli.settings.options import Choices
+from streams.cli.settings.options import RawSettings
 from streams.messages import Track
 from streams.runtime.cluster.control import ConfigUpdate, Control, Documents
 from streams.runtime.errors import BrokerUnreachable
@@ -23,15 +23,15 @@ log = logging.getLogger(__name__)
     tap_flags=True,
 )
 @options.wait
-def apply(choices: Choices, wait: float) -> None:
+def apply(raw: RawSettings, wait: float) -> None:
     """Make the topics, and apply the settings that differ from the previous start's.
 
     Workers never do either, so run this before them and again whenever the settings change. What
     was changed while running stays, unless the same setting has changed here too.
     """
-    settings = choices.settings()
+    settings = raw.settings()
     logs.set_up(settings, "apply")
-    choices.warn()
+    raw.warn()
     kafka.need_broker(settings, "apply")
     named = accounts.named(settings.did, settings.dids_file, "--did")
     kafka.complete(apply_all(settings, named, wait))

@@ -26,7 +26,7 @@ from streams.simulator.server import Simulator
 
 WRITES_A_SECOND = 20
 LIVE_EVENTS = 100  # to see before the network goes still
-PATIENCE = 120  # seconds without an event after which the verdict is in
+IDLE_TIMEOUT = 120  # seconds without an event after which the verdict is in
 _WIDTH = 300
 
 
@@ -63,7 +63,7 @@ class Demo:
         reading = asyncio.create_task(self._read())
 
         async def until(reached: Callable[[], bool]) -> None:
-            while not reached() and time.monotonic() - self._latest < PATIENCE:
+            while not reached() and time.monotonic() - self._latest < IDLE_TIMEOUT:
                 if (await asyncio.wait([reading], timeout=0.5))[0]:
                     reading.result()
 
@@ -72,7 +72,7 @@ class Demo:
             await until(
                 lambda: (
                     (len(self.fold.synced) == len(network.dids) and self._live >= LIVE_EVENTS)
-                    or time.monotonic() - began > PATIENCE
+                    or time.monotonic() - began > IDLE_TIMEOUT
                 )
             )
             self._simulator.traffic.set_rate(0)
@@ -88,9 +88,9 @@ class Demo:
                 for record in batch:
                     self.fold.add(record.key, record.value)
                     if record.value:
-                        self._note(record.value)
+                        self._sample(record.value)
 
-    def _note(self, body: bytes) -> None:
+    def _sample(self, body: bytes) -> None:
         self._live += is_live(body)
         if is_live(body):
             self.samples.setdefault("A live change", body)

@@ -11,7 +11,7 @@ from streams import logs
 from streams.cli.connect import instance_file, kafka
 from streams.cli.errors import UsageError
 from streams.cli.settings import accounts, options, preflight
-from streams.cli.settings.options import Choices
+from streams.cli.settings.options import RawSettings
 from streams.cli.supervisor.progress import Progress
 from streams.cli.supervisor.supervisor import Supervisor
 from streams.settings import Settings
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
     more=options.EVERY_SETTING,
     tap_flags=True,
 )
-def run(choices: Choices) -> None:
+def run(raw: RawSettings) -> None:
     """Sync repos into the Kafka topic `standpipe.events`, until Ctrl-C.
 
     With no scope, only repos added by hand are tracked. For example:
@@ -51,9 +51,9 @@ def run(choices: Choices) -> None:
       standpipe run --did atproto.com
       standpipe run --signal xyz.statusphere.status --collection 'xyz.statusphere.*'
     """
-    settings = choices.settings()
+    settings = raw.settings()
     logs.set_up(settings, "run")
-    choices.warn()
+    raw.warn()
     if settings.workers.get("gateway", 1) > 1:
         raise UsageError(
             "--workers cannot give several gateways one --bind: "
@@ -61,7 +61,7 @@ def run(choices: Choices) -> None:
         )
     named = accounts.named(settings.did, settings.dids_file, "--did")
     preflight.check_grants(settings)
-    settings = _anchored(settings)
+    settings = _with_absolute_paths(settings)
     with instance_file.claimed(settings.data_dir), Progress(settings) as progress:
         settings = settings.model_copy(update={"bind": preflight.free_bind(settings.bind)})
         supervisor = Supervisor(settings, named, progress)
@@ -70,19 +70,19 @@ def run(choices: Choices) -> None:
     log.info("Stopped")
 
 
-def _anchored(settings: Settings) -> Settings:
-    """With absolute paths, which mean the same to a command in another directory."""
+def _with_absolute_paths(settings: Settings) -> Settings:
+    """Absolute paths mean the same to a command in another directory."""
     paths = {name: value.resolve() for name, value in settings if isinstance(value, Path)}
     return settings.model_copy(update=paths)
 
 
-async def until_signal(work: Coroutine[Any, Any, None], hurry: Callable[[], None]) -> None:
-    """Do `work`. The first signal to stop cancels it, and any further one calls `hurry`."""
+async def until_signal(work: Coroutine[Any, Any, None], force: Callable[[], None]) -> None:
+    """Do `work`. The first signal to stop cancels it, and any further one calls `force`."""
     task = asyncio.create_task(work)
 
     def stop() -> None:
         if task.cancelling():
-            hurry()
+            force()
         else:
             task.cancel()
 

@@ -14,7 +14,7 @@ from streams import logs
 from streams.cli.connect import kafka, locate
 from streams.cli.settings import accounts, handles, options
 from streams.cli.settings.loader import TailSettings
-from streams.cli.settings.options import Choices
+from streams.cli.settings.options import RawSettings
 from streams.consumer.events import Bodies, did_of
 from streams.runtime.api.step import partition_for
 from streams.runtime.errors import BrokerUnreachable, TopicsUnfit
@@ -22,7 +22,7 @@ from streams.runtime.kafka.reader import NoSuchTopic, Reader, open_reader
 from streams.scope import matches
 
 # Seconds to wait for an instance that is still starting: its first start downloads Kafka.
-PATIENCE = 300
+START_TIMEOUT = 300
 
 
 @dataclass(frozen=True)
@@ -46,30 +46,30 @@ class Selection:
     helps={
         "did": "Only this DID or handle.",
         "collection": "Only records of this collection: an NSID, or a prefix ending in .*",
-        **options.CHOOSING,
+        **options.INSTANCE_HELPS,
     },
 )
-def tail(choices: Choices) -> None:
+def tail(raw: RawSettings) -> None:
     """Print events as they arrive, one JSON object a line, until Ctrl-C.
 
     It finds a running instance by itself; among several, choose with --data-dir or --bind.
     """
-    settings, note = locate.find(choices, needs_broker=True)
+    settings, instance = locate.find(raw, needs_broker=True)
     logs.set_up(settings.model_copy(update={"log_level": "warn"}), "tail")
-    for name, given in choices.layer().items():
-        if name in ("did", "collection") and name not in choices.flags:
+    for name, given in raw.layer().items():
+        if name in ("did", "collection") and name not in raw.flags:
             click.echo(f"Showing only the events that {given.place} selects.", err=True)
     with suppress(KeyboardInterrupt, BrokenPipeError):
-        kafka.complete(_until_unread(settings, PATIENCE if note else 0))
+        kafka.complete(_until_unread(settings, START_TIMEOUT if instance else 0))
     # Python flushes once more as it exits, and would complain of a pipe that is closed.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-async def _until_unread(settings: TailSettings, patience: float) -> None:
+async def _until_unread(settings: TailSettings, timeout: float) -> None:
     """Print until the reader goes away, which on a quiet topic no write would find out."""
     output = select.poll()
     output.register(sys.stdout, select.POLLERR | select.POLLHUP)
-    printing = asyncio.create_task(_print(settings, patience))
+    printing = asyncio.create_task(_print(settings, timeout))
     while not printing.done():
         await asyncio.wait([printing], timeout=0.25)
         if any(event & (select.POLLERR | select.POLLHUP) for _, event in output.poll(0)):
@@ -77,7 +77,7 @@ async def _until_unread(settings: TailSettings, patience: float) -> None:
     printing.result()
 
 
-async def _print(settings: TailSettings, patience: float) -> None:
+async def _print(settings: TailSettings, timeout: float) -> None:
     dids = (await handles.dids_of(accounts.named(settings.did, None, "--did"), settings)).values()
     selection = Selection({did.encode() for did in dids}, settings.collection)
     attempts = 0
@@ -91,7 +91,7 @@ async def _print(settings: TailSettings, patience: float) -> None:
             return stack.enter_async_context(open_reader(settings, "events"))
 
         passing = (BrokerUnreachable, TopicsUnfit, NoSuchTopic)
-        reader = await kafka.patiently(connect, patience, *passing)
+        reader = await kafka.patiently(connect, timeout, *passing)
         start = await (reader.starts() if settings.from_start else reader.ends())
         if dids:
             start = {p: start[p] for p in {partition_for(did, reader.partitions) for did in dids}}

@@ -10,7 +10,7 @@ from streams.cli.connect import kafka, locate
 from streams.cli.output import console
 from streams.cli.output.humanize import counted
 from streams.cli.settings import options
-from streams.cli.settings.options import Choices
+from streams.cli.settings.options import RawSettings
 from streams.runtime.kafka import acls, provision
 from streams.settings import KafkaSettings, Settings
 
@@ -25,28 +25,28 @@ def _command(name: str) -> Callable[[Callable[..., None]], click.Command]:
     )
 
 
-def _settings(choices: Choices) -> Settings:
-    settings, _ = locate.find(choices, needs_broker=True)
+def _settings(raw: RawSettings) -> Settings:
+    settings, _ = locate.find(raw, needs_broker=True)
     logs.set_up(settings, "topics")
-    choices.warn()
+    raw.warn()
     return settings
 
 
 @_command("plan")
 @_json
-def _plan(choices: Choices, as_json: bool) -> None:
+def _plan(raw: RawSettings, as_json: bool) -> None:
     """Show what `apply` would change."""
-    _report(kafka.complete(provision.plan(_settings(choices))), "to make", as_json)
+    _report(kafka.complete(provision.plan(_settings(raw))), "to make", as_json)
 
 
 @_command("apply")
 @_json
-def _apply(choices: Choices, as_json: bool) -> None:
+def _apply(raw: RawSettings, as_json: bool) -> None:
     """Create the missing topics, and correct the others' settings.
 
     It never deletes a topic or changes a partition count.
     """
-    _report(kafka.complete(provision.apply(_settings(choices))), "made", as_json)
+    _report(kafka.complete(provision.apply(_settings(raw))), "made", as_json)
 
 
 def _report(plan: provision.Plan, tense: str, as_json: bool) -> None:
@@ -69,9 +69,9 @@ def _report(plan: provision.Plan, tense: str, as_json: bool) -> None:
     help="Print kafka-acls.sh commands for this user; {role} in it stands for the role.",
 )
 @_json
-def _acls(choices: Choices, roles: tuple[str, ...], user: str | None, as_json: bool) -> None:
+def _acls(raw: RawSettings, roles: tuple[str, ...], user: str | None, as_json: bool) -> None:
     """List the least that each role must be allowed. `admin` is whoever runs `standpipe apply`."""
-    prefix = choices.settings().topic_prefix
+    prefix = raw.settings().topic_prefix
     needs = {role: acls.acls(role, prefix) for role in roles or acls.PRINCIPALS}
     if as_json:
         console.show_json({role: [acl._asdict() for acl in each] for role, each in needs.items()})

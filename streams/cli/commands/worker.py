@@ -14,7 +14,7 @@ from streams import logs
 from streams.cli.connect import kafka
 from streams.cli.errors import UsageError
 from streams.cli.settings import options
-from streams.cli.settings.options import Choices
+from streams.cli.settings.options import RawSettings
 from streams.cli.settings.preflight import check_grants
 from streams.cli.supervisor.process import NAME_VARIABLE
 from streams.runtime.errors import BrokerUnreachable, TopicsUnfit
@@ -41,7 +41,7 @@ from streams.settings import RoleName, Settings
 )
 @click.argument("role", type=click.Choice(get_args(RoleName)), metavar="ROLE")
 @options.wait
-def worker(choices: Choices, role: str, wait: float) -> None:
+def worker(raw: RawSettings, role: str, wait: float) -> None:
     """Run one ROLE: firehose, hosts, identity, repos or gateway.
 
     Workers of a role share its partitions; each needs a --data-dir of its own. A worker takes what
@@ -56,9 +56,9 @@ def worker(choices: Choices, role: str, wait: float) -> None:
         import_module("streams.runtime.worker.process")
         import_module(f"streams.{role}.role")
 
-    settings = choices.settings()
+    settings = raw.settings()
     logs.set_up(settings, os.environ.get(NAME_VARIABLE, role))
-    choices.warn()
+    raw.warn()
     kafka.need_broker(settings, "worker")
     if role != "repos":
         check_grants(settings)

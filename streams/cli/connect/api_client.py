@@ -77,7 +77,7 @@ class ApiClient:
                 "start `standpipe run`, or give --bind or --url."
             ) from None
         except (ValueError, HTTPException):
-            raise self._stranger("no JSON") from None
+            raise self._not_a_gateway("no JSON") from None
 
     def _refusal(self, error: HTTPError) -> CommandError:
         if error.code == 401:
@@ -90,9 +90,9 @@ class ApiClient:
         try:
             message = str(json.load(error)["message"])
         except (ValueError, LookupError, TypeError, OSError, HTTPException):
-            return self._stranger(f"HTTP {error.code}")
+            return self._not_a_gateway(f"HTTP {error.code}")
         kind = Unanswered if error.code >= 500 else NotFound if error.code == 404 else CommandError
         return kind(message.replace("allow_narrowing", "--allow-narrowing"))
 
-    def _stranger(self, what: str) -> CommandError:
+    def _not_a_gateway(self, what: str) -> CommandError:
         return Unanswered(f"{self.url} answered with {what}, unlike a gateway: check the address.")

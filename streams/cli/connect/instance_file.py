@@ -1,8 +1,8 @@
 """How other commands find a running instance.
 
-`run` holds a lock in its data folder, writes a note there, and links to the folder from the
-user's state folder. The kernel drops the lock however the process ends, so a note counts only
-while its lock is held. A note holds no secret.
+`run` holds a lock in its data folder, writes `instance.json` there, and links to the folder from
+the user's state folder. The kernel drops the lock however the process ends, so the file counts only
+while the lock is held. It holds no secret.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from streams.cli.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-NOTE = "instance.json"
+FILE_NAME = "instance.json"
 LOCK = "run.lock"
 
 
@@ -41,9 +41,9 @@ class InstanceFile(BaseModel):
     workers: list[WorkerEntry] = []
 
     def write(self) -> None:
-        draft = self.data_dir / f"{NOTE}.new"
+        draft = self.data_dir / f"{FILE_NAME}.new"
         draft.write_text(self.model_dump_json(indent=2))
-        draft.replace(self.data_dir / NOTE)
+        draft.replace(self.data_dir / FILE_NAME)
 
 
 def folder_id(folder: Path) -> str:
@@ -77,7 +77,7 @@ def claimed(folder: Path) -> Iterator[None]:
     """Hold `folder`, an absolute path, for one instance, and let `running` find it."""
     link = _links() / folder_id(folder)
     with locked(folder, LOCK):
-        (folder / NOTE).unlink(missing_ok=True)
+        (folder / FILE_NAME).unlink(missing_ok=True)
         try:
             link.parent.mkdir(parents=True, exist_ok=True)
             for other in link.parent.iterdir():
@@ -93,21 +93,21 @@ def claimed(folder: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            for path in (folder / NOTE, link):
+            for path in (folder / FILE_NAME, link):
                 with suppress(OSError):
                     path.unlink()
 
 
 def read(folder: Path) -> InstanceFile | None:
-    """The note of the instance that is running in `folder`, if one is."""
+    """The file of the instance that is running in `folder`, if one is."""
     try:
         if not locks.is_locked(folder / LOCK):
             return None
-        return InstanceFile.model_validate_json((folder / NOTE).read_bytes())
+        return InstanceFile.model_validate_json((folder / FILE_NAME).read_bytes())
     except (OSError, ValidationError):
         return None
 
 
 def running() -> list[InstanceFile]:
     """This user's running instances."""
-    return sorted(filter(None, map(read, _links().glob("*"))), key=lambda note: note.data_dir)
+    return sorted(filter(None, map(read, _links().glob("*"))), key=lambda each: each.data_dir)

@@ -20,7 +20,7 @@ from streams.cli.connect.api_client import ApiClient, NotFound
 from streams.cli.errors import CommandError, UsageError
 from streams.cli.output import console
 from streams.cli.settings import accounts, handles, options
-from streams.cli.settings.options import Choices
+from streams.cli.settings.options import RawSettings
 from streams.cli.settings.preflight import check_grants, url_of
 from streams.settings import Settings
 
@@ -62,8 +62,8 @@ def command(
 
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
-        def callback(choices: Choices, url: str | None, as_json: bool, **arguments: Any) -> None:
-            settings, _ = locate.find(choices, needs_broker=needs_broker, url=url and host(url))
+        def callback(raw: RawSettings, url: str | None, as_json: bool, **arguments: Any) -> None:
+            settings, _ = locate.find(raw, needs_broker=needs_broker, url=url and host(url))
             logs.set_up(settings.model_copy(update={"log_level": "warn"}), function.__name__)
             admin = ApiClient(host(url) if url else url_of(settings.bind), settings)
             try:
@@ -88,7 +88,7 @@ def command(
     return decorate
 
 
-_HELPS = options.CHOOSING | {"admin_password": "The gateway's password."}
+_HELPS = options.INSTANCE_HELPS | {"admin_password": "The gateway's password."}
 
 
 def host(text: str) -> str:

@@ -11,7 +11,7 @@ from streams.settings import Settings
 log = logging.getLogger(__name__)
 
 # Seconds that a start waits to confirm handles whose DIDs it already knows.
-RECHECK_PATIENCE = 10
+RECHECK_TIMEOUT = 10
 _ATTEMPTS = 3
 
 
@@ -71,6 +71,6 @@ async def _resolve(
         resolver = HandleResolver(client, settings)
         await resolve_all([handle for handle in handles if handle not in known])
         with suppress(TimeoutError):
-            async with asyncio.timeout(RECHECK_PATIENCE):
+            async with asyncio.timeout(RECHECK_TIMEOUT):
                 await resolve_all([handle for handle in handles if handle in known])
     return dids, problems

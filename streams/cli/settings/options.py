@@ -28,8 +28,9 @@ CONNECTION = (
     "sasl_mechanism",
     "sasl_username",
     "sasl_password",
-)  # How the settings that tell instances apart read in a command that looks for one.
-CHOOSING = {
+)
+# How the settings that tell instances apart read in a command that looks for one.
+INSTANCE_HELPS = {
     "data_dir": "The instance with this data folder.",
     "bind": "The instance whose gateway listens here.",
     "broker": "The instance on this broker.",
@@ -73,7 +74,7 @@ _PRECEDENCE = (
 
 
 @dataclass(frozen=True)
-class Choices:
+class RawSettings:
     """The settings that the user gave, not yet checked, and what to warn about."""
 
     flags: Layer
@@ -152,7 +153,7 @@ def _show_all(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
 
 
 class Command(click.Command):
-    """A command whose callback gets `choices` in place of one argument a setting.
+    """A command whose callback gets `raw: RawSettings` in place of one argument a setting.
 
     `--help` shows the `main` settings, and `--help-all` the `more` too. With `tap_flags`, it also
     takes those of Tap that do nothing here.
@@ -219,7 +220,7 @@ class Command(click.Command):
         if self._ignored:
             unused = {each.name: ctx.params.pop(each.name) for each in self._ignored}
             warnings += tap_compat.ignored(unused, os.environ)
-        ctx.params["choices"] = Choices(flags, ctx.params.pop("config_file"), warnings)
+        ctx.params["raw"] = RawSettings(flags, ctx.params.pop("config_file"), warnings)
         return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -23,10 +23,10 @@ NAME_VARIABLE = "STANDPIPE_PROCESS_NAME"
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
-class Child:
+class WorkerProcess:
     """A worker that dies with this process.
 
-    Once spawned it does its imports, then waits for `hand_over` to send its settings down a pipe.
+    Once spawned it does its imports, then waits on a pipe for `send_settings`.
     So workers warm up while Kafka starts, and no secret is on a command line or on disk.
     """
 
@@ -35,7 +35,7 @@ class Child:
         self.name = f"{role}-{number}"
         self.data_dir = folder / self.name
         self.port = free_port()
-        self.last_words = ""  # the sentence with which it last gave up
+        self.last_error = ""  # the sentence with which it last gave up
         self._process: asyncio.subprocess.Process | None = None
         self._settings_pipe: int | None = None
         self._relaying: asyncio.Task[None] | None = None
@@ -51,7 +51,7 @@ class Child:
     async def spawn(self) -> None:
         if not is_free(self.port):
             self.port = free_port()
-        self.last_words = ""
+        self.last_error = ""
         theirs, self._settings_pipe = os.pipe()
         # -P: a folder named `streams` in the user's directory must not be taken for this package.
         command = [sys.executable, "-P", "-m", "streams.cli", "worker", self.role]
@@ -71,7 +71,7 @@ class Child:
         assert self._process.stdout
         self._relaying = asyncio.create_task(self._relay(self._process.stdout))
 
-    async def hand_over(self, settings: Mapping[str, Any]) -> None:
+    async def send_settings(self, settings: Mapping[str, Any]) -> None:
         """Let the worker begin."""
         pipe, self._settings_pipe = self._settings_pipe, None
         assert pipe is not None
@@ -87,11 +87,11 @@ class Child:
         assert self._process
         assert self._process.stdin
         assert self._relaying
-        # Not `wait`: that also waits for the pipes, which the worker's own children may hold.
+        # Not `wait`: that also waits for the pipes, which the worker's own subprocesses may hold.
         while self._process.returncode is None:
             await asyncio.wait([self._relaying], timeout=0.5)
             await asyncio.sleep(0.01)
-        self._process.stdin.close()  # which ends those children
+        self._process.stdin.close()  # which ends those subprocesses
         await asyncio.wait([self._relaying], timeout=2)
         return self._process.returncode
 
@@ -114,7 +114,7 @@ class Child:
             with suppress(ValueError, OSError):
                 line = (await output.readline()).decode(errors="replace")
                 if line.startswith(PREFIX):
-                    self.last_words = line.removeprefix(PREFIX).strip()
+                    self.last_error = line.removeprefix(PREFIX).strip()
                 else:
                     sys.stderr.write(line)
                     sys.stderr.flush()

@@ -85,14 +85,14 @@ class Progress:
             await _log_lines(admin, settings.progress_interval)
 
     async def _await_health(self, admin: ApiClient) -> None:
-        said = time.monotonic()
+        logged_at = time.monotonic()
         while True:
             try:
                 await asyncio.to_thread(admin.get, "/health")
                 return
             except CommandError as why:
-                if time.monotonic() - said > SLOW_START:
-                    said = time.monotonic()
+                if time.monotonic() - logged_at > SLOW_START:
+                    logged_at = time.monotonic()
                     log.warning("Still starting. %s", why.message)
             await asyncio.sleep(0.25)
 
@@ -119,12 +119,12 @@ def _has_nothing_to_do(status: InstanceStatus) -> bool:
 
 async def _log_lines(admin: ApiClient, interval: float) -> None:
     """Log a line whenever the backfill has moved, and at least once an `interval`."""
-    said, done = time.monotonic(), 0
+    logged_at, done = time.monotonic(), 0
     while True:
         await asyncio.sleep(min(BUSY_INTERVAL, interval))
         if not (status := await _status(admin)):
             continue
         done_now = status.backfill.done if status.backfill else done
-        if done_now != done or time.monotonic() - said >= interval:
-            said, done = time.monotonic(), done_now
+        if done_now != done or time.monotonic() - logged_at >= interval:
+            logged_at, done = time.monotonic(), done_now
             log.info("Progress: %s", summary.line(status))

@@ -23,7 +23,7 @@ from streams.cli.connect import instance_file
 from streams.cli.errors import CommandError, UsageError
 from streams.cli.settings.options import CONNECTION
 from streams.cli.settings.preflight import url_of
-from streams.cli.supervisor.process import Child
+from streams.cli.supervisor.process import WorkerProcess
 from streams.cli.supervisor.progress import Progress
 from streams.settings import NetworkSettings, RoleName, ScopeSettings, Settings, address
 
@@ -33,7 +33,7 @@ STOP_TIMEOUT = 15  # seconds that workers get to finish
 STEADY = 30  # seconds of running after which a death is no longer part of a series
 FAILED_STARTS = 3  # deaths of one worker, before the first health, at which `run` gives up
 # What `tail` and `verify` take over from a running instance.
-_NOTED = {*CONNECTION, *NetworkSettings.model_fields, "bind"} - {"sasl_password"}
+_SHARED_SETTINGS = {*CONNECTION, *NetworkSettings.model_fields, "bind"} - {"sasl_password"}
 
 
 def backoff() -> Iterator[float]:
@@ -52,7 +52,7 @@ class Supervisor:
         self._broker = None
         reserve(address(settings.bind)[1])
         if not settings.broker:
-            port = settings.broker_port or _usual_port(settings.data_dir / "broker.port")
+            port = settings.broker_port or _previous_port(settings.data_dir / "broker.port")
             self._broker = Broker(settings.data_dir / "kafka", port=port)
         self.settings = settings.model_copy(
             update={
@@ -63,8 +63,8 @@ class Supervisor:
         counts: dict[str, int] = {
             role: settings.workers.get(role, 1) for role in get_args(RoleName)
         }
-        self._children = [
-            Child(role, number, settings.data_dir)
+        self._workers = [
+            WorkerProcess(role, number, settings.data_dir)
             for role, count in counts.items()
             for number in range(count)
         ]
@@ -73,9 +73,9 @@ class Supervisor:
         """Run until cancelled. Raises a `CommandError` if the instance cannot start."""
         try:
             await self._start()
-            keepers = [self._keep(child) for child in self._children]
-            keepers += [self._keep_broker(self._broker)] if self._broker else []
-            tasks = [*map(asyncio.create_task, [*keepers, self._progress.follow(self.settings)])]
+            loops = [self._supervise(worker) for worker in self._workers]
+            loops += [self._supervise_broker(self._broker)] if self._broker else []
+            tasks = [*map(asyncio.create_task, [*loops, self._progress.follow(self.settings)])]
             try:
                 await asyncio.gather(*tasks)
             finally:
@@ -86,11 +86,11 @@ class Supervisor:
 
     def kill(self) -> None:
         """Cut a stop short."""
-        for child in self._children:
-            child.kill()
+        for worker in self._workers:
+            worker.kill()
 
     async def _start(self) -> None:
-        self._write_note()
+        self._write_instance_file()
         if self._broker:
             self._progress.stage("Starting Kafka")
             starting = self._start_broker(self._broker)
@@ -107,35 +107,35 @@ class Supervisor:
         self._progress.stage("Starting workers")
 
     async def _spawn_all(self) -> None:
-        for child in self._children:
-            await child.spawn()
-        self._write_note()
+        for worker in self._workers:
+            await worker.spawn()
+        self._write_instance_file()
 
     def _start_broker(self, broker: Broker) -> asyncio.Future[None]:
         return _in_background(lambda: broker.start(self._progress.download))
 
-    async def _keep(self, child: Child) -> None:
+    async def _supervise(self, worker: WorkerProcess) -> None:
         delays, deaths = backoff(), 0
         while True:
-            await child.hand_over(self._settings_of(child))
+            await worker.send_settings(self._settings_of(worker))
             began = time.monotonic()
-            code = await child.exited()
+            code = await worker.exited()
             deaths += code > 0
-            why = child.last_words or _ending(code)
+            why = worker.last_error or _exit_reason(code)
             if not self._progress.healthy.is_set():
-                if code == UsageError.exit_code and child.last_words:
+                if code == UsageError.exit_code and worker.last_error:
                     raise UsageError(why)
                 if deaths == FAILED_STARTS:
-                    raise CommandError(f"Worker {child.name} cannot start: {why}")
+                    raise CommandError(f"Worker {worker.name} cannot start: {why}")
             if time.monotonic() - began > STEADY:
                 delays = backoff()
             delay = next(delays)
-            log.warning("Worker %s ended; restarting it in %g s. %s", child.name, delay, why)
+            log.warning("Worker %s ended; restarting it in %g s. %s", worker.name, delay, why)
             await asyncio.sleep(delay)
-            await child.spawn()
-            self._write_note()
+            await worker.spawn()
+            self._write_instance_file()
 
-    async def _keep_broker(self, broker: Broker) -> None:
+    async def _supervise_broker(self, broker: Broker) -> None:
         delays, began = backoff(), time.monotonic()
         while True:
             await asyncio.sleep(1)
@@ -155,9 +155,9 @@ class Supervisor:
     async def _stop(self) -> None:
         """Workers go first: they need the broker to finish their last step."""
         self._progress.stage("Stopping")
-        exits = [asyncio.create_task(child.exited()) for child in self._children if child.pid]
-        for child in self._children:
-            child.ask_to_stop()
+        exits = [asyncio.create_task(worker.exited()) for worker in self._workers if worker.pid]
+        for worker in self._workers:
+            worker.ask_to_stop()
         if exits:
             await asyncio.wait(exits, timeout=STOP_TIMEOUT)
             self.kill()
@@ -165,32 +165,32 @@ class Supervisor:
         if self._broker:
             await _in_background(self._broker.stop)
 
-    def _settings_of(self, child: Child) -> dict[str, Any]:
+    def _settings_of(self, worker: WorkerProcess) -> dict[str, Any]:
         given = self.settings.model_fields_set - {*ScopeSettings.model_fields, "broker_port"}
         values = self.settings.model_dump(mode="json", include=given)
         for name in given:
             if isinstance(secret := getattr(self.settings, name), SecretStr):
                 values[name] = secret.get_secret_value()
         return values | {
-            "data_dir": str(child.data_dir),
-            "worker_bind": child.address,
+            "data_dir": str(worker.data_dir),
+            "worker_bind": worker.address,
             "advertise_host": None,
             # The folder is part of it, so that a second instance cannot fence this one's workers.
-            "member_id": f"{child.name}-{instance_file.folder_id(self.settings.data_dir)}",
+            "member_id": f"{worker.name}-{instance_file.folder_id(self.settings.data_dir)}",
             "gather_metrics": True,
         }
 
-    def _write_note(self) -> None:
+    def _write_instance_file(self) -> None:
         url = url_of(self.settings.bind)
         workers = [
             instance_file.WorkerEntry(
-                name=child.name,
-                pid=child.pid,
-                data_dir=child.data_dir,
-                url=url if child.role == "gateway" else f"http://{child.address}",
+                name=worker.name,
+                pid=worker.pid,
+                data_dir=worker.data_dir,
+                url=url if worker.role == "gateway" else f"http://{worker.address}",
             )
-            for child in self._children
-            if child.pid
+            for worker in self._workers
+            if worker.pid
         ]
         # A full disk is no reason to stop restarting workers.
         with suppress(OSError):
@@ -198,23 +198,25 @@ class Supervisor:
                 pid=os.getpid(),
                 data_dir=self.settings.data_dir,
                 url=url,
-                settings=self.settings.model_dump(mode="json", include=_NOTED, exclude_none=True),
+                settings=self.settings.model_dump(
+                    mode="json", include=_SHARED_SETTINGS, exclude_none=True
+                ),
                 workers=workers,
             ).write()
 
 
-def _usual_port(memo: Path) -> int:
+def _previous_port(file: Path) -> int:
     """The last start's port if it is still free, so that consumers find the broker again."""
     with suppress(OSError, ValueError, OverflowError):
-        if is_free(port := int(memo.read_text())):
+        if is_free(port := int(file.read_text())):
             return port
     port = free_port()
     with suppress(OSError):
-        memo.write_text(str(port))
+        file.write_text(str(port))
     return port
 
 
-def _ending(code: int) -> str:
+def _exit_reason(code: int) -> str:
     if code < 0:
         return f"It was killed by signal {-code} ({signal.strsignal(-code)})."
     return f"It exited with status {code}."

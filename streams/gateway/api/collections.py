@@ -61,7 +61,7 @@ class RepoList(BaseModel):
 async def list_repos_by_collection(gateway: Gateway, params: ByCollection) -> ReposByCollection:
     """The active, tracked repos that have any of the collections, each once."""
     asked = {"collections": sorted(set(params.collection))}
-    page = await gateway.cluster.page(
+    page = await gateway.workers.page(
         str, "repos", "collection", asked, params.limit, params.cursor
     )
     repos = [OneRepo.model_construct(did=did) for did in page.items]
@@ -72,7 +72,7 @@ async def list_repos_by_collection(gateway: Gateway, params: ByCollection) -> Re
 async def list_synced_repos(gateway: Gateway, params: ListRepos) -> RepoList:
     """The tracked repos of which a commit has been verified."""
     asked = {"list": "tracked"}
-    page = await gateway.cluster.page(RepoView, "repos", "list", asked, params.limit, params.cursor)
+    page = await gateway.workers.page(RepoView, "repos", "list", asked, params.limit, params.cursor)
     repos = [
         ListedRepo(did=v.did, head=v.commit, rev=v.rev, active=v.active, status=_status(v))
         for v in page.items
@@ -84,7 +84,7 @@ async def list_synced_repos(gateway: Gateway, params: ListRepos) -> RepoList:
 @routes("GET", "/xrpc/com.atproto.sync.getRepoStatus")
 async def get_repo_status(gateway: Gateway, params: OneRepo) -> RepoStatus:
     """A tracked repo's hosting status and, if it is active, its rev."""
-    repo = await gateway.cluster.repo(params.did)
+    repo = await gateway.workers.repo(params.did)
     if not (repo and repo.tracked):
         raise HttpError(400, f"{params.did} is not tracked here.", name="RepoNotFound")
     rev = repo.rev if repo.active and repo.rev else None

@@ -22,7 +22,7 @@ routes = Routes("Dead letters")
 
 TOPIC = "dead-letters"
 _SEARCH_SECONDS = 2
-_WIDEST_STRETCH = 20_000
+_WIDEST_RANGE = 20_000
 
 
 @routes("GET", "/admin/dead-letters")
@@ -67,8 +67,8 @@ async def redrive(gateway: Gateway, body: schemas.Redrive) -> Redriven:
                 topic, message = letter.topic, (letter.key, letter.payload, letter.headers)
             elif is_did(letter.subject):
                 result.resynced += 1
-                order = Resync(did=letter.subject).encode()
-                topic, message = "repos-commands", (letter.subject.encode(), order, [])
+                command = Resync(did=letter.subject).encode()
+                topic, message = "repos-commands", (letter.subject.encode(), command, [])
             else:
                 result.skipped += 1
                 continue
@@ -87,7 +87,7 @@ async def recent(settings: Settings, subject: str) -> list[Letter]:
 async def _search(
     reader: Reader, wanted: LetterFilter, limit: int, below: int | None, seconds: float
 ) -> ResultPage[Letter]:
-    """Read backwards in widening stretches, until there are `limit` or time is up."""
+    """Read backwards in widening ranges of offsets, until there are `limit` or time is up."""
     first, end = (await reader.starts())[0], (await reader.ends())[0]
     end = end if below is None else min(end, below)
     deadline = time.monotonic() + seconds
@@ -101,7 +101,7 @@ async def _search(
                 newest.append(brief)
         found += reversed(newest)
         end = found[-1].id if len(found) == limit else start
-        width = min(2 * width, _WIDEST_STRETCH)
+        width = min(2 * width, _WIDEST_RANGE)
     return ResultPage(items=found, cursor=str(end) if end > first else None)
 
 

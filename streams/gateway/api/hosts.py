@@ -14,7 +14,7 @@ routes = Routes("Hosts")
 async def list_hosts(gateway: Gateway, params: schemas.HostPaging) -> ResultPage[HostView]:
     """The hosts that are listed, have jobs or are in trouble, with their bans and refusals."""
     asked = {"troubled": params.troubled}
-    return await gateway.cluster.page(HostView, "hosts", "list", asked, params.limit, params.cursor)
+    return await gateway.workers.page(HostView, "hosts", "list", asked, params.limit, params.cursor)
 
 
 @routes("POST", "/admin/hosts/ban")
@@ -34,12 +34,12 @@ async def unban_host(gateway: Gateway, body: schemas.HostOrder) -> Done:
 @routes("GET", "/admin/sources")
 async def list_sources(gateway: Gateway) -> SourceList:
     """Each source's stream, with its cursor and lag, and the listings made of it."""
-    sources = await gateway.cluster.sources()
-    return SourceList(items=sources, listings=await gateway.cluster.source_listings(sources))
+    sources = await gateway.workers.sources()
+    return SourceList(items=sources, listings=await gateway.workers.source_listings(sources))
 
 
 @routes("GET", "/admin/listings")
 async def list_listings(gateway: Gateway, params: schemas.Paging) -> ResultPage[ListingView]:
     """Every listing, of sources and of the PDSes that they name."""
-    cluster = gateway.cluster
-    return await cluster.page(ListingView, "hosts", "listings", {}, params.limit, params.cursor)
+    workers = gateway.workers
+    return await workers.page(ListingView, "hosts", "listings", {}, params.limit, params.cursor)

@@ -104,13 +104,13 @@ def summary(found: Why, lookup: LookupView | None) -> str:
 
 async def _page(gateway: Gateway, which: str, paging: schemas.Paging) -> ResultPage[RepoView]:
     asked = {"list": which}
-    return await gateway.cluster.page(RepoView, "repos", "list", asked, paging.limit, paging.cursor)
+    return await gateway.workers.page(RepoView, "repos", "list", asked, paging.limit, paging.cursor)
 
 
 async def _find(gateway: Gateway, subject: str) -> RepoView:
     name = subject.strip().removeprefix("at://").removeprefix("@").partition("/")[0]
     if is_did(name):
-        if repo := await gateway.cluster.repo(name):
+        if repo := await gateway.workers.repo(name):
             return repo
         raise HttpError(
             404,
@@ -119,23 +119,23 @@ async def _find(gateway: Gateway, subject: str) -> RepoView:
         )
     if not is_handle(name):
         raise HttpError(400, f"{subject[:80]!r} is neither a DID nor a handle")
-    if found := await gateway.cluster.each(RepoView, "repos", "handle", handle=name.lower()):
+    if found := await gateway.workers.each(RepoView, "repos", "handle", handle=name.lower()):
         return max(found, key=lambda repo: (repo.tracked, repo.active))
     raise HttpError(404, f"No tracked repo has the verified handle {name}: ask by its DID.")
 
 
 async def _lookup(gateway: Gateway, repo: RepoView) -> LookupView | None:
     with suppress(Unavailable):
-        return await gateway.cluster.one(LookupView, "identity", "lookup", did=repo.did)
+        return await gateway.workers.one(LookupView, "identity", "lookup", did=repo.did)
     return None
 
 
 async def _add_host(gateway: Gateway, answer: Why) -> None:
     if pds := answer.repo.pds:
         with suppress(Unavailable):
-            answer.host = await gateway.cluster.host(pds)
+            answer.host = await gateway.workers.host(pds)
             shape = PartitionPage[JobView]
-            jobs = await gateway.cluster.one(shape, "hosts", "jobs", host=pds, did=answer.repo.did)
+            jobs = await gateway.workers.one(shape, "hosts", "jobs", host=pds, did=answer.repo.did)
             answer.jobs = jobs.items if jobs else []
 
 

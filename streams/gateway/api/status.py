@@ -37,13 +37,13 @@ async def missing(gateway: Gateway) -> list[str]:
         config = await current_config(gateway)
     except KAFKA_ERRORS as error:
         return [outage(error)]
-    unready = await gateway.cluster.peers.unready()
+    unready = await gateway.workers.peers.unready()
     found = [why if role in why else f"{role}: {why}" for role, why in unready.items()]
     if not config.version:
         found.append("No configuration has been applied: run `standpipe apply`.")
     if "firehose" not in unready:
         try:
-            views = await gateway.cluster.sources()
+            views = await gateway.workers.sources()
         except Unavailable as error:
             return [*found, str(error)]
         dialled = {
@@ -58,12 +58,12 @@ async def missing(gateway: Gateway) -> list[str]:
 @routes("GET", "/admin/status")
 async def status(gateway: Gateway) -> InstanceStatus:
     """Everything that the status page shows."""
-    cluster, delivery, history = gateway.cluster, gateway.delivery, gateway.watch.history
+    workers, delivery, history = gateway.workers, gateway.delivery, gateway.rates.history
     absent, config, totals, sources, troubled, listing = await asyncio.gather(
         missing(gateway),
         _if_available(current_config(gateway)),
-        _if_available(cluster.totals()),
-        _if_available(cluster.sources()),
+        _if_available(workers.totals()),
+        _if_available(workers.sources()),
         _if_available(_troubled(gateway)),
         _if_available(_is_listing(gateway)),
     )
@@ -83,7 +83,7 @@ async def status(gateway: Gateway) -> InstanceStatus:
             mode=delivery.mode,
             sockets=delivery.sockets,
             unacked=delivery.outbox.unacked,
-            backlog=gateway.watch.backlog,
+            backlog=gateway.rates.backlog,
         ),
         history=history.samples(),
     )
@@ -97,12 +97,12 @@ async def _if_available(answer: Awaitable[T]) -> T | None:
 
 async def _troubled(gateway: Gateway) -> list[hosts.HostView]:
     asked = {"troubled": True}
-    page = await gateway.cluster.page(hosts.HostView, "hosts", "list", asked, _TROUBLED_SHOWN, "")
+    page = await gateway.workers.page(hosts.HostView, "hosts", "list", asked, _TROUBLED_SHOWN, "")
     return page.items
 
 
 async def _is_listing(gateway: Gateway) -> bool:
-    parts = await gateway.cluster.each(hosts.HostTotals, "hosts", "totals")
+    parts = await gateway.workers.each(hosts.HostTotals, "hosts", "totals")
     return any(n and state not in _FINISHED for part in parts for state, n in part.listings.items())
 
 

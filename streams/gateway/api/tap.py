@@ -103,7 +103,7 @@ async def tap_resolve(gateway: Gateway, params: TapDid) -> TapDidDocument:
 @routes("GET", "/info/{did}")
 async def tap_info(gateway: Gateway, params: TapDid) -> RepoInfo:
     """A tracked repo's state."""
-    repo = await gateway.cluster.repo(params.did)
+    repo = await gateway.workers.repo(params.did)
     if not (repo and repo.tracked):
         raise HttpError(404, f"{params.did} is not tracked.")
     failing = repo.attempts and repo.error and repo.state is not State.ACTIVE
@@ -121,13 +121,13 @@ async def tap_info(gateway: Gateway, params: TapDid) -> RepoInfo:
 @routes("GET", "/stats/repo-count")
 async def repo_count(gateway: Gateway) -> RepoCount:
     """How many repos are tracked."""
-    return RepoCount(repo_count=(await gateway.cluster.totals()).tracked)
+    return RepoCount(repo_count=(await gateway.workers.totals()).tracked)
 
 
 @routes("GET", "/stats/record-count")
 async def record_count(gateway: Gateway) -> RecordCount:
     """How many records `events` folds to."""
-    return RecordCount(record_count=(await gateway.cluster.totals()).records)
+    return RecordCount(record_count=(await gateway.workers.totals()).records)
 
 
 @routes("GET", "/stats/outbox-buffer")
@@ -137,23 +137,23 @@ async def outbox_buffer(gateway: Gateway) -> OutboxBuffer:
         asyncio.timeout(_KAFKA_SECONDS),
         open_group(gateway.settings, gateway.delivery.group) as group,
     ):
-        bookmarks, ends = await group.bookmarks(), await group.reader.ends()
-        count, _ = await count_events(group.reader, bookmarks, ends, synced=False)
+        committed, ends = await group.bookmarks(), await group.reader.ends()
+        count, _ = await count_events(group.reader, committed, ends, synced=False)
     return OutboxBuffer(outbox_buffer=count)
 
 
 @routes("GET", "/stats/resync-buffer")
 async def resync_buffer(gateway: Gateway) -> ResyncBuffer:
     """How many commits are held until their repo can take them."""
-    return ResyncBuffer(resync_buffer=(await gateway.cluster.totals()).held)
+    return ResyncBuffer(resync_buffer=(await gateway.workers.totals()).held)
 
 
 @routes("GET", "/stats/cursors")
 async def cursors(gateway: Gateway) -> Cursors:
     """The cursors of the first source. /admin/sources has those of all."""
     first = (await gateway.control.config()).sources[:1]
-    sources = [each for each in await gateway.cluster.sources() if each.source in first]
-    listings = await gateway.cluster.source_listings(sources)
+    sources = [each for each in await gateway.workers.sources() if each.source in first]
+    listings = await gateway.workers.source_listings(sources)
     return Cursors(
         firehose=next((each.cursor for each in sources if each.cursor), 0),
         list_repos=next((each.cursor for each in listings if each.method != "listHosts"), ""),
@@ -161,12 +161,12 @@ async def cursors(gateway: Gateway) -> Cursors:
 
 
 async def _document(gateway: Gateway, did: str) -> DocumentView | None:
-    return await gateway.cluster.one(DocumentView, "identity", "document", did=did)
+    return await gateway.workers.one(DocumentView, "identity", "document", did=did)
 
 
 async def _look_up(gateway: Gateway, did: str) -> LookupView | None:
     """Have the identity role fetch a document, so that all look-ups share its budget."""
-    ask = partial(gateway.cluster.one, LookupView, "identity", "lookup", did=did)
+    ask = partial(gateway.workers.one, LookupView, "identity", "lookup", did=did)
     before = await ask()
     request = Lookup(did=did, id=0, fresh=True, priority=Priority.HAND)
     await gateway.control.produce("lookups", [(did.encode(), request.encode(), ())])

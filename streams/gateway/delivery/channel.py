@@ -32,9 +32,9 @@ class Channel:
         await socket.prepare(request)
         self._transports.add(transport)
         try:
-            with self._delivery.taker() as holder:
+            with self._delivery.subscribe() as subscriber:
                 await until_one_ends(
-                    self._send(request, socket, transport, holder),
+                    self._send(request, socket, transport, subscriber),
                     self._receive(socket),
                     self._delivery.halted.wait(),
                 )
@@ -57,21 +57,21 @@ class Channel:
         request: web.Request,
         socket: web.WebSocketResponse,
         transport: asyncio.Transport,
-        holder: object,
+        subscriber: object,
     ) -> None:
         with suppress(ConnectionError):
             while True:
                 count = _WRITE_EVENTS if self._acks else 1
-                parcels = await self._delivery.take(holder, count, _WRITE_BYTES)
+                envelopes = await self._delivery.take(subscriber, count, _WRITE_BYTES)
                 if socket.closed or transport.is_closing():
                     return
                 if self._acks:
-                    transport.write(b"".join([text_frame(parcel.data) for parcel in parcels]))
+                    transport.write(b"".join([text_frame(envelope.data) for envelope in envelopes]))
                 else:
-                    transport.write(parcels[0].data)
+                    transport.write(envelopes[0].data)
                 await request.writer.drain()
                 if not self._acks and not transport.is_closing():
-                    self._delivery.ack(parcels[0].id)
+                    self._delivery.ack(envelopes[0].id)
                 await asyncio.sleep(0)  # `drain` waits only if the socket is full
 
     async def _receive(self, socket: web.WebSocketResponse) -> None:
@@ -80,11 +80,11 @@ class Channel:
                 if message.type is WSMsgType.ERROR:
                     return
                 try:
-                    said = orjson.loads(message.data)
+                    reply = orjson.loads(message.data)
                 except orjson.JSONDecodeError:
                     reason = b'Expected JSON, such as {"type":"ack","id":7}.'
                     await socket.close(code=WSCloseCode.INVALID_TEXT, message=reason)
                     return
-                is_ack = isinstance(said, dict) and said.get("type") == "ack"
-                if self._acks and is_ack and type(said.get("id")) is int:
-                    self._delivery.ack(said["id"])
+                is_ack = isinstance(reply, dict) and reply.get("type") == "ack"
+                if self._acks and is_ack and type(reply.get("id")) is int:
+                    self._delivery.ack(reply["id"])

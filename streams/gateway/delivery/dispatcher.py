@@ -1,4 +1,4 @@
-"""Keeps the outbox filled from `events`, for as long as someone is there to take from it."""
+"""Keeps the outbox filled from `events`, for as long as it has a subscriber."""
 
 import asyncio
 import logging
@@ -22,13 +22,13 @@ log = logging.getLogger(__name__)
 
 Mode = Literal["channel", "channel-no-acks", "webhook"]
 _FETCH = 1000
-_WIND_DOWN = 4  # seconds, at most
+_DRAIN_TIMEOUT = 4  # seconds, at most
 
 
 class Delivery:
     """One replica's share of the consumer group behind `/channel` or the webhook.
 
-    It is in the group only while it has a taker, so that a replica with no socket holds no
+    It is in the group only while it has a subscriber, so that a replica with no socket holds no
     partition, and a socket on any replica is enough to receive everything.
     """
 
@@ -39,7 +39,7 @@ class Delivery:
             self.mode = "webhook"
         self.group = settings.topic_prefix + self.name
         self.outbox = Outbox(settings.window_events, settings.window_bytes)
-        self.takers = 0
+        self.subscribers = 0
         self.reading_problem = ""  # each a sentence, while it lasts
         self.sending_problem = ""
         self.halted = asyncio.Event()  # set while the group is too far behind to go on
@@ -51,44 +51,44 @@ class Delivery:
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     @contextmanager
-    def taker(self) -> Iterator[object]:
-        """Stand by to send. What the taker leaves without an ack goes to another at once."""
-        holder = object()
-        self.takers += 1
+    def subscribe(self) -> Iterator[object]:
+        """Join as a socket or as the webhook. What it leaves unacked goes to another at once."""
+        subscriber = object()
+        self.subscribers += 1
         self._unwanted.clear()
         self._wanted.set()
         try:
-            yield holder
+            yield subscriber
         finally:
-            self.takers -= 1
-            self.resend(self.outbox.held_by(holder))
-            if not self.takers:
+            self.subscribers -= 1
+            self.resend(self.outbox.in_flight_to(subscriber))
+            if not self.subscribers:
                 self.halted.clear()
                 self._wanted.clear()
                 self._unwanted.set()
 
-    async def take(self, holder: object, count: int, size: int) -> list[Envelope]:
-        """Wait for parcels. Takers that wait are served in turn, each with a fair share."""
+    async def take(self, subscriber: object, count: int, size: int) -> list[Envelope]:
+        """Wait for envelopes. Subscribers that wait are served in turn, each with a fair share."""
         while True:
             try:
                 await self._wait_turn()
-                share = min(count, math.ceil(self.outbox.ready / self.takers))
-                parcels = self.outbox.take(holder, share, size, time.monotonic())
+                share = min(count, math.ceil(self.outbox.ready / self.subscribers))
+                envelopes = self.outbox.take(subscriber, share, size, time.monotonic())
             finally:
                 self._wake()
-            if parcels:
-                metrics.DELIVERED.add(self.name, amount=sum(each.events for each in parcels))
-                if again := sum(each.events for each in parcels if each.sends > 1):
+            if envelopes:
+                metrics.DELIVERED.add(self.name, amount=sum(each.events for each in envelopes))
+                if again := sum(each.events for each in envelopes if each.sends > 1):
                     metrics.REDELIVERED.add(self.name, amount=again)
-                return parcels
+                return envelopes
 
-    def ack(self, parcel_id: int) -> None:
-        self.outbox.ack(parcel_id)
+    def ack(self, envelope_id: int) -> None:
+        self.outbox.ack(envelope_id)
         self._acked.set()
         self._wake()
 
-    def resend(self, parcels: list[Envelope]) -> None:
-        self.outbox.resend(parcels)
+    def resend(self, envelopes: list[Envelope]) -> None:
+        self.outbox.resend(envelopes)
         self._wake()
 
     async def run(self) -> None:
@@ -102,19 +102,19 @@ class Delivery:
                     await until_one_ends(self._feed(member), self._unwanted.wait())
             except FellBehind as error:
                 self._report(str(error))
-                if self.takers:
+                if self.subscribers:
                     self.halted.set()
                 await asyncio.sleep(1)
             except KAFKA_ERRORS as error:
                 self._report(outage(error))
                 await asyncio.sleep(1)
-                if not self.takers:
+                if not self.subscribers:
                     self.reading_problem = ""
 
-    async def wind_down(self) -> None:
+    async def drain(self) -> None:
         """Send no more, and wait a little for as long as acks come, so that few are repeated."""
         self._sending = False
-        deadline = time.monotonic() + _WIND_DOWN
+        deadline = time.monotonic() + _DRAIN_TIMEOUT
         with suppress(TimeoutError):
             while self.outbox.in_flight and time.monotonic() < deadline:
                 self._acked.clear()
@@ -132,14 +132,14 @@ class Delivery:
 
     @property
     def sockets(self) -> int:
-        return 0 if self.mode == "webhook" else self.takers
+        return 0 if self.mode == "webhook" else self.subscribers
 
     async def _feed(self, member: Member) -> None:
-        packer = Encoder(member.partitions)
-        pack = packer.in_runs if self.mode == "channel-no-acks" else packer.singly
+        encoder = Encoder(member.partitions)
+        encode = encoder.joined if self.mode == "channel-no-acks" else encoder.one_per_event
         timeout = self._settings.retry_timeout
         limit = min(_FETCH, self._settings.window_events)
-        next_sweep = 0.0
+        next_resend = 0.0
         while True:
             owned = member.owned
             wanted = [number for number in owned if self.outbox.has_room(number)]
@@ -149,16 +149,16 @@ class Delivery:
                     async with asyncio.timeout(0.25):
                         await self._acked.wait()
             else:
-                patience = 0.25 if wanted == owned else 0.05  # a full window may have room soon
-                for batch in await member.fetch(wanted, limit, patience):
-                    for parcel in pack(batch):
-                        self.outbox.add(parcel)
+                max_wait = 0.25 if wanted == owned else 0.05  # a full window may have room soon
+                for batch in await member.fetch(wanted, limit, max_wait):
+                    for envelope in encode(batch):
+                        self.outbox.add(envelope)
                 if wanted:
                     self.reading_problem = ""
                 self._wake()
                 await asyncio.sleep(0)  # a fetch from the buffer lets nothing else run
-            if self.mode == "channel" and (now := time.monotonic()) >= next_sweep:
-                next_sweep = now + min(1, timeout / 4)
+            if self.mode == "channel" and (now := time.monotonic()) >= next_resend:
+                next_resend = now + min(1, timeout / 4)
                 self.resend(self.outbox.sent_before(now - timeout))
 
     def _report(self, problem: str) -> None:

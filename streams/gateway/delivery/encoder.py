@@ -9,7 +9,7 @@ from streams.runtime.kafka.reader import Record
 
 _TEXT = 0x81  # a whole text message in one WebSocket frame
 _SHORT, _MEDIUM, _LONG = (struct.Struct(form).pack for form in ("!BB", "!BBH", "!BBQ"))
-_RUN_BYTES = 256 * 1024
+_JOINED_BYTES = 256 * 1024
 
 
 def text_frame(message: bytes) -> bytes:
@@ -23,14 +23,14 @@ def text_frame(message: bytes) -> bytes:
 
 
 class Encoder:
-    """Makes parcels of batches, each of one partition and in that partition's order."""
+    """Makes envelopes of batches, each of one partition and in that partition's order."""
 
     def __init__(self, partitions: int) -> None:
         self._partitions = partitions
         self._bodies = Bodies()
 
-    def singly(self, batch: Sequence[Record]) -> Iterator[Envelope]:
-        """One parcel an event, holding its JSON."""
+    def one_per_event(self, batch: Sequence[Record]) -> Iterator[Envelope]:
+        """One envelope an event, holding its JSON."""
         for record, number, body, message in self._messages(batch):
             yield Envelope(
                 number,
@@ -43,8 +43,8 @@ class Encoder:
                 message,
             )
 
-    def in_runs(self, batch: Sequence[Record]) -> Iterator[Envelope]:
-        """Parcels that hold many frames ready to write. A partition's go out one at a time."""
+    def joined(self, batch: Sequence[Record]) -> Iterator[Envelope]:
+        """Envelopes that hold many frames ready to write. A partition's go out one at a time."""
         body_of, partitions = self._bodies.of, self._partitions
         first_id = event_id(batch[0].partition, 0, partitions)
         frames: list[bytes] = []
@@ -54,16 +54,16 @@ class Encoder:
             body = body_of(record)
             if body is None or body.startswith(SYNCED):
                 continue
-            if size >= _RUN_BYTES:
-                yield self._run(first, record.offset, frames)
+            if size >= _JOINED_BYTES:
+                yield self._join(first, record.offset, frames)
                 first, frames, size = record, [], 0
             message = b'{"id":%d,%b' % (first_id + record.offset * partitions, body[1:])
             length = len(message)
-            usual = 125 < length < 65536
-            frames.append(_MEDIUM(_TEXT, 126, length) + message if usual else text_frame(message))
+            medium = 125 < length < 65536
+            frames.append(_MEDIUM(_TEXT, 126, length) + message if medium else text_frame(message))
             size += length
         if frames:
-            yield self._run(first, batch[-1].offset + 1, frames)
+            yield self._join(first, batch[-1].offset + 1, frames)
 
     def _messages(self, batch: Sequence[Record]) -> Iterator[tuple[Record, int, bytes, bytes]]:
         body_of, partitions = self._bodies.of, self._partitions
@@ -73,14 +73,14 @@ class Encoder:
                 number = event_id(record.partition, record.offset, partitions)
                 yield record, number, body, b'{"id":%d,%b' % (number, body[1:])
 
-    def _run(self, first: Record, end: int, frames: list[bytes]) -> Envelope:
+    def _join(self, first: Record, end: int, frames: list[bytes]) -> Envelope:
         return Envelope(
             event_id(first.partition, first.offset, self._partitions),
             first.partition,
             first.offset,
             end,
             first.timestamp / 1000,
-            lane=b"",
+            ordering_key=b"",
             barrier=True,
             data=b"".join(frames),
             events=len(frames),

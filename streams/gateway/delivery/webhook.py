@@ -42,34 +42,35 @@ class Webhook:
 
     async def run(self) -> None:
         connector = aiohttp.TCPConnector(limit=0)
-        with self._delivery.taker() as holder:
+        with self._delivery.subscribe() as subscriber:
             async with (
                 aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as session,
                 asyncio.TaskGroup() as senders,
             ):
                 for _ in range(self._concurrency):
-                    senders.create_task(self._keep_sending(session, holder))
+                    senders.create_task(self._keep_sending(session, subscriber))
 
-    async def _keep_sending(self, session: aiohttp.ClientSession, holder: object) -> None:
+    async def _keep_sending(self, session: aiohttp.ClientSession, subscriber: object) -> None:
         while True:
-            [parcel] = await self._delivery.take(holder, 1, 1)
-            if failure := await self._post(session, parcel):
-                self._note(failure)
-                delay = retry_delay(parcel.sends)
-                asyncio.get_running_loop().call_later(delay, self._delivery.resend, [parcel])
+            [envelope] = await self._delivery.take(subscriber, 1, 1)
+            if failure := await self._post(session, envelope):
+                self._record_failure(failure)
+                delay = retry_delay(envelope.sends)
+                asyncio.get_running_loop().call_later(delay, self._delivery.resend, [envelope])
                 if self._failures > self._concurrency:
                     await asyncio.sleep(1)  # it is down: do not throw the whole window at it
             else:
                 self._failures = 0
                 self._delivery.sending_problem = ""
-                if not parcel.done:  # else a rebalance has taken it, and its id may be in use again
-                    self._delivery.ack(parcel.id)
+                # If it is done, a rebalance has taken it, and its id may be in use again.
+                if not envelope.done:
+                    self._delivery.ack(envelope.id)
 
-    async def _post(self, session: aiohttp.ClientSession, parcel: Envelope) -> str:
+    async def _post(self, session: aiohttp.ClientSession, envelope: Envelope) -> str:
         """Send an event. Returns what went wrong, or the empty string."""
         try:
             async with session.post(
-                self._url, data=parcel.data, headers=self._headers, allow_redirects=False
+                self._url, data=envelope.data, headers=self._headers, allow_redirects=False
             ) as response:
                 await response.content.read(65536)  # a short body, read, frees the connection
                 return "" if 200 <= response.status < 300 else f"it answered {response.status}"
@@ -78,7 +79,7 @@ class Webhook:
         except (aiohttp.ClientError, ValueError) as error:
             return f"it cannot be reached ({type(error).__name__})"
 
-    def _note(self, failure: str) -> None:
+    def _record_failure(self, failure: str) -> None:
         metrics.WEBHOOK_FAILURES.add()
         self._failures += 1
         # It never names the URL, which may hold a secret.

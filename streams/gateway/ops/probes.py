@@ -38,7 +38,7 @@ class Probes:
         text = prometheus_client.generate_latest().decode()
         if gateway.settings.gather_metrics:
             own = "gateway", gateway.settings.member_id or socket.gethostname(), text
-            workers = await gateway.cluster.peers.metrics()
+            workers = await gateway.workers.peers.metrics()
             text = metrics_merge.merge(
                 [own, *((each.role, each.worker, each.text) for each in workers)]
             )

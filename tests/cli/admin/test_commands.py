@@ -162,9 +162,9 @@ def test_verify_lists_differences_exits_by_them_and_repairs(app, net, tracked):
     with net.frames("lost"):
         net.write(tracked, {f"{POST}/a": None, f"{POST}/b": {"n": 1}, f"{POST}/c": {"n": 2}})
     done = app.cli("verify", tracked, "--repair", "--settle=0.1", "--json", check=False)
-    (finding,) = json.loads(done.stdout)
-    assert (done.returncode, finding["result"]) == (1, "differs")
-    assert {each["path"][-1]: each["problem"] for each in finding["differences"]} == {
+    (comparison,) = json.loads(done.stdout)
+    assert (done.returncode, comparison["result"]) == (1, "differs")
+    assert {each["path"][-1]: each["problem"] for each in comparison["differences"]} == {
         "a": "in the topic, but not in the repo",
         "b": "the topic has another version",
         "c": "missing from the topic",

@@ -13,8 +13,8 @@ from streams.settings import Settings
 
 
 @options.command(main=("did",), more=options.EVERY_SETTING, tap_flags=True)
-def probe(choices):
-    return choices
+def probe(raw):
+    return raw
 
 
 def chosen(*arguments):
@@ -184,14 +184,14 @@ def test_taps_flags_and_variables_mean_the_same_as_ours(monkeypatch):
 
 def test_taps_other_settings_are_accepted_and_said_to_be_ignored(monkeypatch):
     monkeypatch.setenv("TAP_RESYNC_PARALLELISM", "9")
-    choices = chosen("--db-url", "postgres://user:secret@db/tap", "--no-replay")
-    assert choices.settings() == Settings()
-    assert [warning.split()[0] for warning in choices.warnings] == [
+    raw = chosen("--db-url", "postgres://user:secret@db/tap", "--no-replay")
+    assert raw.settings() == Settings()
+    assert [warning.split()[0] for warning in raw.warnings] == [
         "--db-url",
         "TAP_RESYNC_PARALLELISM",
         "--no-replay",
     ]
-    assert "secret" not in str(choices.warnings)
+    assert "secret" not in str(raw.warnings)
 
 
 def test_taps_names_lead_to_real_settings():

@@ -5,7 +5,7 @@ from tests.gateway.samples import ALICE, change, identity, stored, synced, tombs
 
 
 def messages(batch):
-    return [json.loads(parcel.data) for parcel in Encoder(4).singly(batch)]
+    return [json.loads(envelope.data) for envelope in Encoder(4).one_per_event(batch)]
 
 
 def test_an_event_is_its_body_with_an_id_and_synced_is_left_out():
@@ -18,9 +18,9 @@ def test_an_event_is_its_body_with_an_id_and_synced_is_left_out():
 
 def test_only_live_records_are_barriers_whatever_their_text_says():
     pairs = [identity(ALICE), change(ALICE, "a", text='"live":true'), change(ALICE, "b", live=True)]
-    parcels = list(Encoder(1).singly(stored(pairs)))
-    assert [parcel.barrier for parcel in parcels] == [False, False, True]
-    assert {parcel.lane for parcel in parcels} == {ALICE.encode()}
+    envelopes = list(Encoder(1).one_per_event(stored(pairs)))
+    assert [envelope.barrier for envelope in envelopes] == [False, False, True]
+    assert {envelope.ordering_key for envelope in envelopes} == {ALICE.encode()}
 
 
 def test_a_tombstone_stands_in_for_its_delete_only_once_that_is_compacted_away():
@@ -29,10 +29,10 @@ def test_a_tombstone_stands_in_for_its_delete_only_once_that_is_compacted_away()
     assert stand_in["record"] == delete["record"]
 
 
-def test_runs_tile_the_batch_and_stay_small():
+def test_joined_envelopes_tile_the_batch_and_stay_small():
     batch = stored([change(ALICE, n, text="x" * 10_000) for n in range(100)], first=7)
-    runs = list(Encoder(1).in_runs(batch))
-    assert [run.start for run in runs] == [7, *(run.end for run in runs[:-1])]
-    assert runs[-1].end == 107
-    assert sum(run.events for run in runs) == 100
-    assert max(len(run.data) for run in runs) < 300_000
+    envelopes = list(Encoder(1).joined(batch))
+    assert [each.start for each in envelopes] == [7, *(each.end for each in envelopes[:-1])]
+    assert envelopes[-1].end == 107
+    assert sum(each.events for each in envelopes) == 100
+    assert max(len(each.data) for each in envelopes) < 300_000

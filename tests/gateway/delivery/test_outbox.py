@@ -13,8 +13,8 @@ def filled(*events, max_events=100, max_bytes=1000):
     return outbox
 
 
-def sent(outbox, holder="socket", now=0):
-    return [parcel.id for parcel in outbox.take(holder, 1000, 10_000, now)]
+def sent(outbox, subscriber="socket", now=0):
+    return [envelope.id for envelope in outbox.take(subscriber, 1000, 10_000, now)]
 
 
 def test_a_live_event_waits_for_all_before_it_and_holds_back_all_after_it():
@@ -46,11 +46,11 @@ def test_acks_of_unknown_unsent_and_finished_events_change_nothing():
     assert outbox.unacked == 1
 
 
-def test_what_a_holder_leaves_goes_out_again_first_and_in_order():
+def test_what_a_subscriber_leaves_goes_out_again_first_and_in_order():
     outbox = filled(*[(b"a", False)] * 4)
     outbox.take("gone", 3, 10_000, 0)
     outbox.ack(2)
-    outbox.resend(outbox.held_by("gone"))
+    outbox.resend(outbox.in_flight_to("gone"))
     assert sent(outbox) == [1, 3, 4]
 
 
@@ -102,7 +102,7 @@ def test_any_mix_of_acks_and_disconnects_keeps_the_barriers_and_delivers_all(see
             assert not any(events[n - 1][1] for n in earlier)
             in_flight.add(number)
         if chance.random() < 0.2:
-            outbox.resend(outbox.held_by("x"))
+            outbox.resend(outbox.in_flight_to("x"))
         number = chance.choice(sorted(in_flight - acked))
         acked.add(number)
         outbox.ack(number)

@@ -2,14 +2,14 @@
 // Handles, errors and host names come from the network: they are only ever added as text nodes.
 
 const REFRESH_MS = 2000;
-const AWAY = "Not known while a role is away.";
+const UNKNOWN = "Not known while a role is away.";
 const MODES = {
   manual: "Repos added by hand",
   signal: "Repos that have",
   full: "Every repo",
   index: "The collection index of every repo",
 };
-const TONES = {
+const SEVERITIES = {
   active: "good", connected: "good",
   desynchronized: "warn", paused: "warn", waiting: "warn", refusing: "warn",
   banned: "bad", failed: "bad", refused: "bad",
@@ -20,7 +20,7 @@ const STATES = [
 ];
 
 const byId = (id) => document.getElementById(id);
-const say = (id, text) => { byId(id).textContent = text; };
+const setText = (id, text) => { byId(id).textContent = text; };
 const number = (n) => (n == null ? "–" : Math.round(n).toLocaleString("en"));
 const plural = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 const joined = (parts) => parts.filter(Boolean).join(" · ");
@@ -53,8 +53,8 @@ async function get(path) {
   return body;
 }
 
-function tableRow(name, value, tone) {
-  return element("tr", "", element("td", tone, name), element("td", "", value));
+function tableRow(name, value, severity) {
+  return element("tr", "", element("td", severity, name), element("td", "", value));
 }
 
 function showRows(id, items, empty, describe) {
@@ -62,30 +62,30 @@ function showRows(id, items, empty, describe) {
     const [name, details] = describe(item);
     return element("li", "",
       element("span", "", name),
-      element("span", `badge ${TONES[item.state] ?? "quiet"}`, item.state),
+      element("span", `badge ${SEVERITIES[item.state] ?? "quiet"}`, item.state),
       element("p", "quiet", joined(details)));
   });
-  byId(id).replaceChildren(...(rows.length ? rows : [element("li", "quiet", items ? empty : AWAY)]));
+  byId(id).replaceChildren(...(rows.length ? rows : [element("li", "quiet", items ? empty : UNKNOWN)]));
 }
 
-function showVerdict(text, tone, problems) {
-  say("verdict", text);
-  byId("verdict").className = `badge ${tone}`;
+function showHealth(text, severity, problems) {
+  setText("verdict", text);
+  byId("verdict").className = `badge ${severity}`;
   byId("problems").replaceChildren(...problems.map((problem) => element("li", "", problem)));
   byId("problems").hidden = !problems.length;
 }
 
 function showScope(config) {
-  if (!config) return say("scope", "");
+  if (!config) return setText("scope", "");
   const records = config.collections.join(", ") || "all collections";
-  say("scope", joined([
+  setText("scope", joined([
     `${MODES[config.mode]} ${config.signals.join(" or ")}`.trim(),
     config.mode !== "index" && records,
   ]));
 }
 
 function showChart(history) {
-  if (history.length < 2) return say("peak", "Gathering the first readings.");
+  if (history.length < 2) return setText("peak", "Gathering the first readings.");
   const first = history[0].at;
   const span = history.at(-1).at - first;
   const peak = Math.max(...history.map((sample) => sample.events_per_second));
@@ -93,18 +93,18 @@ function showChart(history) {
     `${(600 * (at - first)) / span},${99 - (96 * rate) / (peak || 1)}`).join(" ");
   byId("line").setAttribute("points", points);
   byId("area").setAttribute("points", `0,100 ${points} 600,100`);
-  say("peak", peak ? `Events a second, with a peak of ${number(Math.ceil(peak))}.` : "No events lately.");
-  say("since", ago(first));
+  setText("peak", peak ? `Events a second, with a peak of ${number(Math.ceil(peak))}.` : "No events lately.");
+  setText("since", ago(first));
 }
 
 function showBackfill(backfill, repos) {
   byId("states").replaceChildren(...STATES.filter((state) => repos?.states[state]).map(
-    (state) => tableRow(state, number(repos.states[state]), TONES[state])));
-  if (!backfill) return say("backfill", AWAY);
+    (state) => tableRow(state, number(repos.states[state]), SEVERITIES[state])));
+  if (!backfill) return setText("backfill", UNKNOWN);
   const { done, remaining, listing, eta_seconds: eta } = backfill;
   const total = done + remaining;
   byId("progress").value = total ? done / total : 0;
-  say("backfill", joined([
+  setText("backfill", joined([
     total ? `${number(done)} of ${plural(total, "repo")}` : "No repos yet",
     eta != null && `about ${duration(Math.max(1, eta))} left`,
     remaining && eta == null && "no estimate yet",
@@ -113,7 +113,7 @@ function showBackfill(backfill, repos) {
 }
 
 function showDelivery({ mode, sockets, unacked, backlog }) {
-  say("delivery", joined([
+  setText("delivery", joined([
     mode === "webhook" ? "To the webhook" : `${plural(sockets, "socket")} on /channel`,
     unacked && `${number(unacked)} without an ack`,
     backlog && `about ${plural(backlog, "event")} waiting`,
@@ -123,15 +123,15 @@ function showDelivery({ mode, sockets, unacked, backlog }) {
 function show(status) {
   serverTime = status.at;
   const paused = status.config?.paused ?? [];
-  if (status.problems.length) showVerdict("Needs attention", "bad", status.problems);
-  else if (paused.length) showVerdict(`Paused: ${paused.join(", ")}`, "warn", []);
-  else showVerdict("Working", "good", []);
+  if (status.problems.length) showHealth("Needs attention", "bad", status.problems);
+  else if (paused.length) showHealth(`Paused: ${paused.join(", ")}`, "warn", []);
+  else showHealth("Working", "good", []);
   const lags = (status.sources ?? []).map((each) => each.lag_seconds).filter((lag) => lag != null);
-  say("lag", lags.length ? duration(Math.max(...lags)) : "–");
-  say("rate", number(status.events_per_second));
-  say("tracked", number(status.repos?.tracked));
-  say("records", number(status.repos?.records));
-  say("version", `Standpipe ${status.version}`);
+  setText("lag", lags.length ? duration(Math.max(...lags)) : "–");
+  setText("rate", number(status.events_per_second));
+  setText("tracked", number(status.repos?.tracked));
+  setText("records", number(status.repos?.records));
+  setText("version", `Standpipe ${status.version}`);
   showScope(status.config);
   showChart(status.history);
   showBackfill(status.backfill, status.repos);
@@ -157,7 +157,7 @@ async function refresh() {
       document.body.classList.remove("stale");
     } catch (error) {
       document.body.classList.add("stale");
-      showVerdict("Not answering", "bad", [`The gateway does not answer: ${error.message}`]);
+      showHealth("Not answering", "bad", [`The gateway does not answer: ${error.message}`]);
     }
   }
   setTimeout(refresh, REFRESH_MS);
@@ -180,13 +180,13 @@ function explanation({ summary, repo, host, dead_letters: letters }) {
   return [element("p", "", summary), element("table", "", ...rows)];
 }
 
-let questions = 0;
+let requests = 0;
 byId("ask").addEventListener("submit", async (event) => {
   event.preventDefault();
-  const question = ++questions;
+  const request = ++requests;
   const answer = await get(`admin/why/${encodeURIComponent(byId("subject").value.trim())}`)
     .then(explanation, (error) => [element("p", "warn", error.message)]);
-  if (question === questions) byId("answer").replaceChildren(...answer);
+  if (request === requests) byId("answer").replaceChildren(...answer);
 });
 
 refresh();
