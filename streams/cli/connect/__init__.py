@@ -1,1 +1,1 @@
-"""How a command finds a running instance, and talks to its gateway or its broker."""
+"""How a command finds an instance, talks to its gateway or its broker, and sets it up in Kafka."""

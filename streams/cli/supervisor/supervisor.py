@@ -18,8 +18,8 @@ from pydantic import SecretStr
 from streams.broker.errors import BrokerError
 from streams.broker.ports import free_port, is_free, reserve
 from streams.broker.server import Broker
-from streams.cli.commands.apply import apply_all
 from streams.cli.connect import instance_file
+from streams.cli.connect.startup import apply_all
 from streams.cli.errors import CommandError, UsageError
 from streams.cli.settings.options import CONNECTION
 from streams.cli.settings.preflight import url_of
