@@ -18,7 +18,7 @@ from streams.views import hosts
 from streams.views.firehose import SourceState
 
 T = TypeVar("T")
-routes = Routes("InstanceStatus")
+routes = Routes("Status")
 
 _PROBE_TIMEOUT = 3
 _TROUBLED_SHOWN = 20
