@@ -1,5 +1,6 @@
 """The routes that need no password: for orchestrators and for Prometheus."""
 
+import asyncio
 import socket
 
 import prometheus_client
@@ -35,11 +36,10 @@ class Probes:
     async def metrics(self, _request: web.Request) -> web.Response:
         gateway = self._gateway
         gateway.delivery.read_gauges()
-        text = prometheus_client.generate_latest().decode()
+        page = prometheus_client.generate_latest()
         if gateway.settings.gather_metrics:
-            own = "gateway", gateway.settings.member_id or socket.gethostname(), text
+            own = "gateway", gateway.settings.member_id or socket.gethostname(), page.decode()
             workers = await gateway.workers.peers.metrics()
-            text = metrics_merge.merge(
-                [own, *((each.role, each.worker, each.text) for each in workers)]
-            )
-        return web.Response(body=text.encode(), headers={"Content-Type": _METRICS_TYPE})
+            pages = [own, *((each.role, each.worker, each.text) for each in workers)]
+            page = await asyncio.to_thread(metrics_merge.merge, pages)  # lest delivery wait for it
+        return web.Response(body=page, headers={"Content-Type": _METRICS_TYPE})
