@@ -7,6 +7,7 @@ from streams.consumer.events import SYNCED, Bodies, did_of, is_live, is_synced
 from streams.gateway.delivery.outbox import Envelope, event_id
 from streams.runtime.kafka.reader import Record
 
+_MESSAGE = b'{"id":%d,%b'  # an event's id, then its body without the opening brace
 _TEXT = 0x81  # a whole text message in one WebSocket frame
 _SHORT, _MEDIUM, _LONG = (struct.Struct(form).pack for form in ("!BB", "!BBH", "!BBQ"))
 _JOINED_BYTES = 256 * 1024
@@ -31,7 +32,11 @@ class Encoder:
 
     def one_per_event(self, batch: Sequence[Record]) -> Iterator[Envelope]:
         """One envelope an event, holding its JSON."""
-        for record, number, body, message in self._messages(batch):
+        for record in batch:
+            body = self._bodies.of(record)
+            if body is None or is_synced(body):
+                continue
+            number = event_id(record.partition, record.offset, self._partitions)
             yield Envelope(
                 number,
                 record.partition,
@@ -40,7 +45,7 @@ class Encoder:
                 record.timestamp / 1000,
                 did_of(record.key or b""),
                 is_live(body),
-                message,
+                _MESSAGE % (number, body[1:]),
             )
 
     def joined(self, batch: Sequence[Record]) -> Iterator[Envelope]:
@@ -49,7 +54,7 @@ class Encoder:
         first_id = event_id(batch[0].partition, 0, partitions)
         frames: list[bytes] = []
         size, first = 0, batch[0]
-        # This is `_messages` without its calls: a backfill spends most of the gateway's time here.
+        # Calls are inlined: a backfill spends most of the gateway's time in this loop.
         for record in batch:
             body = body_of(record)
             if body is None or body.startswith(SYNCED):
@@ -57,21 +62,13 @@ class Encoder:
             if size >= _JOINED_BYTES:
                 yield self._join(first, record.offset, frames)
                 first, frames, size = record, [], 0
-            message = b'{"id":%d,%b' % (first_id + record.offset * partitions, body[1:])
+            message = _MESSAGE % (first_id + record.offset * partitions, body[1:])
             length = len(message)
             medium = 125 < length < 65536
             frames.append(_MEDIUM(_TEXT, 126, length) + message if medium else text_frame(message))
             size += length
         if frames:
             yield self._join(first, batch[-1].offset + 1, frames)
-
-    def _messages(self, batch: Sequence[Record]) -> Iterator[tuple[Record, int, bytes, bytes]]:
-        body_of, partitions = self._bodies.of, self._partitions
-        for record in batch:
-            body = body_of(record)
-            if body is not None and not is_synced(body):
-                number = event_id(record.partition, record.offset, partitions)
-                yield record, number, body, b'{"id":%d,%b' % (number, body[1:])
 
     def _join(self, first: Record, end: int, frames: list[bytes]) -> Envelope:
         return Envelope(
