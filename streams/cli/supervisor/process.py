@@ -20,7 +20,8 @@ from streams.cli.settings.loader import VARIABLE_PREFIX
 # What a worker calls itself in the log.
 NAME_VARIABLE = "STANDPIPE_PROCESS_NAME"
 # Otherwise glibc returns every batch's buffers to the kernel, and takes a page fault on each again.
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
+# It reads these as a process starts, so the Dockerfile sets them for workers without `run`.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
 class WorkerProcess:
@@ -62,7 +63,7 @@ class WorkerProcess:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
                 pass_fds=[theirs],
-                env=_ALLOCATOR | _environment() | {NAME_VARIABLE: self.name},
+                env=ALLOCATOR | _environment() | {NAME_VARIABLE: self.name},
                 start_new_session=True,  # Ctrl-C is for `run`, which stops things in order
                 limit=1 << 20,
             )
