@@ -23,7 +23,7 @@ from streams.gateway.delivery.channel import Channel
 from streams.gateway.delivery.dispatcher import Delivery
 from streams.gateway.delivery.webhook import Webhook
 from streams.gateway.http import openapi
-from streams.gateway.http.auth import CannotServe, check_exposure, guard, password_of
+from streams.gateway.http.auth import check_exposure, guard, password_of
 from streams.gateway.http.errors import MAX_BODY, as_json
 from streams.gateway.ops.probes import Probes
 from streams.gateway.ops.status_page import status_page
@@ -32,6 +32,7 @@ from streams.gateway.tasks import until_one_ends
 from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.runtime.cluster.peers import Peers
+from streams.runtime.errors import ConfigurationError
 from streams.settings import Settings, address
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ ROUTES = [
 
 
 async def serve(settings: Settings) -> None:
-    """Serve until SIGTERM or SIGINT. Raises `CannotServe`, but never for an absent broker."""
+    """Serve until SIGTERM or SIGINT. Raises `ConfigurationError`, but not for an absent broker."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -95,7 +96,9 @@ async def _listen(runner: web.AppRunner, bind: str) -> None:
         await web.TCPSite(runner, *address(bind)).start()
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise CannotServe(f"Cannot listen on {bind} ({cause}): give another --bind.") from None
+        raise ConfigurationError(
+            f"Cannot listen on {bind} ({cause}): give another --bind."
+        ) from None
     log.info("Serving on http://%s", bind)
 
 

@@ -8,8 +8,9 @@ import aiohttp
 import pytest
 
 from streams.broker.ports import free_port
-from streams.gateway.http.auth import CannotServe, check_exposure, credentials
+from streams.gateway.http.auth import check_exposure, credentials
 from streams.gateway.server import ROUTES
+from streams.runtime.errors import ConfigurationError
 from streams.settings import Settings
 from tests.gateway.replicas import Replica
 from tests.gateway.samples import ALICE
@@ -39,7 +40,7 @@ async def gateway():
 
 @pytest.mark.parametrize("bind", [":2480", "0.0.0.0:2480", "[::]:2480", "example.com:2480"])
 def test_any_address_but_loopback_needs_a_password(bind):
-    with pytest.raises(CannotServe, match="--admin-password"):
+    with pytest.raises(ConfigurationError, match="--admin-password"):
         check_exposure(Settings(bind=bind))
     check_exposure(Settings(bind=bind, admin_password="secret"))
 
@@ -48,7 +49,7 @@ async def test_a_taken_port_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         bind = f"127.0.0.1:{taken.getsockname()[1]}"
         replica = Replica(None, Settings(bind=bind, broker=f"127.0.0.1:{free_port()}"))
-        with pytest.raises(CannotServe, match=f"{bind} .*in use"):
+        with pytest.raises(ConfigurationError, match=f"{bind} .*in use"):
             await replica.stop()
 
 

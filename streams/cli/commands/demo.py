@@ -19,6 +19,7 @@ from streams.cli.settings import loader, preflight
 from streams.cli.supervisor.progress import Progress
 from streams.cli.supervisor.supervisor import Supervisor
 from streams.consumer.events import is_live
+from streams.gateway.tasks import until_one_ends
 from streams.runtime.kafka.reader import open_reader
 from streams.settings import Settings
 from streams.simulator.fold import Fold
@@ -43,17 +44,7 @@ class Demo:
 
     async def play(self) -> None:
         """Run the instance until there is a verdict."""
-        running = asyncio.create_task(self._supervisor.run())
-        judging = asyncio.create_task(self._judge())
-        try:
-            await asyncio.wait([running, judging], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            judging.cancel()
-            running.cancel()
-            await asyncio.wait([running, judging])
-        for task in (running, judging):
-            if not task.cancelled():
-                task.result()
+        await until_one_ends(self._supervisor.run(), self._judge())
 
     async def _judge(self) -> None:
         network = self._simulator.network

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from functools import partial
 from importlib import import_module
 from typing import get_args
 
@@ -12,14 +13,13 @@ import uvloop
 
 from streams import logs
 from streams.cli.connect import kafka
-from streams.cli.errors import UsageError
 from streams.cli.settings import options
 from streams.cli.settings.options import RawSettings
 from streams.cli.settings.preflight import check_grants
 from streams.cli.supervisor.process import NAME_VARIABLE
 from streams.runtime.errors import BrokerUnreachable, TopicsUnfit
 from streams.runtime.kafka import provision
-from streams.settings import RoleName, Settings
+from streams.settings import RoleName
 
 
 @options.command(
@@ -51,10 +51,11 @@ def worker(raw: RawSettings, role: str, wait: float) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # Imports come before the settings, which `run` hands over only once Kafka is ready.
     if role == "gateway":
-        import_module("streams.gateway.server")
+        from streams.gateway.server import serve
     else:
-        import_module("streams.runtime.worker.process")
-        import_module(f"streams.{role}.role")
+        from streams.runtime.worker.process import run_worker
+
+        build = import_module(f"streams.{role}.role").build
 
     settings = raw.settings()
     logs.set_up(settings, os.environ.get(NAME_VARIABLE, role))
@@ -62,31 +63,11 @@ def worker(raw: RawSettings, role: str, wait: float) -> None:
     kafka.need_broker(settings, "worker")
     if role != "repos":
         check_grants(settings)
-    if role == "gateway":
-        _serve_gateway(settings)
-    else:
-        _run_role(role, settings, wait)
-
-
-def _serve_gateway(settings: Settings) -> None:
-    from streams.gateway.http.auth import CannotServe
-    from streams.gateway.server import serve
-
-    try:
-        with kafka.plain_errors():
-            uvloop.run(serve(settings))
-    except CannotServe as error:
-        raise UsageError(str(error)) from None
-
-
-def _run_role(role: str, settings: Settings, wait: float) -> None:
-    from streams.runtime.worker.process import run_worker
-
     with kafka.plain_errors():
+        if role == "gateway":
+            uvloop.run(serve(settings))
+            return
         if wait:
-            asyncio.run(
-                kafka.patiently(
-                    lambda: provision.check(settings), wait, BrokerUnreachable, TopicsUnfit
-                )
-            )
-        sys.exit(run_worker(import_module(f"streams.{role}.role").build(settings), settings))
+            check = partial(provision.check, settings)
+            asyncio.run(kafka.patiently(check, wait, BrokerUnreachable, TopicsUnfit))
+        sys.exit(run_worker(build(settings), settings))

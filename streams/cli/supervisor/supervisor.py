@@ -25,6 +25,7 @@ from streams.cli.settings.options import CONNECTION
 from streams.cli.settings.preflight import url_of
 from streams.cli.supervisor.process import WorkerProcess
 from streams.cli.supervisor.progress import Progress
+from streams.gateway.tasks import until_one_ends
 from streams.settings import NetworkSettings, RoleName, ScopeSettings, Settings, address
 
 log = logging.getLogger(__name__)
@@ -75,12 +76,7 @@ class Supervisor:
             await self._start()
             loops = [self._supervise(worker) for worker in self._workers]
             loops += [self._supervise_broker(self._broker)] if self._broker else []
-            tasks = [*map(asyncio.create_task, [*loops, self._progress.follow(self.settings)])]
-            try:
-                await asyncio.gather(*tasks)
-            finally:
-                for task in tasks:
-                    task.cancel()
+            await until_one_ends(*loops, self._progress.follow(self.settings))
         finally:
             await self._stop()
 

@@ -16,10 +16,6 @@ OPEN_PATHS = frozenset({"/live", "/ready", "/health", "/metrics"})
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="admin", charset="UTF-8"'}
 
 
-class CannotServe(ConfigurationError):
-    """The gateway will not start. The text is one sentence, with the way out."""
-
-
 def password_of(settings: Settings) -> str:
     return settings.admin_password.get_secret_value() if settings.admin_password else ""
 
@@ -34,7 +30,7 @@ def check_exposure(settings: Settings) -> None:
     host = address(settings.bind).host
     ip = _ip(host)
     if not (password_of(settings) or (ip.is_loopback if ip else host == "localhost")):
-        raise CannotServe(
+        raise ConfigurationError(
             f"--bind {settings.bind} can be reached from other machines, so the gateway needs "
             "--admin-password: set one, or bind to 127.0.0.1."
         )
