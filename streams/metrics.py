@@ -21,7 +21,7 @@ class Metric:
     kind: Literal["counter", "gauge", "histogram"]
     help: str
     labels: tuple[str, ...] = ()
-    # How the readings of a worker's partitions make one value of a gauge.
+    # How the samples of a worker's partitions make one value of a gauge.
     combine: Callable[[Iterable[float]], float] = sum
 
     def add(self, *labels: str, amount: float = 1) -> None:

@@ -20,7 +20,7 @@ from streams.settings import Settings
 
 CHAINS = Keyspace("chain")
 CHORES = Keyspace("chore")
-TALLIES = Counters("tally")
+COUNTERS = Counters("tally")
 ALARM = Timer("alarm")
 
 
@@ -36,7 +36,7 @@ def on_frame(step, message):
     name = message.key.decode()
     before = step.get(CHAINS.key(name)) or b""
     step.put(CHAINS.key(name), link(before, message.value))
-    TALLIES.add(step, "frames", 1)
+    COUNTERS.add(step, "frames", 1)
     step.send("events", name, link(before, message.value) + message.value, message.headers)
     if message.value == b"poison":
         raise RuntimeError("poisoned")
@@ -59,23 +59,23 @@ def on_alarm(step, name):
     step.send("lookups", name, b"%f %f" % (step.now, step.watermarks["frames"]))
 
 
-async def do_chores(owner):
+async def do_chores(context):
     while True:
-        chore = next(CHORES.items(owner.table), None)
+        chore = next(CHORES.items(context.table), None)
         if chore is None:
-            await owner.changed()
+            await context.changed()
             continue
         name, what = chore
         if what == b"crash":
             raise OSError("the chore went wrong")
-        lag = await owner.lag("repos", "snapshots")
+        lag = await context.lag("repos", "snapshots")
 
         def finish(step, name=name, lag=lag):
             CHORES.delete(step, name)
             step.send("jobs", name, b"%d" % lag)
 
-        await owner.submit(finish)
-        assert owner.table.get(CHORES.key(name)) is None
+        await context.submit(finish)
+        assert context.table.get(CHORES.key(name)) is None
 
 
 def chain(table, params):
@@ -90,8 +90,11 @@ ROLE = Role(
     handlers={"repos-commands": on_command, "frames": on_frame},
     timers={ALARM: on_alarm},
     tasks=[do_chores],
-    queries={"chain": chain, "frames": lambda table, _: Answer(value=TALLIES.get(table, "frames"))},
-    gauges=lambda table, _: [GaugeSample(metrics.RECORDS, TALLIES.get(table, "frames"))],
+    queries={
+        "chain": chain,
+        "frames": lambda table, _: Answer(value=COUNTERS.get(table, "frames")),
+    },
+    gauges=lambda table, _: [GaugeSample(metrics.RECORDS, COUNTERS.get(table, "frames"))],
 )
 
 if __name__ == "__main__":

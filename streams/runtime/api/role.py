@@ -49,7 +49,7 @@ class PartitionContext(Protocol):
 
 
 class GaugeSample(NamedTuple):
-    """One partition's share of a gauge."""
+    """One partition's part of a gauge."""
 
     metric: Metric
     value: float
@@ -85,5 +85,5 @@ class Role:
     queries: Mapping[str, Query] = field(default_factory=dict)
     # Read from each owned partition at the given time; `Metric.combine` says how they add up.
     gauges: Callable[[Table, float], Iterable[GaugeSample]] = lambda _table, _now: ()
-    # If given, only these topics are committed at the full pace; other work is gathered.
+    # If given, only these topics are committed every commit interval; other work is gathered.
     low_latency_topics: Collection[str] | None = None

@@ -199,18 +199,18 @@ class Step:
             len(self._undo), len(self.outputs), len(self._counts), len(self._callbacks), self.size
         )
 
-    def rollback(self, mark: Savepoint) -> None:
-        """Forget everything staged since `mark`."""
-        while len(self._undo) > mark.undo:
+    def rollback(self, savepoint: Savepoint) -> None:
+        """Forget everything staged since `savepoint`."""
+        while len(self._undo) > savepoint.undo:
             key, staged, value = self._undo.pop()
             if staged:
                 self.changes[key] = value
             else:
                 del self.changes[key]
-        del self.outputs[mark.outputs :]
-        del self._counts[mark.counts :]
-        del self._callbacks[mark.callbacks :]
-        self.size = mark.size
+        del self.outputs[savepoint.outputs :]
+        del self._counts[savepoint.counts :]
+        del self._callbacks[savepoint.callbacks :]
+        self.size = savepoint.size
         self._sorted, self._unsorted = [], list(self.changes)
         self.memo.clear()
 

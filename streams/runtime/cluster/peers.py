@@ -42,7 +42,7 @@ class Peers:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._directory = Registry()
+        self._registry = Registry()
         self._trouble = ""
 
     async def __aenter__(self) -> Self:
@@ -56,7 +56,7 @@ class Peers:
         await self._http.close()
 
     def partitions(self, role: str) -> int:
-        for each in (*self._directory.workers.values(), *self._directory.owners.values()):
+        for each in (*self._registry.workers.values(), *self._registry.owners.values()):
             if each.role == role:
                 return each.partitions
         raise Unavailable(self._trouble or f"No {role} worker has started yet.")
@@ -73,7 +73,7 @@ class Peers:
         """The answer, as JSON values, of the partition that owns `key`, or of `partition`."""
         if key is not None:
             partition = partition_for(key, self.partitions(role))
-        owner = self._directory.owner(role, partition)
+        owner = self._registry.owner(role, partition)
         if owner is None:
             raise Unavailable(self._trouble or f"No worker has taken {role} partition {partition}.")
         path = f"query/{partition}/{quote(query, safe='')}"
@@ -111,12 +111,12 @@ class Peers:
                 return WorkerMetrics(worker.role, worker.worker, text)
             return None
 
-        answers = await asyncio.gather(*map(read, list(self._directory.workers.values())))
+        answers = await asyncio.gather(*map(read, list(self._registry.workers.values())))
         return [answer for answer in answers if answer]
 
     async def _unready(self, role: str) -> str | None:
         try:
-            owners = {n: self._directory.owner(role, n) for n in range(self.partitions(role))}
+            owners = {n: self._registry.owner(role, n) for n in range(self.partitions(role))}
         except Unavailable as error:
             return str(error)
         if unowned := [number for number, owner in owners.items() if owner is None]:
@@ -137,7 +137,7 @@ class Peers:
         self, worker: Announcement, path: str, timeout: float, body: bytes | None = None
     ) -> bytes:
         configured = self._settings.cluster_secret
-        secret = configured.get_secret_value() if configured else self._directory.secret
+        secret = configured.get_secret_value() if configured else self._registry.secret
         try:
             async with self._http.request(
                 "GET" if body is None else "POST",
@@ -169,7 +169,7 @@ class Peers:
                     consumer.assign([TopicPartition(topic, 0)])
                     self._trouble = ""
                     async for record in consumer:
-                        self._directory.apply(record.key, record.value)
+                        self._registry.apply(record.key, record.value)
             except clients.KAFKA_ERRORS as error:
                 self._trouble = str(error)
                 log.debug("Cannot follow %s: %r", topic, error)

@@ -29,7 +29,8 @@ class Announcement(Row):
     def key(self) -> bytes:
         return _WORKER + f"{self.role}/{self.worker}".encode()
 
-    def claim(self, partition: int) -> Output:
+    def ownership(self, partition: int) -> Output:
+        """The record which says that this worker has taken a partition."""
         return (TOPIC, 0, f"{self.role}/{partition}".encode(), encode_row(self), ())
 
     def token(self, secret: str) -> str:
@@ -80,10 +81,10 @@ async def shared_secret(settings: Settings) -> str:
     if settings.cluster_secret:
         return settings.cluster_secret.get_secret_value()
     while True:
-        directory, topic = Registry(), settings.topic_prefix + TOPIC
+        registry, topic = Registry(), settings.topic_prefix + TOPIC
         for record in await clients.read_all(settings, topic, isolation_level="read_uncommitted"):
-            directory.apply(record.key, record.value)
-        if directory.secret:
-            return directory.secret
+            registry.apply(record.key, record.value)
+        if registry.secret:
+            return registry.secret
         name, secret = secrets.token_hex(8), secrets.token_hex(32)
         await publish(settings, _SECRET + name.encode(), secret.encode())

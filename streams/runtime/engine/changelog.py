@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Mapping
 
+from pydantic import ConfigDict, Field
+
 from streams.runtime.api.rows import Row, encode_row
 from streams.runtime.engine.store import Store
 from streams.runtime.kafka.fetcher import FetchedBatch
@@ -21,10 +23,17 @@ _SAVE_INTERVAL = 60
 
 
 class CheckpointRecord(Row):
-    """`lineage` is drawn once for a changelog, and tells it from any other of the same name."""
+    """The offset to read next from each input topic, and an id drawn once for the changelog.
 
-    lineage: str
-    watermarks: dict[str, int] = {}  # noqa: RUF012
+    The id tells the changelog from any other of the same name.
+    """
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    changelog_id: str = Field(validation_alias="lineage", serialization_alias="lineage")
+    offsets: dict[str, int] = Field(
+        default={}, validation_alias="watermarks", serialization_alias="watermarks"
+    )
 
 
 class _RestorePosition(Row):
@@ -33,9 +42,9 @@ class _RestorePosition(Row):
 
 
 class ChangelogRestorer:
-    """Applies a changelog to a store, and wipes a store that the changelog does not vouch for.
+    """Applies a changelog to a store, and wipes a store that is not a valid copy of it.
 
-    A store is trusted only once the changelog has shown a checkpoint of the same lineage, at or
+    A store is valid only once the changelog has shown a checkpoint with the same id, at or
     after the store's last. That rules out another cluster, a topic made anew and a broker that
     lost its tail. A store is also wiped if it has not been current for `tombstone_life` seconds,
     because it may have missed deletions that compaction has since removed.
@@ -47,7 +56,7 @@ class ChangelogRestorer:
         self.end: int | None = None
         self._name = name
         self._tombstone_life = tombstone_life
-        self._vouched = False
+        self._validated = False
         self._saved_at = now
         saved = store.get(_PROGRESS)
         self._progress = (
@@ -72,16 +81,16 @@ class ChangelogRestorer:
         return None if value is None else CheckpointRecord.model_validate_json(value)
 
     def rewind(self) -> None:
-        """Read again from the last checkpoint, so that the changelog has to vouch for it."""
+        """Read again from the last checkpoint, so that the store is validated afresh."""
         if self._progress.checkpoint_offset is not None:
-            self.position, self._vouched = self._progress.checkpoint_offset, False
+            self.position, self._validated = self._progress.checkpoint_offset, False
 
     def follow(self, batch: FetchedBatch) -> int:
         """Apply a batch of the changelog, and return how many records were new."""
         if batch.start != self.position:
             return 0
         changes: dict[bytes, bytes | None] = {m.key: m.value for m in batch.messages if m.key}
-        if reason := self._distrust(batch, changes.get(CHECKPOINT)):
+        if reason := self._why_invalid(batch, changes.get(CHECKPOINT)):
             self._wipe(reason, batch.at)
             self.position = batch.position if batch.lost else 0
             return 0
@@ -89,7 +98,7 @@ class ChangelogRestorer:
         if CHECKPOINT in changes:
             pairs = zip(reversed(batch.messages), reversed(batch.offsets), strict=True)
             self._progress.checkpoint_offset = next(at for m, at in pairs if m.key == CHECKPOINT)
-            self._vouched = True
+            self._validated = True
         self.position, self.end = batch.position, batch.end
         if batch.position >= batch.end:
             self.current(batch.at)
@@ -101,7 +110,7 @@ class ChangelogRestorer:
         """Whether the store is exactly the changelog up to the barrier at that offset."""
         if self.position <= barrier:
             return False
-        if self._progress.checkpoint_offset is not None and not self._vouched:
+        if self._progress.checkpoint_offset is not None and not self._validated:
             self._wipe("it is ahead of its changelog", now)
             return False
         return True
@@ -118,14 +127,15 @@ class ChangelogRestorer:
         if now - self._saved_at > _SAVE_INTERVAL:
             self._write({})
 
-    def _distrust(self, batch: FetchedBatch, checkpoint: bytes | None) -> str | None:
+    def _why_invalid(self, batch: FetchedBatch, checkpoint: bytes | None) -> str | None:
         if batch.lost:
             return "its changelog does not have the offset that it had reached"
         if batch.start and batch.at - self._progress.current_at > self._tombstone_life:
             return "it has been away for longer than deletions are kept"
-        if self._vouched or (ours := self.checkpointed()) is None:
+        if self._validated or (ours := self.checkpointed()) is None:
             return None
-        if checkpoint and CheckpointRecord.model_validate_json(checkpoint).lineage != ours.lineage:
+        theirs = CheckpointRecord.model_validate_json(checkpoint) if checkpoint else ours
+        if theirs.changelog_id != ours.changelog_id:
             return "it belongs to another cluster or topic"
         if self._repeats(batch) and batch.messages[0].value != self.store.get(CHECKPOINT):
             return "its changelog has been rewritten"
@@ -143,4 +153,4 @@ class ChangelogRestorer:
         log.warning("Restoring the table of %s from the start: %s", self._name, reason)
         self.store.wipe()
         self._progress = _RestorePosition(current_at=now)
-        self.position, self.end, self._vouched = 0, None, False
+        self.position, self.end, self._validated = 0, None, False

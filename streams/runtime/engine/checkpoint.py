@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# A step of this size pays for its transaction, so the next need not wait for the pace.
+# A step of this size pays for its transaction, so the next need not wait for the commit interval.
 HEAVY_BYTES = 256 << 10
 HEAVY_WRITES = 1000
 
@@ -43,7 +43,7 @@ class WorkerContext:
     settings: Settings
     counts: Mapping[str, int]  # partitions, by topic
     lag: Callable[[str, str], Awaitable[int]]
-    wake: Callable[[], None]  # tells the puller that more is wanted
+    wake: Callable[[], None]  # tells the fetcher that more is wanted
 
     @property
     def changelog(self) -> str:
@@ -51,29 +51,34 @@ class WorkerContext:
 
 
 class Checkpoint:
-    """Steps one restored partition until it is stopped or Kafka fails. It is the tasks' `Owner`.
+    """Steps one restored partition until it is stopped or Kafka fails.
 
-    All that it holds in memory is lost with it: the next one starts from the table.
+    It is the `PartitionContext` of the role's tasks. All that it holds in memory is lost with it:
+    the next one starts from the table.
     """
 
     def __init__(
         self,
         context: WorkerContext,
         partition: int,
-        replica: ChangelogRestorer,
-        writer: TransactionalProducer,
+        restorer: ChangelogRestorer,
+        producer: TransactionalProducer,
     ) -> None:
         self.partition = partition
         self.partitions = context.counts[context.changelog]
-        self.table: Table = replica.store
-        self.committed = replica.checkpointed() or CheckpointRecord(lineage=secrets.token_hex(8))
-        marks = self.committed.watermarks
-        self.inboxes = {topic: InputBuffer(marks.get(topic, 0)) for topic in context.role.handlers}
+        self.table: Table = restorer.store
+        self.committed = restorer.checkpointed() or CheckpointRecord(
+            changelog_id=secrets.token_hex(8)
+        )
+        offsets = self.committed.offsets
+        self.buffers = {
+            topic: InputBuffer(offsets.get(topic, 0)) for topic in context.role.handlers
+        }
         self.next_timer = math.inf
         self._context = context
         self._role = context.role
-        self._replica = replica
-        self._writer = writer
+        self._restorer = restorer
+        self._producer = producer
         self._executor = Executor(
             self._role, partition, context.counts, context.settings.retry_batch
         )
@@ -102,7 +107,7 @@ class Checkpoint:
         return await self._context.lag(role, topic)
 
     def accept(self, batch: FetchedBatch) -> None:
-        self.inboxes[batch.topic].accept(batch)
+        self.buffers[batch.topic].accept(batch)
         if batch.position != batch.start:
             self._arrived.set()
 
@@ -119,36 +124,36 @@ class Checkpoint:
         await self._commit(step, 0)
 
     async def run(self) -> None:
-        pace = self._context.settings.commit_interval
-        lingering = CommitPolicy(self._role, pace)
+        interval = self._context.settings.commit_interval
+        policy = CommitPolicy(self._role, interval)
         step: Step | None = None
         not_before, served = 0.0, 0
         while not self._stopping:
             await asyncio.sleep(not_before - time.monotonic())
-            await self._until_needed(lingering.deadline)
-            began, prompt = time.monotonic(), self._has_prompt_work()
+            await self._until_needed(policy.deadline)
+            began, low_latency = time.monotonic(), self._has_low_latency_input()
             step = step or self._begin()
             size, writes = step.size, step.writes
             served += self._fill(step)
             heavy = step.size - size > HEAVY_BYTES or step.writes - writes > HEAVY_WRITES
-            behind = heavy or any(inbox.messages for inbox in self.inboxes.values())
-            not_before = began if behind else began + pace
-            lingering.filled(step, began, prompt=prompt, submitted=served > 0)
-            if began >= lingering.deadline:
+            behind = heavy or any(buffer.messages for buffer in self.buffers.values())
+            not_before = began if behind else began + interval
+            policy.filled(step, began, low_latency=low_latency, submitted=served > 0)
+            if began >= policy.deadline:
                 await self._commit(step, served)
-                lingering.committed(step, time.monotonic())
+                policy.committed(step, time.monotonic())
                 step, served = None, 0
         if step:
             await self._commit(step, served)
 
-    def _has_prompt_work(self) -> bool:
+    def _has_low_latency_input(self) -> bool:
         topics = self._role.low_latency_topics
-        return topics is None or any(self.inboxes[topic].messages for topic in topics)
+        return topics is None or any(self.buffers[topic].messages for topic in topics)
 
     async def _until_needed(self, deadline: float) -> None:
         """Wait for work, a timer, or the monotonic `deadline`."""
         while not (self._stopping or self._work or self._arrived.is_set()):
-            if any(inbox.messages for inbox in self.inboxes.values()):
+            if any(buffer.messages for buffer in self.buffers.values()):
                 break
             # Timers go by the wall clock, which may jump.
             wait = min(self.next_timer + 0.001 - time.time(), deadline - time.monotonic(), 5)
@@ -158,19 +163,19 @@ class Checkpoint:
         self._arrived.clear()
 
     def _begin(self) -> Step:
-        return self._executor.begin(self.table, time.time(), dict.fromkeys(self.inboxes, 0.0))
+        return self._executor.begin(self.table, time.time(), dict.fromkeys(self.buffers, 0.0))
 
     def _fill(self, step: Step) -> int:
         """Do what waits, and return how many submissions that included."""
         step.now = max(step.now, time.time())
-        step.watermarks = {topic: inbox.watermark() for topic, inbox in self.inboxes.items()}
+        step.watermarks = {topic: buffer.watermark() for topic, buffer in self.buffers.items()}
         self._report_losses(step)
-        held_back = not all(inbox.has_room for inbox in self.inboxes.values())
+        held_back = not all(buffer.has_room for buffer in self.buffers.values())
         submitted = len(self._work)
-        inputs = {topic: inbox.messages for topic, inbox in self.inboxes.items()}
+        inputs = {topic: buffer.messages for topic, buffer in self.buffers.items()}
         self._executor.run(step, self._work, inputs, timers=self.next_timer < step.now)
-        for inbox in self.inboxes.values():
-            inbox.taken()
+        for buffer in self.buffers.values():
+            buffer.taken()
         if held_back:
             self._context.wake()
         self._note_timer(step)
@@ -180,9 +185,9 @@ class Checkpoint:
         self.next_timer = next((due.time for due in upcoming(step, 1)), math.inf)
 
     def _report_losses(self, step: Step) -> None:
-        lost = [topic for topic, inbox in self.inboxes.items() if inbox.overtaken]
+        lost = [topic for topic, buffer in self.buffers.items() if buffer.offset_out_of_range]
         for topic in lost:
-            self.inboxes[topic].overtaken = False
+            self.buffers[topic].offset_out_of_range = False
             step.count(metrics.OVERTAKEN, topic)
             log.warning("Kafka removed unread messages of %s, partition %d", topic, self.partition)
         if lost:
@@ -190,23 +195,23 @@ class Checkpoint:
 
     async def _commit(self, step: Step, served: int) -> None:
         """Make a step take effect. The order here is what keeps each change once and in order."""
-        # 1. Note how far the inputs have been handled. No watermark passes a loss unreported.
+        # 1. Note how far the inputs have been handled. No offset passes a loss unreported.
         self._report_losses(step)
-        marks = {topic: at for topic, inbox in self.inboxes.items() if (at := inbox.offset)}
-        if step.changes or step.outputs or marks != self.committed.watermarks:
+        offsets = {topic: at for topic, buffer in self.buffers.items() if (at := buffer.offset)}
+        if step.changes or step.outputs or offsets != self.committed.offsets:
             began = time.monotonic()
-            state = CheckpointRecord(lineage=self.committed.lineage, watermarks=marks)
+            state = CheckpointRecord(changelog_id=self.committed.changelog_id, offsets=offsets)
             row, topic, partition = encode_row(state), self._context.changelog, self.partition
             records = [(topic, partition, key, value, ()) for key, value in step.changes.items()]
 
-            # 2. Outputs, changes and watermarks go to Kafka in one transaction. If that raises,
+            # 2. Outputs, changes and offsets go to Kafka in one transaction. If that raises,
             #    nothing below happens and the partition starts over from the changelog.
-            last = await self._writer.commit(
+            last = await self._producer.commit(
                 step.outputs + records, (topic, partition, CHECKPOINT, row, ())
             )
 
             # 3. Only now is the table written, so it is never ahead of the changelog.
-            self._replica.commit({**step.changes, CHECKPOINT: row}, last, step.now)
+            self._restorer.commit({**step.changes, CHECKPOINT: row}, last, step.now)
             self.committed = state
             metrics.CHECKPOINT_TIME.observe(time.monotonic() - began, self._role.name)
 

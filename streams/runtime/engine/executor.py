@@ -104,12 +104,12 @@ class Executor:
                 room -= self._handle(step, source, inputs[source], room)
 
     def perform(self, step: Step, submission: Submission) -> None:
-        mark = step.savepoint()
+        savepoint = step.savepoint()
         try:
             submission.result = submission.work(step)
-            _check_sizes(step, mark)
+            _check_sizes(step, savepoint)
         except Exception as error:
-            step.rollback(mark)
+            step.rollback(savepoint)
             submission.error = error
 
     def _handle(self, step: Step, topic: str, messages: deque[Incoming], room: int) -> int:
@@ -120,13 +120,13 @@ class Executor:
             taken += 1
             if not message.value:
                 continue
-            mark = step.savepoint()
+            savepoint = step.savepoint()
             try:
                 handler(step, message)
-                if step.size - mark.size > MAX_MESSAGE:
-                    _check_sizes(step, mark)
+                if step.size - savepoint.size > MAX_MESSAGE:
+                    _check_sizes(step, savepoint)
             except Exception as error:
-                step.rollback(mark)
+                step.rollback(savepoint)
                 subject = (message.key or b"").decode(errors="replace")
                 self._refuse(step, f"a message of {topic}", subject, error, message)
         step.count(metrics.MESSAGES, topic, amount=taken)
@@ -150,12 +150,12 @@ class Executor:
         if timer.kind not in self._timers:
             dead_letter(step, subject, "unknown-timer", f"this release has no {timer.kind} timer")
             return
-        mark = step.savepoint()
+        savepoint = step.savepoint()
         try:
             self._timers[timer.kind](step, subject)
-            _check_sizes(step, mark)
+            _check_sizes(step, savepoint)
         except Exception as error:
-            step.rollback(mark)
+            step.rollback(savepoint)
             self._refuse(step, f"the {timer.kind} timer", subject, error)
             # Dropping the timer would end its work for good; firing it at once would spin.
             delay = min(max(delay * 2, FIRST_TIMER_DELAY), MAX_TIMER_DELAY)
@@ -176,22 +176,22 @@ class Executor:
         step.after_commit(
             partial(log.warning, "Dead-lettered %s for %.200r", what, subject, exc_info=trace)
         )
-        mark = step.savepoint()
+        savepoint = step.savepoint()
         try:
             self._role.on_failure(step, subject)
-            _check_sizes(step, mark)
+            _check_sizes(step, savepoint)
         except Exception as second:
-            step.rollback(mark)
+            step.rollback(savepoint)
             step.after_commit(
                 partial(log.error, "Could not recover %.200r", subject, exc_info=second)
             )
 
 
-def _check_sizes(step: Step, mark: Savepoint) -> None:
+def _check_sizes(step: Step, savepoint: Savepoint) -> None:
     """Refuse now what Kafka would refuse at the checkpoint, again and again."""
-    if step.size - mark.size <= MAX_MESSAGE:
+    if step.size - savepoint.size <= MAX_MESSAGE:
         return
-    sent = ((output[2], output[3]) for output in step.outputs[mark.outputs :])
+    sent = ((output[2], output[3]) for output in step.outputs[savepoint.outputs :])
     for key, value in (*sent, *step.changes.items()):
         if (size := len(key or b"") + len(value or b"")) > MAX_MESSAGE:
             raise ValueError(f"a message or row of {size} bytes is over the limit of {MAX_MESSAGE}")

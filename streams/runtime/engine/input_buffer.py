@@ -17,7 +17,7 @@ class InputBuffer:
         self.position = self.end = offset
         self.fetched_at = 0.0
         # Set when messages were lost, for the next step to act on.
-        self.overtaken = False
+        self.offset_out_of_range = False
         self._offsets: list[int] = []
         self._size = 0
         self._complete_at = 0.0
@@ -39,7 +39,7 @@ class InputBuffer:
         self._offsets += batch.offsets
         self._size += sum([len(message.value or b"") for message in batch.messages])
         self.position, self.end, self.fetched_at = batch.position, batch.end, batch.at
-        self.overtaken |= batch.lost
+        self.offset_out_of_range |= batch.lost
         if batch.complete:
             self._complete_at = batch.at
 

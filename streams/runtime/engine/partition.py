@@ -35,7 +35,7 @@ class Partition:
         self.number = number
         self.name = f"{context.role.name} partition {number}"
         life = tombstone_life(context.settings, context.changelog)
-        self.replica = ChangelogRestorer(store, self.name, life, time.time())
+        self.restorer = ChangelogRestorer(store, self.name, life, time.time())
         self.state: State = "standby"
         self.checkpoint: Checkpoint | None = None
         self._context = context
@@ -45,9 +45,9 @@ class Partition:
     def wanted(self) -> dict[str, int]:
         """The offset from which each topic should be fetched now."""
         if self.checkpoint is None:
-            return {self._context.changelog: self.replica.position}
-        inboxes = self.checkpoint.inboxes
-        return {topic: inbox.position for topic, inbox in inboxes.items() if inbox.has_room}
+            return {self._context.changelog: self.restorer.position}
+        buffers = self.checkpoint.buffers
+        return {topic: buffer.position for topic, buffer in buffers.items() if buffer.has_room}
 
     @property
     def changing(self) -> bool:
@@ -55,22 +55,22 @@ class Partition:
         if self.checkpoint is None:
             return self.state == "restoring"
         return not all(
-            each.has_room and each.fetched_at for each in self.checkpoint.inboxes.values()
+            each.has_room and each.fetched_at for each in self.checkpoint.buffers.values()
         )
 
     def working(self, now: float) -> bool:
         """Whether it is restored and in touch with Kafka."""
         if self.checkpoint is None:
             return False
-        inboxes = self.checkpoint.inboxes.values()
-        return all(now - each.fetched_at < MAX_SILENCE or not each.has_room for each in inboxes)
+        buffers = self.checkpoint.buffers.values()
+        return all(now - each.fetched_at < MAX_SILENCE or not each.has_room for each in buffers)
 
     def accept(self, batch: FetchedBatch) -> None:
         if batch.topic != self._context.changelog:
             if self.checkpoint:
                 self.checkpoint.accept(batch)
         elif self.checkpoint is None:
-            if applied := self.replica.follow(batch):
+            if applied := self.restorer.follow(batch):
                 metrics.RESTORED.add(self._context.role.name, amount=applied)
             self._followed.set()
 
@@ -96,9 +96,9 @@ class Partition:
             self.state = "standby"
 
     async def _take(self, announcement: Output) -> None:
-        async with writer(self._context.settings, self._context.role.name, self.number) as opened:
-            await self._restore(opened, announcement)
-            await self._work(Checkpoint(self._context, self.number, self.replica, opened))
+        async with writer(self._context.settings, self._context.role.name, self.number) as producer:
+            await self._restore(producer, announcement)
+            await self._work(Checkpoint(self._context, self.number, self.restorer, producer))
 
     def _start_over(self, error: CommitFailed, delay: float) -> float:
         """Say why, once for a run of failures, and return how long to wait."""
@@ -108,14 +108,14 @@ class Partition:
         log.log(level, "%s starts over from its changelog: %s", self.name, error)
         return min(delay * 2, MAX_RETRY_DELAY) if again else FIRST_RETRY_DELAY
 
-    async def _restore(self, opened: TransactionalProducer, announcement: Output) -> None:
+    async def _restore(self, producer: TransactionalProducer, announcement: Output) -> None:
         """Apply all that earlier owners committed. They are fenced, so there will be no more."""
-        self.replica.rewind()
+        self.restorer.rewind()
         self._context.wake()
         # The announcement shares the transaction, so a fenced worker cannot claim the partition.
         marker = (self._context.changelog, self.number, BARRIER, b"\1", ())
-        barrier = await opened.commit([announcement], marker)
-        while not self.replica.reached(barrier, time.time()):
+        barrier = await producer.commit([announcement], marker)
+        while not self.restorer.reached(barrier, time.time()):
             self._followed.clear()
             await self._followed.wait()
 
@@ -146,19 +146,21 @@ class Partition:
             if tasks:
                 await asyncio.wait(tasks, timeout=_TASK_GRACE)
 
-    def readings(self, now: float) -> Iterator[GaugeSample]:
+    def samples(self, now: float) -> Iterator[GaugeSample]:
         role = self._context.role
         cut_off = self.state == "active" and not self.working(now)
         yield GaugeSample(
             metrics.PARTITIONS, 1, (role.name, "restoring" if cut_off else self.state)
         )
         if self.state == "restoring":
-            yield GaugeSample(metrics.RESTORE_REMAINING, self.replica.remaining, (role.name,))
+            yield GaugeSample(metrics.RESTORE_REMAINING, self.restorer.remaining, (role.name,))
         if self.state == "active" and (checkpoint := self.checkpoint):
             yield GaugeSample(
                 metrics.TIMER_DELAY, max(now - checkpoint.next_timer, 0), (role.name,)
             )
-            for topic, inbox in checkpoint.inboxes.items():
-                yield GaugeSample(metrics.STAGE_LAG, inbox.lag(now), (topic,))
-                yield GaugeSample(metrics.STAGE_BACKLOG, max(inbox.end - inbox.offset, 0), (topic,))
+            for topic, buffer in checkpoint.buffers.items():
+                yield GaugeSample(metrics.STAGE_LAG, buffer.lag(now), (topic,))
+                yield GaugeSample(
+                    metrics.STAGE_BACKLOG, max(buffer.end - buffer.offset, 0), (topic,)
+                )
             yield from role.gauges(checkpoint.table, now)

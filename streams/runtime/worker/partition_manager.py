@@ -18,7 +18,7 @@ from streams.runtime.kafka.fetcher import FetchedBatch, FetchPlan, Source
 
 log = logging.getLogger(__name__)
 
-TEND_INTERVAL = 0.5
+RECONCILE_INTERVAL = 0.5
 OFFSETS_INTERVAL = 1.0
 # The longest that a stopping worker waits for its last checkpoints.
 STOP_GRACE = 3.0
@@ -40,12 +40,12 @@ class PartitionManager:
         self._state_dir = state_dir
         self._announcement = announcement
         self._crash = crash
-        self._share = Assignment()
+        self._assignment = Assignment()
         self._partitions: dict[int, Partition] = {}
         self._owning: dict[int, asyncio.Task[None]] = {}
         self._stored_offsets: dict[Source, int] = {}
         self._changing = asyncio.Lock()
-        self._called_for: Assignment | None = None
+        self._rejoined_for: Assignment | None = None
         self._stopped = False
 
     def wants(self) -> FetchPlan:
@@ -57,22 +57,27 @@ class PartitionManager:
         if partition := self._partitions.get(batch.partition):
             partition.accept(batch)
 
-    def claim(self, share: Assignment) -> MemberMetadata:
+    def claim(self, assignment: Assignment) -> MemberMetadata:
         """Called from the group's thread."""
-        warm = frozenset(p.number for p in list(self._partitions.values()) if p.replica.warm)
+        warm = frozenset(p.number for p in list(self._partitions.values()) if p.restorer.warm)
         stored = frozenset(self._state_dir.stored())
-        return MemberMetadata(epoch=share.epoch, active=share.active, warm=warm, stored=stored)
+        return MemberMetadata(
+            epoch=assignment.epoch, active=assignment.active, warm=warm, stored=stored
+        )
 
-    async def reassign(self, share: Assignment) -> None:
+    async def reassign(self, assignment: Assignment) -> None:
         """A partition that stays keeps its producer, its tasks and its messages in hand."""
-        if (share.active, share.standby) != (self._share.active, self._share.standby):
+        if (assignment.active, assignment.standby) != (
+            self._assignment.active,
+            self._assignment.standby,
+        ):
             log.info(
                 "This %s worker owns partitions %s and stands by for %s",
                 self._context.role.name,
-                sorted(share.active),
-                sorted(share.standby),
+                sorted(assignment.active),
+                sorted(assignment.standby),
             )
-        self._share = share
+        self._assignment = assignment
         self._stored_offsets.clear()
         await self._align()
 
@@ -80,20 +85,20 @@ class PartitionManager:
         async with self._changing:
             if self._stopped:
                 return
-            share = self._share
-            active = share.active if self.membership.in_touch else frozenset()
+            assignment = self._assignment
+            active = assignment.active if self.membership.in_touch else frozenset()
             await _cancel([self._owning.pop(n) for n in self._owning.keys() - active])
-            for number in self._partitions.keys() - share.active - share.standby:
+            for number in self._partitions.keys() - assignment.active - assignment.standby:
                 del self._partitions[number]
                 self._state_dir.close(number)
-            for number in (share.active | share.standby) - self._partitions.keys():
+            for number in (assignment.active | assignment.standby) - self._partitions.keys():
                 self._partitions[number] = Partition(
                     self._context, number, self._state_dir.open(number)
                 )
                 self._context.wake()
             for number in active - self._owning.keys():
-                claim = self._announcement.claim(number)
-                owning = self._partitions[number].own(claim, self.membership.confirm)
+                ownership = self._announcement.ownership(number)
+                owning = self._partitions[number].own(ownership, self.membership.confirm)
                 self._owning[number] = asyncio.create_task(owning)
                 self._owning[number].add_done_callback(self._ended)
 
@@ -102,39 +107,39 @@ class PartitionManager:
             self._crash(error)
 
     async def tend(self) -> None:
-        """Let go while the group is out of touch, and call for what has become warm enough."""
+        """Let go while the group is out of touch, and rejoin once a warming standby is warm."""
         while True:
-            await asyncio.sleep(TEND_INTERVAL)
+            await asyncio.sleep(RECONCILE_INTERVAL)
             await self.membership.tend()
             await self._align()
-            share, now = self._share, time.time()
+            assignment, now = self._assignment, time.time()
             for partition in self._partitions.values():
                 if partition.working(now):
-                    partition.replica.current(now)
-            awaited = [self._partitions.get(number) for number in share.awaited]
-            if self._called_for is not share and any(p and p.replica.warm for p in awaited):
-                self._called_for = share
+                    partition.restorer.current(now)
+            warming = [self._partitions.get(number) for number in assignment.awaited]
+            if self._rejoined_for is not assignment and any(p and p.restorer.warm for p in warming):
+                self._rejoined_for = assignment
                 self.membership.rejoin()
 
     async def keep_house(self) -> None:
         cleared_at = time.monotonic()
         while True:
             await asyncio.sleep(OFFSETS_INTERVAL)
-            await self._store_offsets(self._watermarks())
+            await self._store_offsets(self._committed_offsets())
             if time.monotonic() - cleared_at > 600:
                 cleared_at = time.monotonic()
                 self._state_dir.remove_unused(time.time())
 
-    def _watermarks(self) -> dict[Source, int]:
+    def _committed_offsets(self) -> dict[Source, int]:
         return {
             (topic, partition.number): offset
             for partition in self._partitions.values()
             if partition.checkpoint
-            for topic, offset in partition.checkpoint.committed.watermarks.items()
+            for topic, offset in partition.checkpoint.committed.offsets.items()
         }
 
-    async def _store_offsets(self, marks: dict[Source, int]) -> None:
-        moved = dict(marks.items() - self._stored_offsets.items())
+    async def _store_offsets(self, offsets: dict[Source, int]) -> None:
+        moved = dict(offsets.items() - self._stored_offsets.items())
         if moved and await self.membership.store_offsets(moved):
             self._stored_offsets |= moved
 
@@ -155,35 +160,35 @@ class PartitionManager:
     def table(self, number: int) -> Table | None:
         """A partition's rows, if this worker can speak for it."""
         partition = self._partitions.get(number)
-        return partition.replica.store if partition and partition.state == "active" else None
+        return partition.restorer.store if partition and partition.state == "active" else None
 
     def status(self) -> WorkerStatus:
         now = time.time()
         working = {n for n, p in self._partitions.items() if p.state == "active" and p.working(now)}
         return WorkerStatus(
             working=sorted(working),
-            restoring=sorted(self._share.active - working),
-            standby=sorted(self._share.standby),
+            restoring=sorted(self._assignment.active - working),
+            standby=sorted(self._assignment.standby),
         )
 
     def unready(self) -> str | None:
         """Why this worker is not doing all that it should, if it is not."""
         if self._stopped:
             return "stopping"
-        if not self._share.epoch or not self.membership.in_touch:
+        if not self._assignment.epoch or not self.membership.in_touch:
             return "not a member of its consumer group"
         if restoring := self.status().restoring:
             return f"partitions {restoring} are restoring or waiting for Kafka"
         return None
 
-    def readings(self, now: float) -> Iterator[GaugeSample]:
+    def samples(self, now: float) -> Iterator[GaugeSample]:
         role = self._context.role.name
         yield GaugeSample(metrics.PARTITION_COUNT, self._announcement.partitions, (role,))
         yield GaugeSample(metrics.RESTORE_REMAINING, 0, (role,))
         for state in ("active", "restoring", "standby"):
             yield GaugeSample(metrics.PARTITIONS, 0, (role, state))
         for partition in self._partitions.values():
-            yield from partition.readings(now)
+            yield from partition.samples(now)
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

@@ -47,11 +47,11 @@ class WorkerServer:
     def __init__(self, role: Role) -> None:
         self._role = role
         self._gauges = Gauges()
-        self._holdings: PartitionManager | None = None
+        self._manager: PartitionManager | None = None
         self._authorization = b""
 
-    def attach(self, holdings: PartitionManager, token: str) -> None:
-        self._holdings = holdings
+    def attach(self, manager: PartitionManager, token: str) -> None:
+        self._manager = manager
         self._authorization = f"Bearer {token}".encode()
 
     @asynccontextmanager
@@ -83,26 +83,26 @@ class WorkerServer:
         return web.Response(text="live\n")
 
     async def _ready(self, _: web.Request) -> web.Response:
-        why = self._holdings.unready() if self._holdings else "starting"
+        why = self._manager.unready() if self._manager else "starting"
         return web.Response(status=503 if why else 200, text=f"{why or 'ready'}\n")
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        if self._holdings:
-            self._gauges.publish(self._holdings.readings(time.time()))
+        if self._manager:
+            self._gauges.publish(self._manager.samples(time.time()))
         kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=prometheus_client.generate_latest(), headers=kind)
 
     async def _status(self, _: web.Request) -> web.Response:
-        assert self._holdings  # the guard lets nobody in before
-        return web.json_response(text=self._holdings.status().model_dump_json())
+        assert self._manager  # the guard lets nobody in before
+        return web.json_response(text=self._manager.status().model_dump_json())
 
     async def _query(self, request: web.Request) -> web.Response:
-        assert self._holdings
+        assert self._manager
         body = await request.read()
         query = self._role.queries.get(request.match_info["name"])
         if query is None:
             raise web.HTTPNotFound(text="it has no such query")
-        table = self._holdings.table(int(request.match_info["partition"]))
+        table = self._manager.table(int(request.match_info["partition"]))
         if table is None:
             raise web.HTTPServiceUnavailable(text="it is being restored or handed over")
         try:

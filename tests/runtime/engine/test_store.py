@@ -90,26 +90,28 @@ def test_only_a_table_that_has_long_been_closed_is_removed(state_dir):
     assert sorted(state_dir.stored()) == [0, 2]
 
 
-def checkpoint(lineage, frames):
-    return CHECKPOINT, encode_row(CheckpointRecord(lineage=lineage, watermarks={"frames": frames}))
+def checkpoint(changelog_id, frames):
+    return CHECKPOINT, encode_row(
+        CheckpointRecord(changelog_id=changelog_id, offsets={"frames": frames})
+    )
 
 
 HISTORY = [(b"old", b"1"), (b"both", b"1"), checkpoint("ours", 1)]
 
 
-def follow(replica, log, now=0):
+def follow(restorer, log, now=0):
     """Feed a changelog, in which None is a hole, until it has all been applied."""
     for _ in range(9):
-        start = replica.position
+        start = restorer.position
         batch = FetchedBatch("log", 0, start, len(log), len(log), now)
         if start > len(log):
             batch.lost, batch.position = True, 0
         batch.offsets = [at for at in range(start, len(log)) if log[at]]
         batch.messages = [Incoming("log", *log[at]) for at in batch.offsets]
-        replica.follow(batch)
-        if replica.reached(len(log) - 1, now):
-            return dict(replica.store.scan(b"", b"\1"))
-    raise AssertionError("the replica never caught up")
+        restorer.follow(batch)
+        if restorer.reached(len(log) - 1, now):
+            return dict(restorer.store.scan(b"", b"\1"))
+    raise AssertionError("the restorer never caught up")
 
 
 def reopened(state_dir, log, now=0):
@@ -120,9 +122,9 @@ def reopened(state_dir, log, now=0):
 
 def test_a_table_resumes_from_its_last_checkpoint_even_if_that_was_compacted_away(state_dir):
     log = [None, None, None, (b"both", None), (b"new", b"2"), checkpoint("ours", 2), (BARRIER, b"")]
-    replica = reopened(state_dir, HISTORY)
-    assert follow(replica, log) == {b"old": b"1", b"new": b"2"}
-    assert replica.checkpointed().watermarks == {"frames": 2}
+    restorer = reopened(state_dir, HISTORY)
+    assert follow(restorer, log) == {b"old": b"1", b"new": b"2"}
+    assert restorer.checkpointed().offsets == {"frames": 2}
 
 
 @pytest.mark.parametrize(
@@ -136,8 +138,8 @@ def test_a_table_resumes_from_its_last_checkpoint_even_if_that_was_compacted_awa
     ],
 )
 def test_a_table_is_wiped_after(state_dir, later, now):
-    replica = reopened(state_dir, HISTORY, now)
-    assert follow(replica, [(b"both", b"2"), *later, (BARRIER, b"")], now) == {b"both": b"2"}
+    restorer = reopened(state_dir, HISTORY, now)
+    assert follow(restorer, [(b"both", b"2"), *later, (BARRIER, b"")], now) == {b"both": b"2"}
 
 
 def test_a_table_beyond_the_end_of_its_changelog_is_wiped(state_dir):
@@ -149,11 +151,15 @@ def test_a_restore_that_saw_no_checkpoint_is_not_resumed(state_dir):
 
 
 def test_an_idle_table_that_keeps_up_does_not_go_stale(state_dir):
-    replica = reopened(state_dir, HISTORY)
+    restorer = reopened(state_dir, HISTORY)
     compacted = [None, None, HISTORY[2]]
     for half_days in range(1, 6):
-        follow(replica, compacted, half_days * DAY / 2)
+        follow(restorer, compacted, half_days * DAY / 2)
     state_dir.close(0)
     assert b"old" in follow(
         ChangelogRestorer(state_dir.open(0), "a table", DAY, 3 * DAY), compacted, 3 * DAY
     )
+
+
+def test_a_checkpoint_record_is_stored_under_the_names_that_every_release_reads():
+    assert checkpoint("00ff", 7)[1] == b'{"v":1,"lineage":"00ff","watermarks":{"frames":7}}'

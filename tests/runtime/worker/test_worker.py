@@ -88,10 +88,10 @@ def test_a_timer_fires_with_no_input_and_sees_that_an_idle_topic_has_been_read(f
         key = b"clock-%d" % time.monotonic_ns()
         set_at = time.time()
         fleet.send("repos-commands", [(key, b"alarm 0.3")])
-        now, watermarks = map(float, sent_for(fleet, "lookups", key)[0].value.split())
+        now, watermark = map(float, sent_for(fleet, "lookups", key)[0].value.split())
         assert now >= set_at + 0.3
-        assert watermarks <= now
-        return watermarks > began
+        assert watermark <= now
+        return watermark > began
 
     wait_until(alarm)
 
@@ -102,7 +102,7 @@ def test_a_task_sees_committed_rows_and_the_lag_of_a_topic(fleet):
     assert [record.value for record in sent_for(fleet, "jobs", b"sweeping")] == [b"7"]
 
 
-def test_watermarks_reach_the_group_and_then_no_transaction_is_made(fleet, worker):
+def test_offsets_reach_the_group_and_then_no_transaction_is_made(fleet, worker):
     fleet.feed(10)
     fleet.assert_exact()
     ends = {record.partition: record.offset + 1 for record in fleet.reader("frames").read()}
@@ -110,8 +110,8 @@ def test_watermarks_reach_the_group_and_then_no_transaction_is_made(fleet, worke
 
     def stored():
         found = client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
-        marks = found[group].result(60).topic_partitions
-        return {mark.partition: mark.offset for mark in marks if mark.topic.endswith("frames")}
+        offsets = found[group].result(60).topic_partitions
+        return {each.partition: each.offset for each in offsets if each.topic.endswith("frames")}
 
     wait_until(lambda: stored() == ends)
 
