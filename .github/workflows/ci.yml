@@ -19,6 +19,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # tests/compat runs released commits
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
@@ -37,6 +39,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # tests/compat runs released commits
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"

@@ -349,6 +349,12 @@ class OwnWorker(Worker):
         """Whether it was started and has not been stopped or killed since."""
         return self.process is not None and not self.process.stdin.closed
 
+    def answers(self):
+        try:
+            return self._deployment.http.get(f"{self.url}/live").is_success
+        except httpx.TransportError:
+            return False
+
     def start(self):
         own = {
             "data_dir": self.data_dir,
