@@ -1,6 +1,6 @@
 """The pages on settings and commands say what the code does.
 
-`python -m tests.cli.test_docs` rewrites the tables of docs/settings.md.
+`python -m tests.docs.test_settings` rewrites the tables of docs/settings.md.
 """
 
 from streams.cli import main
@@ -47,7 +47,7 @@ def page():
 
 
 def test_the_tables_of_settings_match_the_code():
-    assert SETTINGS_PAGE.read_text() == page(), "run `python -m tests.cli.test_docs`"
+    assert SETTINGS_PAGE.read_text() == page(), "run `python -m tests.docs.test_settings`"
 
 
 def test_every_setting_is_in_a_group():

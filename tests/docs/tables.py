@@ -1,4 +1,4 @@
-"""The table of metrics in docs/monitoring.md. `python -m tests.monitoring.pages` rewrites it."""
+"""The table of metrics in docs/monitoring.md. `python -m tests.docs.tables` rewrites it."""
 
 import re
 
