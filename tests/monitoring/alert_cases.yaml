@@ -23,11 +23,11 @@ tests:
           - exp_labels: {deployment: a, severity: critical}
             exp_annotations:
               summary: No Standpipe process can be scraped.
-              runbook: docs/runbook.md#standpipedown
+              runbook: docs/monitoring.md#standpipedown
           - exp_labels: {deployment: b, severity: critical}
             exp_annotations:
               summary: No Standpipe process can be scraped.
-              runbook: docs/runbook.md#standpipedown
+              runbook: docs/monitoring.md#standpipedown
 
   - name: a Prometheus that never found a target says so
     interval: 1m
@@ -40,7 +40,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No Standpipe process can be scraped.
-              runbook: docs/runbook.md#standpipedown
+              runbook: docs/monitoring.md#standpipedown
 
   - name: one deployment needs no label of its own
     interval: 1m
@@ -55,7 +55,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No Standpipe process can be scraped.
-              runbook: docs/runbook.md#standpipedown
+              runbook: docs/monitoring.md#standpipedown
 
   - name: one target is down among others
     interval: 1m
@@ -74,7 +74,7 @@ tests:
           - exp_labels: {deployment: a, instance: x, severity: warning}
             exp_annotations:
               summary: x cannot be scraped.
-              runbook: docs/runbook.md#standpipetargetdown
+              runbook: docs/monitoring.md#standpipetargetdown
 
   - name: a role has stopped or never started, however it is scraped
     interval: 1m
@@ -107,15 +107,15 @@ tests:
           - exp_labels: {deployment: a, role: identity, severity: critical}
             exp_annotations:
               summary: No identity process is running.
-              runbook: docs/runbook.md#standpiperolemissing
+              runbook: docs/monitoring.md#standpiperolemissing
           - exp_labels: {deployment: a, role: repos, severity: critical}
             exp_annotations:
               summary: No repos process is running.
-              runbook: docs/runbook.md#standpiperolemissing
+              runbook: docs/monitoring.md#standpiperolemissing
           - exp_labels: {deployment: a, role: gateway, severity: critical}
             exp_annotations:
               summary: No gateway process is running.
-              runbook: docs/runbook.md#standpiperolemissing
+              runbook: docs/monitoring.md#standpiperolemissing
 
   - name: standbys do not count as owners, and restoring workers do
     interval: 1m
@@ -144,11 +144,11 @@ tests:
           - exp_labels: {deployment: a, role: hosts, severity: critical}
             exp_annotations:
               summary: hosts has partitions that no worker runs.
-              runbook: docs/runbook.md#standpipepartitionsunowned
+              runbook: docs/monitoring.md#standpipepartitionsunowned
           - exp_labels: {deployment: a, role: repos, severity: critical}
             exp_annotations:
               summary: repos has partitions that no worker runs.
-              runbook: docs/runbook.md#standpipepartitionsunowned
+              runbook: docs/monitoring.md#standpipepartitionsunowned
 
   - name: a long restore is fine while it advances
     interval: 1m
@@ -169,7 +169,7 @@ tests:
           - exp_labels: {deployment: a, role: repos, severity: critical}
             exp_annotations:
               summary: repos has partitions that neither run nor restore.
-              runbook: docs/runbook.md#standpiperestorestalled
+              runbook: docs/monitoring.md#standpiperestorestalled
 
   - name: one failed checkpoint is no trouble
     interval: 1m
@@ -190,7 +190,7 @@ tests:
           - exp_labels: {deployment: a, role: repos, severity: critical}
             exp_annotations:
               summary: repos keeps failing to commit to Kafka.
-              runbook: docs/runbook.md#standpipecheckpointsfailing
+              runbook: docs/monitoring.md#standpipecheckpointsfailing
 
   - name: a pause is forgotten
     interval: 1m
@@ -207,7 +207,7 @@ tests:
           - exp_labels: {deployment: a, activity: crawl, severity: warning}
             exp_annotations:
               summary: The crawl has been paused for two hours.
-              runbook: docs/runbook.md#standpipepausedlong
+              runbook: docs/monitoring.md#standpipepausedlong
 
   - name: a stream is closed, and not by a pause
     interval: 1m
@@ -228,7 +228,7 @@ tests:
           - exp_labels: {deployment: a, source: relay, severity: critical}
             exp_annotations:
               summary: There is no stream from relay.
-              runbook: docs/runbook.md#standpipesourcedisconnected
+              runbook: docs/monitoring.md#standpipesourcedisconnected
 
   - name: an open stream is far behind
     interval: 1m
@@ -249,7 +249,7 @@ tests:
           - exp_labels: {deployment: a, source: relay, severity: warning}
             exp_annotations:
               summary: Frames from relay arrive 10m 0s late.
-              runbook: docs/runbook.md#standpipesourcelagging
+              runbook: docs/monitoring.md#standpipesourcelagging
 
   - name: a busy source falls silent, unlike one that was always quiet
     interval: 1m
@@ -274,7 +274,7 @@ tests:
           - exp_labels: {deployment: a, source: relay, severity: warning}
             exp_annotations:
               summary: relay answers pings, but its frames have stopped.
-              runbook: docs/runbook.md#standpipesourcesilent
+              runbook: docs/monitoring.md#standpipesourcesilent
 
   - name: half of the window is spent, whatever its length
     interval: 1m
@@ -295,7 +295,7 @@ tests:
           - exp_labels: {deployment: a, source: relay, severity: critical}
             exp_annotations:
               summary: relay can replay for 2h 0m 0s more.
-              runbook: docs/runbook.md#standpipereplaywindowclosing
+              runbook: docs/monitoring.md#standpipereplaywindowclosing
 
   - name: one worker of two is behind
     interval: 1m
@@ -314,7 +314,7 @@ tests:
           - exp_labels: {deployment: a, topic: frames, severity: warning}
             exp_annotations:
               summary: Messages wait 10m 0s in frames.
-              runbook: docs/runbook.md#standpipestagelagging
+              runbook: docs/monitoring.md#standpipestagelagging
 
   - name: timers are overdue
     interval: 1m
@@ -331,7 +331,7 @@ tests:
           - exp_labels: {deployment: a, role: repos, severity: warning}
             exp_annotations:
               summary: Timers of repos run 10m 0s late.
-              runbook: docs/runbook.md#standpipetimerslate
+              runbook: docs/monitoring.md#standpipetimerslate
 
   - name: a counter fires whether it appears at 1 or rises, and not for old counts
     interval: 1m
@@ -360,11 +360,11 @@ tests:
           - exp_labels: {deployment: a, topic: frames, severity: warning}
             exp_annotations:
               summary: Retention removed unread messages from frames.
-              runbook: docs/runbook.md#standpipemessagesovertaken
+              runbook: docs/monitoring.md#standpipemessagesovertaken
           - exp_labels: {deployment: b, topic: frames, severity: warning}
             exp_annotations:
               summary: Retention removed unread messages from frames.
-              runbook: docs/runbook.md#standpipemessagesovertaken
+              runbook: docs/monitoring.md#standpipemessagesovertaken
       - {eval_time: 80m, alertname: StandpipeMessagesOvertaken, exp_alerts: []}
 
   - name: a few sweeps are normal
@@ -386,7 +386,7 @@ tests:
           - exp_labels: {deployment: a, reason: sequence-reset, severity: warning}
             exp_annotations:
               summary: "Sweeps keep starting: sequence-reset."
-              runbook: docs/runbook.md#standpipesweepsrepeating
+              runbook: docs/monitoring.md#standpipesweepsrepeating
 
   - name: repos wait with no export, no signal check and no pause
     interval: 1m
@@ -419,7 +419,7 @@ tests:
           - exp_labels: {deployment: a, severity: warning}
             exp_annotations:
               summary: 7 repos await their backfill, and none advances.
-              runbook: docs/runbook.md#standpipebackfillstalled
+              runbook: docs/monitoring.md#standpipebackfillstalled
 
   - name: no listing advances, though one has a pass to finish
     interval: 1m
@@ -442,7 +442,7 @@ tests:
           - exp_labels: {deployment: a, state: retrying, severity: warning}
             exp_annotations:
               summary: Nothing is being listed, and some listings are in state retrying.
-              runbook: docs/runbook.md#standpipelistingstalled
+              runbook: docs/monitoring.md#standpipelistingstalled
 
   - name: back-pressure is fine while bytes still come
     interval: 1m
@@ -463,7 +463,7 @@ tests:
           - exp_labels: {deployment: a, reason: spool-full, severity: warning}
             exp_annotations:
               summary: "No export is being downloaded: spool-full."
-              runbook: docs/runbook.md#standpipeexportsblocked
+              runbook: docs/monitoring.md#standpipeexportsblocked
 
   - name: a repair has waited for hours
     interval: 1m
@@ -482,7 +482,7 @@ tests:
           - exp_labels: {deployment: a, queue: resync, severity: warning}
             exp_annotations:
               summary: An item has waited 3h 0m 0s in resync.
-              runbook: docs/runbook.md#standpipequeuestuck
+              runbook: docs/monitoring.md#standpipequeuestuck
 
   - name: the directory stays blocked
     interval: 1m
@@ -499,7 +499,7 @@ tests:
           - exp_labels: {deployment: a, severity: critical}
             exp_annotations:
               summary: The PLC directory is down or asks for a pause, so DIDs are not resolved.
-              runbook: docs/runbook.md#standpipedirectoryblocked
+              runbook: docs/monitoring.md#standpipedirectoryblocked
 
   - name: handles wait and none is checked
     interval: 1m
@@ -518,7 +518,7 @@ tests:
           - exp_labels: {deployment: a, severity: warning}
             exp_annotations:
               summary: 100 handles await a check, and none gets one.
-              runbook: docs/runbook.md#standpipehandlesstalled
+              runbook: docs/monitoring.md#standpipehandlesstalled
 
   - name: the very first exception in a handler fires
     interval: 1m
@@ -539,7 +539,7 @@ tests:
           - exp_labels: {deployment: a, role: repos, severity: warning}
             exp_annotations:
               summary: repos met an input that its code could not handle.
-              runbook: docs/runbook.md#standpipehandlererrors
+              runbook: docs/monitoring.md#standpipehandlererrors
       - {eval_time: 80m, alertname: StandpipeHandlerErrors, exp_alerts: []}
 
   - name: a burst between two scrapes fires, and a trickle does not
@@ -560,7 +560,7 @@ tests:
           - exp_labels: {deployment: a, reason: bad-signature, severity: warning}
             exp_annotations:
               summary: "Over 1,000 inputs were refused in 15 minutes: bad-signature."
-              runbook: docs/runbook.md#standpipemanydeadletters
+              runbook: docs/monitoring.md#standpipemanydeadletters
       - {eval_time: 30m, alertname: StandpipeManyDeadLetters, exp_alerts: []}
 
   - name: failed repos are summed over workers
@@ -580,7 +580,7 @@ tests:
           - exp_labels: {deployment: a, severity: info}
             exp_annotations:
               summary: 3 repos have used up their attempts.
-              runbook: docs/runbook.md#standpipereposfailed
+              runbook: docs/monitoring.md#standpipereposfailed
 
   - name: hosts stay banned
     interval: 1m
@@ -597,7 +597,7 @@ tests:
           - exp_labels: {deployment: a, state: banned, severity: info}
             exp_annotations:
               summary: 2 hosts are banned.
-              runbook: docs/runbook.md#standpipehoststroubled
+              runbook: docs/monitoring.md#standpipehoststroubled
 
   - name: a consumer holds an event
     interval: 1m
@@ -614,7 +614,7 @@ tests:
           - exp_labels: {deployment: a, severity: warning}
             exp_annotations:
               summary: An event has had no ack for 20m 0s.
-              runbook: docs/runbook.md#standpipeeventsunacked
+              runbook: docs/monitoring.md#standpipeeventsunacked
 
   - name: a backlog has no consumer, and replicas do not double it
     interval: 1m
@@ -637,7 +637,7 @@ tests:
           - exp_labels: {deployment: a, severity: warning}
             exp_annotations:
               summary: About 500 events await a consumer, and none is delivered.
-              runbook: docs/runbook.md#standpipedeliverystalled
+              runbook: docs/monitoring.md#standpipedeliverystalled
 
   - name: the webhook fails for long
     interval: 1m
@@ -654,4 +654,4 @@ tests:
           - exp_labels: {deployment: a, severity: warning}
             exp_annotations:
               summary: The webhook keeps failing.
-              runbook: docs/runbook.md#standpipewebhookfailing
+              runbook: docs/monitoring.md#standpipewebhookfailing

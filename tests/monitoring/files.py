@@ -8,7 +8,6 @@ import yaml
 from tests.support.shared import ROOT
 
 ALERTS_FILE = ROOT / "helm/standpipe/files/alerts.yaml"
-RUNBOOK = (ROOT / "docs/runbook.md").read_text()
 DASHBOARD = json.loads(ALERTS_FILE.with_name("dashboard.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 ALERTS = {

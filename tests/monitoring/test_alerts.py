@@ -1,16 +1,11 @@
-import re
-import shlex
 import subprocess
 from pathlib import Path
 
-import click
 import pytest
 import yaml
 
 from streams import metrics
-from streams.cli.main import standpipe
-from streams.settings import Settings
-from tests.monitoring.files import ALERTS, ALERTS_FILE, RUNBOOK, series_in, series_of
+from tests.monitoring.files import ALERTS, ALERTS_FILE, series_in, series_of
 from tests.support.shared import program
 
 CASES = Path(__file__).with_name("alert_cases.yaml")
@@ -43,28 +38,3 @@ def test_every_alert_has_a_case_that_fires_and_one_that_does_not():
 def test_alerts_use_only_metrics_that_exist():
     known = {name for each in metrics.ALL for name in series_of(each)}
     assert {name for rule in ALERTS.values() for name in series_in(rule["expr"])} - known == set()
-
-
-def test_every_alert_has_its_entry_in_the_runbook():
-    entries = re.findall(r"^### (\w+)\n\n\*\*(\w+)\.\*\*", RUNBOOK, re.MULTILINE)
-    assert entries == [(name, rule["labels"]["severity"].title()) for name, rule in ALERTS.items()]
-    for name, rule in ALERTS.items():
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
-
-
-def test_the_runbook_gives_commands_that_exist():
-    lines = re.findall(r"(?:^|`)standpipe ([^`\n#]+)", RUNBOOK, re.MULTILINE)
-    assert lines
-    for line in lines:
-        words, command = shlex.split(line), standpipe
-        while isinstance(command, click.Group):
-            command = command.get_command(click.Context(command), words.pop(0))
-        assert command, line
-        options = {name for parameter in command.params for name in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= options, line
-
-
-def test_the_runbook_names_settings_that_exist():
-    named = {name.replace("-", "_") for name in re.findall(r"`--([a-z-]+)", RUNBOOK)}
-    assert named
-    assert named - set(Settings.model_fields) == set()

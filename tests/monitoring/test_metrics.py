@@ -1,13 +1,7 @@
 import re
 
 from streams import metrics
-from tests.docs.tables import MONITORING, with_current_table
 from tests.support.shared import ROOT
-
-
-def test_the_table_of_metrics_is_current():
-    page = MONITORING.read_text()
-    assert page == with_current_table(page), "run `python -m tests.docs.tables`"
 
 
 def test_some_role_uses_every_metric():

@@ -13,7 +13,8 @@ from confluent_kafka import OFFSET_END, TopicPartition
 from streams import metrics
 from streams.simulator.data.records import LIKE, POST
 from streams.simulator.server import Simulator
-from tests.monitoring.files import ALERTS, PANELS, RUNBOOK, panel_queries, series_of
+from tests.docs.pages import RUNBOOK
+from tests.monitoring.files import ALERTS, PANELS, panel_queries, series_of
 from tests.monitoring.prometheus import Prometheus
 from tests.support.instance import Instance
 from tests.support.kafka import admin

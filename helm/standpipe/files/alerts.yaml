@@ -1,4 +1,4 @@
-# Each alert has an entry of the same name in docs/runbook.md.
+# Each alert has an entry of the same name in docs/monitoring.md.
 #
 # Targets have job="standpipe". Where one Prometheus watches several deployments, they also have a
 # `deployment` label, which every rule keeps.
@@ -21,7 +21,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Standpipe process can be scraped.
-          runbook: docs/runbook.md#standpipedown
+          runbook: docs/monitoring.md#standpipedown
 
       - alert: StandpipeTargetDown
         expr: |
@@ -31,7 +31,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped."
-          runbook: docs/runbook.md#standpipetargetdown
+          runbook: docs/monitoring.md#standpipetargetdown
 
       - alert: StandpipeRoleMissing
         expr: |
@@ -50,7 +50,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No {{ $labels.role }} process is running."
-          runbook: docs/runbook.md#standpiperolemissing
+          runbook: docs/monitoring.md#standpiperolemissing
 
       - alert: StandpipePartitionsUnowned
         expr: |
@@ -63,7 +63,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.role }} has partitions that no worker runs."
-          runbook: docs/runbook.md#standpipepartitionsunowned
+          runbook: docs/monitoring.md#standpipepartitionsunowned
 
       - alert: StandpipeRestoreStalled
         expr: |
@@ -74,7 +74,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.role }} has partitions that neither run nor restore."
-          runbook: docs/runbook.md#standpiperestorestalled
+          runbook: docs/monitoring.md#standpiperestorestalled
 
       - alert: StandpipeCheckpointsFailing
         expr: |
@@ -89,7 +89,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.role }} keeps failing to commit to Kafka."
-          runbook: docs/runbook.md#standpipecheckpointsfailing
+          runbook: docs/monitoring.md#standpipecheckpointsfailing
 
       - alert: StandpipePausedLong
         expr: max by (deployment, activity) (standpipe_paused) == 1
@@ -97,7 +97,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.activity }} has been paused for two hours."
-          runbook: docs/runbook.md#standpipepausedlong
+          runbook: docs/monitoring.md#standpipepausedlong
 
   - name: standpipe-keeping-up
     rules:
@@ -109,7 +109,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "There is no stream from {{ $labels.source }}."
-          runbook: docs/runbook.md#standpipesourcedisconnected
+          runbook: docs/monitoring.md#standpipesourcedisconnected
 
       - alert: StandpipeSourceLagging
         expr: |
@@ -119,7 +119,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Frames from {{ $labels.source }} arrive {{ $value | humanizeDuration }} late."
-          runbook: docs/runbook.md#standpipesourcelagging
+          runbook: docs/monitoring.md#standpipesourcelagging
 
       - alert: StandpipeSourceSilent
         # Only for a source that was busy: a small PDS may be quiet for days.
@@ -131,7 +131,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.source }} answers pings, but its frames have stopped."
-          runbook: docs/runbook.md#standpipesourcesilent
+          runbook: docs/monitoring.md#standpipesourcesilent
 
       - alert: StandpipeReplayWindowClosing
         expr: |
@@ -141,7 +141,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.source }} can replay for {{ $value | humanizeDuration }} more."
-          runbook: docs/runbook.md#standpipereplaywindowclosing
+          runbook: docs/monitoring.md#standpipereplaywindowclosing
 
       - alert: StandpipeStageLagging
         expr: max by (deployment, topic) (standpipe_stage_lag_seconds) > 300
@@ -149,7 +149,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Messages wait {{ $value | humanizeDuration }} in {{ $labels.topic }}."
-          runbook: docs/runbook.md#standpipestagelagging
+          runbook: docs/monitoring.md#standpipestagelagging
 
       - alert: StandpipeTimersLate
         expr: max by (deployment, role) (standpipe_timer_delay_seconds) > 300
@@ -157,7 +157,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Timers of {{ $labels.role }} run {{ $value | humanizeDuration }} late."
-          runbook: docs/runbook.md#standpipetimerslate
+          runbook: docs/monitoring.md#standpipetimerslate
 
       - alert: StandpipeMessagesOvertaken
         expr: |
@@ -168,7 +168,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Retention removed unread messages from {{ $labels.topic }}."
-          runbook: docs/runbook.md#standpipemessagesovertaken
+          runbook: docs/monitoring.md#standpipemessagesovertaken
 
       - alert: StandpipeSweepsRepeating
         expr: |
@@ -180,7 +180,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Sweeps keep starting: {{ $labels.reason }}."
-          runbook: docs/runbook.md#standpipesweepsrepeating
+          runbook: docs/monitoring.md#standpipesweepsrepeating
 
   - name: standpipe-backfill
     rules:
@@ -194,7 +194,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} repos await their backfill, and none advances."
-          runbook: docs/runbook.md#standpipebackfillstalled
+          runbook: docs/monitoring.md#standpipebackfillstalled
 
       - alert: StandpipeListingStalled
         expr: |
@@ -206,7 +206,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Nothing is being listed, and some listings are in state {{ $labels.state }}."
-          runbook: docs/runbook.md#standpipelistingstalled
+          runbook: docs/monitoring.md#standpipelistingstalled
 
       - alert: StandpipeExportsBlocked
         expr: |
@@ -217,7 +217,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "No export is being downloaded: {{ $labels.reason }}."
-          runbook: docs/runbook.md#standpipeexportsblocked
+          runbook: docs/monitoring.md#standpipeexportsblocked
 
       - alert: StandpipeQueueStuck
         # `retry` holds failed repos for good, and `handles` is long after a large backfill.
@@ -228,7 +228,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "An item has waited {{ $value | humanizeDuration }} in {{ $labels.queue }}."
-          runbook: docs/runbook.md#standpipequeuestuck
+          runbook: docs/monitoring.md#standpipequeuestuck
 
       - alert: StandpipeDirectoryBlocked
         expr: max by (deployment) (standpipe_directory_blocked) == 1
@@ -236,7 +236,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The PLC directory is down or asks for a pause, so DIDs are not resolved.
-          runbook: docs/runbook.md#standpipedirectoryblocked
+          runbook: docs/monitoring.md#standpipedirectoryblocked
 
       - alert: StandpipeHandlesStalled
         expr: |
@@ -246,7 +246,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} handles await a check, and none gets one."
-          runbook: docs/runbook.md#standpipehandlesstalled
+          runbook: docs/monitoring.md#standpipehandlesstalled
 
   - name: standpipe-failures
     rules:
@@ -262,7 +262,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.role }} met an input that its code could not handle."
-          runbook: docs/runbook.md#standpipehandlererrors
+          runbook: docs/monitoring.md#standpipehandlererrors
 
       - alert: StandpipeManyDeadLetters
         expr: |
@@ -273,7 +273,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over 1,000 inputs were refused in 15 minutes: {{ $labels.reason }}."
-          runbook: docs/runbook.md#standpipemanydeadletters
+          runbook: docs/monitoring.md#standpipemanydeadletters
 
       - alert: StandpipeReposFailed
         expr: sum by (deployment) (standpipe_repos{state="failed"}) > 0
@@ -281,7 +281,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value }} repos have used up their attempts."
-          runbook: docs/runbook.md#standpipereposfailed
+          runbook: docs/monitoring.md#standpipereposfailed
 
       - alert: StandpipeHostsTroubled
         expr: sum by (deployment, state) (standpipe_troubled_hosts{state!="healthy"}) > 0
@@ -289,7 +289,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value }} hosts are {{ $labels.state }}."
-          runbook: docs/runbook.md#standpipehoststroubled
+          runbook: docs/monitoring.md#standpipehoststroubled
 
   - name: standpipe-delivery
     rules:
@@ -299,7 +299,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "An event has had no ack for {{ $value | humanizeDuration }}."
-          runbook: docs/runbook.md#standpipeeventsunacked
+          runbook: docs/monitoring.md#standpipeeventsunacked
 
       - alert: StandpipeDeliveryStalled
         # Every gateway replica reports the whole backlog.
@@ -310,7 +310,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "About {{ $value }} events await a consumer, and none is delivered."
-          runbook: docs/runbook.md#standpipedeliverystalled
+          runbook: docs/monitoring.md#standpipedeliverystalled
 
       - alert: StandpipeWebhookFailing
         expr: |
@@ -319,4 +319,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The webhook keeps failing.
-          runbook: docs/runbook.md#standpipewebhookfailing
+          runbook: docs/monitoring.md#standpipewebhookfailing

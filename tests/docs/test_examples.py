@@ -1,4 +1,4 @@
-"""What the pages on `events` and the API tell people to run."""
+"""What the page on `events` tells people to run."""
 
 import json
 import re
@@ -6,20 +6,10 @@ import subprocess
 
 import pytest
 
-from streams.gateway.server import ROUTES
+from tests.docs.pages import page
 from tests.gateway.samples import ALICE, change, tombstone
 from tests.support.kafka import create_topic, produce
-from tests.support.shared import ROOT, program
-
-
-def page(name):
-    return (ROOT / "docs" / name).read_text()
-
-
-def test_every_route_is_in_the_manual():
-    text = page("http-api.md") + page("from-tap.md")
-    short = [re.sub(r"^/xrpc/.*\.|^/stats/|\{queue\}", "", route.path) for route in ROUTES]
-    assert [path for path in short if path not in text] == []
+from tests.support.shared import program
 
 
 @pytest.mark.slow
