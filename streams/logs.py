@@ -105,13 +105,6 @@ class _StandardError(logging.Handler):
             self.handleError(record)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """aiokafka raises a failure, and also leaves it in futures of its own that nobody awaits."""
-    error = record.exc_info[1] if record.exc_info else None
-    unawaited = "exception was never retrieved" in str(record.msg)
-    return not (unawaited and type(error).__module__.startswith("aiokafka"))
-
-
 def set_up(settings: "Settings", process: str) -> None:
     """Log to standard error as `process`. Libraries are heard from `warn` up."""
     handler = _StandardError()
@@ -120,5 +113,4 @@ def set_up(settings: "Settings", process: str) -> None:
     level = _LEVELS[settings.log_level]
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)
     logging.getLogger("streams").setLevel(level)
-    logging.getLogger("asyncio").addFilter(_is_news)
     logging.captureWarnings(True)

@@ -1,7 +1,12 @@
+import json
+import subprocess
+import sys
+
 import pytest
 from confluent_kafka import Producer
 
 from streams.client import FellBehind, IdentityEvent, RecordEvent, SyncedEvent, subscribe
+from tests.consumer import own_program
 from tests.gateway import samples
 from tests.gateway.replicas import leave_bookmark
 from tests.gateway.samples import ALICE, CID, NOTE, REV, change, tombstone
@@ -87,3 +92,17 @@ async def test_a_group_that_was_away_for_longer_than_deletes_are_kept_is_told(to
     for _ in range(2):
         with pytest.raises(FellBehind, match="standpipe replay"):
             await topic.read()
+
+
+@pytest.mark.parametrize(
+    ("module", "events"), [("streams.client", ["a"]), ("streams.runtime.clients", None)]
+)
+def test_a_programs_own_aiokafka_is_mended_and_otherwise_left_alone(topic, module, events):
+    key, value = change(ALICE, "a")
+    topic.write((key, value))
+    command = [sys.executable, own_program.__file__, module, topic.broker, topic.prefix]
+    seen = json.loads(subprocess.check_output(command, timeout=60))
+    assert seen["events"] == events
+    assert seen["record"] == ["ConsumerRecord", key.decode(), json.loads(value)]
+    assert seen["changed"] == ["PartitionRecords._contains_abort_marker"]
+    assert not {"faust", "mode", "rocksdict", "cryptography", "coincurve"} & set(seen["loaded"])

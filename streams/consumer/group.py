@@ -180,13 +180,8 @@ class Group:
     async def bookmarks(self) -> dict[int, CommittedOffset]:
         """Those of the partitions for which the group has ever committed."""
         partitions = [self.at(number) for number in range(self.reader.partitions)]
-        # The public call gives the offset without its metadata.
-        found = await self.consumer._coordinator.fetch_committed_offsets(partitions)
-        now = time.time()
-        return {
-            at.partition: CommittedOffset.restore(c.offset, c.metadata, now)
-            for at, c in found.items()
-        }
+        found, now = await clients.committed_offsets(self.consumer, partitions), time.time()
+        return {number: CommittedOffset.restore(*each, now) for number, each in found.items()}
 
     async def commit(self, bookmarks: Mapping[int, CommittedOffset]) -> None:
         await self.consumer.commit(
@@ -199,7 +194,7 @@ class Group:
     @asynccontextmanager
     async def join(self, holder: InFlight) -> AsyncIterator[Member]:
         """Be a member. What is finished is committed each second, and on leaving."""
-        member = Member(self, holder, _tombstones_kept(self._settings))
+        member = Member(self, holder, topics.tombstone_life(self._settings, "events"))
         self.consumer.subscribe([self._topic], listener=member)
         committing = asyncio.create_task(_keep_committing(member))
         try:
@@ -275,8 +270,3 @@ def _is_news(bookmark: CommittedOffset, last: CommittedOffset | None) -> bool:
     if last is None or (bookmark.read, bookmark.open) != (last.read, last.open):
         return True
     return bookmark.as_of - last.as_of > _IDLE_COMMIT_INTERVAL
-
-
-def _tombstones_kept(settings: KafkaSettings) -> float:
-    config = topics.declared().topics["events"].config() | topics.overrides(settings)["events"]
-    return int(config["delete.retention.ms"]) / 1000

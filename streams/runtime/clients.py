@@ -1,3 +1,3 @@
 """Public: importing this mends aiokafka for compacted transactional topics, such as `events`."""
 
-import streams.runtime.kafka.clients  # noqa: F401
+import streams.runtime.kafka.patches  # noqa: F401

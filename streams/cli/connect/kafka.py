@@ -7,11 +7,10 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from aiokafka.errors import KafkaError
-
 from streams.cli.errors import CommandError, UsageError
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError
-from streams.runtime.kafka.clients import quiet_logs
+from streams.runtime.kafka.clients import KafkaError, quiet_logs
+from streams.runtime.kafka.patches import tune_producers
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,8 +27,9 @@ def need_broker(settings: Settings, command: str) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Quieten the Kafka client, and turn what it raises into a sentence."""
+    """Set the Kafka client up for a process of ours, and turn what it raises into a sentence."""
     quiet_logs()
+    tune_producers()
     try:
         yield
     except BrokerUnreachable as error:

@@ -7,26 +7,24 @@ and reads only after taking that id, so Kafka fences the earlier of two changers
 import asyncio
 import random
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Self, get_args
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
-
 from streams.messages import Configure, Message
-from streams.runtime.api.step import murmur2
+from streams.runtime.api.step import Output, murmur2
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError
 from streams.runtime.kafka import clients
+from streams.runtime.kafka.producer import TIMEOUT, BatchProducer, CommitFailed, writer
+from streams.runtime.kafka.reader import Reader, open_reader
 from streams.scope import Config
 from streams.settings import KafkaSettings, StatefulRole
 
 CONFIG_TOPIC = "config"
 CONFIG_KEY = "config"
-TRANSACTIONAL_ID = "admin-config"
 
 _ATTEMPTS = 12
 _PATIENCE = 20  # seconds for a read, or for one batch of a write
-_TRANSACTION_SECONDS = 60
 _BATCH = 5000
 
 Headers = Sequence[tuple[str, bytes]]
@@ -68,9 +66,9 @@ class Control:
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
-        self._partition = TopicPartition(settings.topic_prefix + CONFIG_TOPIC, 0)
         self._documents: dict[str, bytes] = {}
-        self._reader: AIOKafkaConsumer | None = None
+        self._offset = 0  # up to which they are read
+        self._reader: Reader | None = None
         self._open = AsyncExitStack()
         self._reading = asyncio.Lock()
         self._changing = asyncio.Lock()
@@ -91,7 +89,7 @@ class Control:
 
     async def documents(self) -> Documents:
         """All that the `config` topic holds now. Only what is new since the last call is read."""
-        async with self._in_time(_PATIENCE), self._reading:
+        async with self._in_time(), self._reading:
             try:
                 await self._catch_up(self._reader or await self._connect())
             except BaseException:
@@ -112,7 +110,12 @@ class Control:
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
                     return await self._attempt(plan)
-                except errors.KafkaError as error:
+                except (CommitFailed, clients.KafkaError) as failure:
+                    error = failure.__cause__ if isinstance(failure, CommitFailed) else failure
+                    if isinstance(error, ConfigurationError):
+                        raise error from None
+                    if isinstance(error, TimeoutError):
+                        raise self._no_answer(TIMEOUT) from None
                     if attempt == _ATTEMPTS or "Authorization" in type(error).__name__:
                         raise ConfigurationError(
                             f"Kafka did not take the change of configuration ({error!r})."
@@ -135,97 +138,79 @@ class Control:
         """Write (key, value, headers) to any topic. One with no key goes to every partition."""
         await self._write((topic, *message) for message in messages)
 
-    async def _connect(self) -> AIOKafkaConsumer:
-        reader = await self._open.enter_async_context(
-            clients.consumer(self._settings, fetch_max_wait_ms=50)
-        )
-        await clients.partition_count(reader, self._partition.topic)
-        reader.assign([self._partition])
-        self._documents = {}
-        self._reader = reader
-        return reader
+    async def _connect(self) -> Reader:
+        opening = open_reader(self._settings, CONFIG_TOPIC, fetch_max_wait_ms=50)
+        self._reader = await self._open.enter_async_context(opening)
+        self._documents, self._offset = {}, 0
+        return self._reader
 
-    async def _catch_up(self, reader: AIOKafkaConsumer) -> None:
-        end = (await reader.end_offsets([self._partition]))[self._partition]
-        reader.resume(self._partition)
-        while await reader.position(self._partition) < end:
-            for record in (await reader.getmany(timeout_ms=50)).get(self._partition, ()):
+    async def _catch_up(self, reader: Reader) -> None:
+        ends = await reader.ends()
+        async for batch in reader.read({0: self._offset}, ends):
+            for record in batch:
                 key = (record.key or b"").decode(errors="replace")
                 if record.value is None:
                     self._documents.pop(key, None)
                 else:
                     self._documents[key] = record.value
-        reader.pause(self._partition)  # or it would poll the broker between calls
+        self._offset = max(self._offset, ends[0])
 
     async def _attempt(self, plan: Callable[[Documents], ConfigUpdate]) -> Config:
         async with AsyncExitStack() as stack:
-            async with self._in_time(_PATIENCE):
-                writer = await stack.enter_async_context(
-                    clients.producer(
-                        self._settings,
-                        transactional_id=self._settings.topic_prefix + TRANSACTIONAL_ID,
-                        transaction_timeout_ms=_TRANSACTION_SECONDS * 1000,
-                    )
+            async with self._in_time():
+                producer = await stack.enter_async_context(
+                    writer(self._settings, "admin", "config")
                 )
             documents = await self.documents()
             change = plan(documents)
             current = config_in(documents)
             config = revised(current, change.config)
             messages = _messages(change, None if config is current else config)
-            if messages:
-                await self._commit(writer, messages)
+            if outputs := await self._partitioned(producer, messages):
+                try:
+                    await producer.commit(outputs[:-1], outputs[-1])
+                except BaseException:
+                    await producer.abort()
+                    raise
         # A commit is answered before it is visible, and the caller may read it back at once.
-        async with self._in_time(_PATIENCE):
+        async with self._in_time():
             while (await self.config()).version < config.version:  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
         return config
 
-    async def _commit(self, writer: AIOKafkaProducer, messages: Sequence[_Outgoing]) -> None:
-        try:
-            await writer.begin_transaction()
-            await self._send(writer, messages)
-            async with self._in_time(_PATIENCE):
-                await writer.commit_transaction()
-        except BaseException as error:
-            # An open transaction holds up every reader of the commands until it times out.
-            with suppress(Exception):
-                await asyncio.wait_for(writer.abort_transaction(), 2)
-            # These are how aiokafka reports a call made just after it learnt that it is fenced.
-            if isinstance(error, errors.IllegalOperation | AssertionError):
-                raise errors.ProducerFenced from error
-            raise
-
     async def _write(self, messages: Iterable[_Outgoing]) -> None:
         async with AsyncExitStack() as stack:
-            async with self._in_time(_PATIENCE):
-                writer = await stack.enter_async_context(clients.producer(self._settings))
-            await self._send(writer, list(messages))
+            async with self._in_time():
+                client = await stack.enter_async_context(clients.producer(self._settings))
+            producer = BatchProducer(client, self._settings.topic_prefix)
+            outputs = await self._partitioned(producer, list(messages))
+            for first in range(0, len(outputs), _BATCH):
+                async with self._in_time():
+                    await producer.send(outputs[first : first + _BATCH])
 
-    async def _send(self, writer: AIOKafkaProducer, messages: Sequence[_Outgoing]) -> None:
-        prefix = self._settings.topic_prefix
-        async with self._in_time(_PATIENCE):
-            counts = {
-                topic: await clients.partition_count(writer, prefix + topic)
-                for topic in {topic for topic, *_ in messages}
-            }
-        for first in range(0, len(messages), _BATCH):
-            async with self._in_time(_PATIENCE):
-                receipts = [
-                    await writer.send(prefix + topic, value, key, partition, headers=list(headers))
-                    for topic, key, value, headers in messages[first : first + _BATCH]
-                    for partition in _partitions(key, counts[topic])
-                ]
-                await asyncio.gather(*receipts)
+    async def _partitioned(
+        self, producer: BatchProducer, messages: list[_Outgoing]
+    ) -> list[Output]:
+        async with self._in_time():
+            topics = {topic for topic, *_ in messages}
+            counts = {topic: await producer.partition_count(topic) for topic in topics}
+        return [
+            (topic, partition, key, value, headers)
+            for topic, key, value, headers in messages
+            for partition in _partitions(key, counts[topic])
+        ]
 
     @asynccontextmanager
-    async def _in_time(self, seconds: float) -> AsyncIterator[None]:
+    async def _in_time(self) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(_PATIENCE):
                 yield
         except TimeoutError:
-            raise BrokerUnreachable(
-                f"The Kafka broker at {self._settings.broker} did not answer in {seconds} s."
-            ) from None
+            raise self._no_answer(_PATIENCE) from None
+
+    def _no_answer(self, seconds: int) -> BrokerUnreachable:
+        broker = self._settings.broker
+        return BrokerUnreachable(f"The Kafka broker at {broker} did not answer in {seconds} s.")
 
 
 def _partitions(key: bytes | None, count: int) -> Iterable[int]:

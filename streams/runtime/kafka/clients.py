@@ -13,53 +13,55 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.codec import lz4_encode
 from aiokafka.conn import create_conn
-from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.consumer.fetcher import FetchResult
 from msgspec import Struct
 
+import streams.runtime.kafka.patches  # noqa: F401
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError, LoginRefused, TopicsUnfit
 from streams.runtime.kafka.topics import MAX_BATCH
 from streams.settings import KafkaSettings, address
 
 log = logging.getLogger(__name__)
 
+KafkaError: type[Exception] = errors.KafkaError
 # All that a call to Kafka may raise. `TimeoutError` is an `OSError`.
 KAFKA_ERRORS: tuple[type[Exception], ...] = (errors.KafkaError, OSError, ConfigurationError)
 REQUEST_TIMEOUT = 15
 _STOP_TIMEOUT = 2
 
 
-def _is_abort_marker(_records: PartitionRecords, batch: Any) -> bool:
-    """Compaction leaves control batches with no record, on which aiokafka raises for ever."""
-    marker = next(batch, None)
-    return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
+class Record(Struct, gc=False):
+    """What our consumers return: aiokafka's own class takes longer to fill than a record to decode.
 
+    `timestamp` is in milliseconds; a tombstone has no value.
+    """
 
-PartitionRecords._contains_abort_marker = _is_abort_marker
-# aiokafka has no setting for the level, and its 9 is lz4's slow, high-compression mode.
-lz4_encode.__defaults__ = (0,)
-
-
-class Consumed(Struct, gc=False):
-    """What consumers return. aiokafka's own class takes longer to fill than a record to decode."""
-
-    topic: str
     partition: int
     offset: int
     timestamp: int
-    key: Any
-    value: Any
+    key: bytes | None
+    value: bytes | None
     headers: Sequence[tuple[str, bytes]]
 
 
-def _consumed(_self: object, source: TopicPartition, raw: Any) -> Consumed:
-    topic, partition = source
-    return Consumed(topic, partition, raw.offset, raw.timestamp, raw.key, raw.value, raw.headers)
+def _record(source: TopicPartition, raw: Any) -> Record:
+    return Record(source[1], raw.offset, raw.timestamp, raw.key, raw.value, raw.headers)
 
 
-PartitionRecords._consumer_record = _consumed
+class _Prefetched(dict[TopicPartition, Any]):
+    """Where one consumer keeps what it has fetched, which is to be unpacked as `Record`s."""
+
+    def __setitem__(self, source: TopicPartition, result: Any) -> None:
+        if isinstance(result, FetchResult):
+            result._partition_records._consumer_record = _record
+        super().__setitem__(source, result)
+
+
+def is_retriable(error: Exception) -> bool:
+    """Whether a request that failed so may succeed once a broker or a leader is back."""
+    away = isinstance(error, OSError | errors.KafkaTimeoutError)
+    return away or bool(getattr(error, "retriable", False))
 
 
 def connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -106,6 +108,7 @@ async def consumer(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIO
     """A started consumer of committed messages, which commits no offsets by itself."""
     client = new_consumer(settings, **options)
     async with _started(settings, client.start, client.stop):
+        client._fetcher._records = _Prefetched()
         yield client
 
 
@@ -224,17 +227,19 @@ async def partition_count(client: AIOKafkaConsumer | AIOKafkaProducer, topic: st
     return len(partitions)
 
 
-async def read_all(settings: KafkaSettings, topic: str, **options: Any) -> list[Consumed]:
-    """Every message of a small topic that is committed now."""
-    async with consumer(settings, fetch_max_wait_ms=50, **options) as client:
-        partitions = [TopicPartition(topic, n) for n in range(await partition_count(client, topic))]
-        client.assign(partitions)
-        records: list[Consumed] = []
-        async with asyncio.timeout(4 * REQUEST_TIMEOUT):
-            for partition, end in (await client.end_offsets(partitions)).items():
-                while await client.position(partition) < end:
-                    records += (await client.getmany(partition, timeout_ms=50)).get(partition, [])
-        return records
+async def committed_offsets(
+    client: AIOKafkaConsumer, partitions: list[TopicPartition]
+) -> dict[int, tuple[int, str]]:
+    """The offset and its metadata, for those of a topic's partitions that the group committed."""
+    found = await client._coordinator.fetch_committed_offsets(partitions)
+    return {source.partition: committed for source, committed in found.items()}
+
+
+async def read_all(settings: KafkaSettings, topic: str, **options: Any) -> list[Record]:
+    """`reader.read_all`, for a topic named with its prefix."""
+    from streams.runtime.kafka import reader
+
+    return await reader.read_all(settings, topic.removeprefix(settings.topic_prefix), **options)
 
 
 class _Outages(logging.Handler):
@@ -256,8 +261,19 @@ class _Outages(logging.Handler):
             self._last = time.monotonic()
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """aiokafka leaves failures in tasks that nobody awaits, above all when closed in a request."""
+    error, report = record.exc_info and record.exc_info[1], record.getMessage()
+    theirs = "/aiokafka/" in report or "MessageAccumulator." in report
+    if theirs or type(error).__module__.startswith("aiokafka"):
+        log.debug("%s", report)
+        return False
+    return True
+
+
 def quiet_logs() -> None:
     """Keep the libraries' logs for debugging, and say once that a broker is away."""
+    logging.getLogger("asyncio").addFilter(_is_news)
     handler = _Outages()
     for name in ("aiokafka", "faust", "mode"):
         library = logging.getLogger(name)

@@ -22,7 +22,7 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from streams.runtime.api.step import Incoming
 from streams.runtime.errors import ConfigurationError
-from streams.runtime.kafka.clients import KAFKA_ERRORS
+from streams.runtime.kafka.clients import KAFKA_ERRORS, is_retriable
 
 log = logging.getLogger(__name__)
 
@@ -147,8 +147,7 @@ class Fetcher:
 
     def _report(self, node: int, error: Exception) -> None:
         """An absent broker is reported elsewhere; anything else here, once."""
-        away = isinstance(error, OSError) or getattr(error, "retriable", False)
-        news = not away and type(error) not in self._reported
+        news = not is_retriable(error) and type(error) not in self._reported
         self._reported.add(type(error))
         level = logging.WARNING if news else logging.DEBUG
         log.log(level, "A fetch from broker %d failed, and will be tried again: %r", node, error)

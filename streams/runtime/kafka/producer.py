@@ -1,14 +1,14 @@
-"""One partition's transactional producer."""
+"""Writing messages by the batch, and in transactions."""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from itertools import chain
 from typing import Any
 
-from aiokafka import AIOKafkaProducer, TopicPartition, errors
-from aiokafka.producer import sender
+from aiokafka import AIOKafkaProducer, errors
 
 from streams.runtime.api.step import Output
 from streams.runtime.errors import ConfigurationError
@@ -18,54 +18,52 @@ from streams.settings import KafkaSettings
 # Also the longest that a dead worker's open transaction holds up readers, if nobody takes over.
 TIMEOUT = 30
 
-# A transaction that closely follows another is told to try again; aiokafka would wait 20 ms.
-sender.BACKOFF_OVERRIDE = 0.004
-
-# aiokafka asserts when it is used after its sender has failed.
-_FAILURES: tuple[type[Exception], ...] = (*clients.KAFKA_ERRORS, AssertionError)
+# The last two are how aiokafka answers a call made just after its sender failed or was fenced.
+_FAILURES: tuple[type[Exception], ...] = (
+    *clients.KAFKA_ERRORS,
+    errors.IllegalOperation,
+    AssertionError,
+)
 _FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.TransactionalIdAuthorizationFailed)
+
+_Target = tuple[str, int]  # a topic and a partition
 
 
 class CommitFailed(Exception):
     """Kafka failed, or another worker took over. Only the changelog can tell what was committed."""
 
 
-class TransactionalProducer:
+class BatchProducer:
+    """Topics are named without the prefix."""
+
     def __init__(self, producer: AIOKafkaProducer, prefix: str) -> None:
         self._producer = producer
         self._prefix = prefix
 
-    async def commit(self, outputs: Iterable[Output], last: Output) -> int:
-        """Write everything in one transaction and return the offset of `last`.
+    async def partition_count(self, topic: str) -> int:
+        return await clients.partition_count(self._producer, self._prefix + topic)
 
-        After `CommitFailed` the writer is of no more use.
-        """
-        by_target: defaultdict[tuple[str, int], list[Output]] = defaultdict(list)
+    async def send(self, outputs: Iterable[Output]) -> dict[_Target, int]:
+        """Return once the brokers have everything, with the last offset in each partition."""
+        by_target: defaultdict[_Target, list[Output]] = defaultdict(list)
         for output in outputs:
             by_target[output[:2]].append(output)
-        by_target[last[:2]].append(last)
-        batches = {
-            TopicPartition(self._prefix + topic, partition): self._pack(records)
-            for (topic, partition), records in by_target.items()
+        batches = {target: self._pack(records) for target, records in by_target.items()}
+        acks = await self._enqueue(batches)
+        await asyncio.gather(*chain.from_iterable(acks.values()))
+        return {
+            target: acks[target][-1].result().offset + queue[-1].record_count() - 1
+            for target, queue in batches.items()
         }
-        with _interruptions():
-            async with asyncio.timeout(TIMEOUT):
-                await self._producer.begin_transaction()
-                acks = await self._send(batches)
-                # aiokafka would commit a transaction of which some batch was refused.
-                await asyncio.gather(*(ack for each in acks.values() for ack in each))
-                await self._producer.commit_transaction()
-        target = TopicPartition(self._prefix + last[0], last[1])
-        return int(acks[target][-1].result().offset + batches[target][-1].record_count() - 1)
 
-    async def _send(self, batches: dict[TopicPartition, list[Any]]) -> dict[Any, list[Any]]:
+    async def _enqueue(self, batches: dict[_Target, list[Any]]) -> dict[_Target, list[Any]]:
         """Queue every target's first batch before any second, so that they share requests."""
-        acks: dict[TopicPartition, list[Any]] = {target: [] for target in batches}
+        acks: dict[_Target, list[Any]] = {target: [] for target in batches}
         for turn in range(max(map(len, batches.values()))):
             for target, queue in batches.items():
                 if turn < len(queue):
                     ack = await self._producer.send_batch(
-                        queue[turn], target.topic, partition=target.partition
+                        queue[turn], self._prefix + target[0], partition=target[1]
                     )
                     ack.add_done_callback(lambda done: done.cancelled() or done.exception())
                     acks[target].append(ack)
@@ -89,18 +87,41 @@ class TransactionalProducer:
         return batches
 
 
+class TransactionalProducer(BatchProducer):
+    async def commit(self, outputs: Iterable[Output], last: Output) -> int:
+        """Write everything in one transaction and return the offset of `last`.
+
+        After `CommitFailed` the producer is of no more use.
+        """
+        with _as_commit_failed():
+            async with asyncio.timeout(TIMEOUT):
+                await self._producer.begin_transaction()
+                # aiokafka would commit a transaction of which some batch was refused.
+                offsets = await self.send(chain(outputs, [last]))
+                await self._producer.commit_transaction()
+        return offsets[last[:2]]
+
+    async def abort(self) -> None:
+        """Try to end a failed transaction, which holds up readers until it is fenced or expires."""
+        with suppress(*_FAILURES):
+            await asyncio.wait_for(self._producer.abort_transaction(), 2)
+
+
 @asynccontextmanager
 async def writer(
-    settings: KafkaSettings, role: str, partition: int
+    settings: KafkaSettings, role: str, part: int | str
 ) -> AsyncIterator[TransactionalProducer]:
-    """Become a partition's only writer: this fences the last, and settles its transaction."""
+    """Become the only writer of a role's `part`, such as a partition.
+
+    This fences the last one, and settles its transaction.
+    """
     opening = clients.producer(
         settings,
-        transactional_id=f"{settings.topic_prefix}{role}-{partition}",
+        transactional_id=f"{settings.topic_prefix}{role}-{part}",
         transaction_timeout_ms=TIMEOUT * 1000,
     )
     async with AsyncExitStack() as stack:
-        with _interruptions():
+        with _as_commit_failed():
             async with asyncio.timeout(TIMEOUT):
                 producer = await stack.enter_async_context(opening)
         stack.callback(_abandon, producer._message_accumulator)
@@ -114,7 +135,7 @@ def _abandon(unsent: Any) -> None:
 
 
 @contextmanager
-def _interruptions() -> Iterator[None]:
+def _as_commit_failed() -> Iterator[None]:
     try:
         yield
     except _FAILURES as error:

@@ -1,8 +1,9 @@
 """Reading a topic between two offsets, outside any group. Only committed messages are seen."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
@@ -11,20 +12,10 @@ from streams.runtime.kafka import clients
 from streams.settings import KafkaSettings
 
 NoSuchTopic = TopicsUnfit
+Record = clients.Record
 Offsets = dict[int, int]  # by partition
 
 _BATCH = 2000
-
-
-class Record(Protocol):
-    """One Kafka record. `timestamp` is in milliseconds; a tombstone has no value."""
-
-    partition: int
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Sequence[tuple[str, bytes]]
 
 
 class Reader:
@@ -75,13 +66,23 @@ class Reader:
 
 
 @asynccontextmanager
-async def open_reader(settings: KafkaSettings, topic: str) -> AsyncIterator[Reader]:
+async def open_reader(settings: KafkaSettings, topic: str, **options: Any) -> AsyncIterator[Reader]:
     """A reader of a topic, named without the prefix. Raises `NoSuchTopic`."""
     name = settings.topic_prefix + topic
-    async with clients.consumer(settings, fetch_max_wait_ms=100) as consumer:
+    async with clients.consumer(settings, **{"fetch_max_wait_ms": 100} | options) as consumer:
         partitions = await clients.partition_count(consumer, name)
         await consumer._client.add_topic(name)  # or the first request would fail and back off
         yield Reader(consumer, name, partitions)
+
+
+async def read_all(settings: KafkaSettings, topic: str, **options: Any) -> list[Record]:
+    """Every message that a small topic holds."""
+    async with (
+        open_reader(settings, topic, fetch_max_wait_ms=50, **options) as reader,
+        asyncio.timeout(4 * clients.REQUEST_TIMEOUT),
+    ):
+        batches = reader.read(await reader.starts(), await reader.ends())
+        return [record async for batch in batches for record in batch]
 
 
 def _numbered(by_partition: Mapping[TopicPartition, Any]) -> dict[int, Any]:

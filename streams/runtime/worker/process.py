@@ -10,7 +10,6 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import uvloop
-from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from streams import metrics
 from streams.runtime.api.role import Role
@@ -21,7 +20,7 @@ from streams.runtime.engine.state_directory import StateDirectory
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.group.faust_app import RoleApp
 from streams.runtime.group.membership import Assignor
-from streams.runtime.kafka import clients, provision
+from streams.runtime.kafka import clients, patches, provision
 from streams.runtime.kafka.fetcher import Fetcher
 from streams.runtime.kafka.lag import Lags
 from streams.runtime.kafka.topics import changelog_of
@@ -44,8 +43,8 @@ def run_worker(role: Role, settings: Settings) -> int:
     the start is waited for.
     """
     clients.quiet_logs()
+    patches.tune_producers()
     loop = uvloop.new_event_loop()
-    loop.set_exception_handler(_report_stray)
     asyncio.set_event_loop(loop)
     try:
         loop.run_until_complete(_Worker(role, settings).run())
@@ -55,16 +54,6 @@ def run_worker(role: Role, settings: Settings) -> int:
         log.exception("The %s worker crashed", role.name)
         return 1
     return 0
-
-
-def _report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """A Kafka client that is closed in mid-request leaves failing tasks behind: no news."""
-    stray = context.get("task") or context.get("future") or context.get("handle")
-    theirs = any(sign in repr(stray) for sign in ("/aiokafka/", "MessageAccumulator."))
-    if theirs or isinstance(context.get("exception"), KafkaError):
-        log.debug("%s: %r", context["message"], stray)
-    else:
-        loop.default_exception_handler(context)
 
 
 class _Worker:
@@ -152,9 +141,8 @@ async def _announce(settings: Settings, announcement: registry.Announcement) -> 
                 secret = await registry.shared_secret(settings)
                 await registry.publish(settings, announcement.key, encode_row(announcement))
                 return secret
-        except (KafkaError, OSError) as error:
-            passing = isinstance(error, KafkaTimeoutError) or getattr(error, "retriable", True)
-            if not passing or time.monotonic() > deadline:
+        except (clients.KafkaError, OSError) as error:
+            if not clients.is_retriable(error) or time.monotonic() > deadline:
                 raise ConfigurationError(
                     f"Cannot use the topic {settings.topic_prefix}{registry.TOPIC} ({error!r}): "
                     "check the broker, and that the login has what `standpipe topics acls` lists."
