@@ -40,7 +40,7 @@ class GroupBusy(ConfigurationError):
 
 
 class InFlight(Protocol):
-    """Whoever holds fetched records until they are finished."""
+    """The records that are fetched and not yet finished."""
 
     def unfinished(self, partition: int) -> Iterable[Span]:
         """What it still holds of a partition, in order."""
@@ -61,15 +61,15 @@ class _RewindAssignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
 
 
 class Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Fetches what its partitions have left to finish, and commits what the holder lets go.
+    """Fetches what its partitions have left to finish, and commits what is no longer in flight.
 
-    The holder must take what `fetch` returns before anything is awaited, or it counts as finished.
+    `in_flight` must take what `fetch` returns before anything is awaited, or it counts as finished.
     """
 
-    def __init__(self, group: "Group", holder: InFlight, horizon: float) -> None:
+    def __init__(self, group: "Group", in_flight: InFlight, horizon: float) -> None:
         self.partitions = group.reader.partitions
         self._group = group
-        self._holder = holder
+        self._in_flight = in_flight
         self._horizon = horizon
         self._owned: dict[int, OffsetTracker] = {}
         self._committed: dict[int, CommittedOffset] = {}
@@ -102,8 +102,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         fetched = await consumer.getmany(*asked, timeout_ms=timeout * 1000, max_records=limit)
         if owned is not self._owned:  # a rebalance came between: what was fetched is fetched again
             for partition in fetched:
-                if progress := self._owned.get(partition.partition):
-                    consumer.seek(partition, progress.position)
+                if tracker := self._owned.get(partition.partition):
+                    consumer.seek(partition, tracker.position)
             return []
         positions = {partition: await consumer.position(partition) for partition in asked}
         now = time.time()
@@ -115,13 +115,13 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             )
         batches = []
         for partition, position in positions.items():
-            progress, batch = owned[partition.partition], fetched.get(partition)
+            tracker, batch = owned[partition.partition], fetched.get(partition)
             end = consumer.last_stable_offset(partition)
             if end is not None and position >= end:
-                progress.advance(position, now)
+                tracker.advance(position, now)
             else:
-                progress.advance(position, batch[-1].timestamp / 1000 if batch else 0)
-            if batch and (batch := progress.inherited.unfinished(batch)):
+                tracker.advance(position, batch[-1].timestamp / 1000 if batch else 0)
+            if batch and (batch := tracker.initial.unfinished(batch)):
                 batches.append(batch)
         return batches
 
@@ -130,10 +130,10 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             async with asyncio.timeout(_COMMIT_TIMEOUT), self._committing:
                 changed = {}
-                for number, progress in self._owned.items():
-                    bookmark = progress.bookmark(self._holder.unfinished(number))
-                    if _is_news(bookmark, self._committed.get(number)):
-                        changed[number] = bookmark
+                for number, tracker in self._owned.items():
+                    committed = tracker.to_commit(self._in_flight.unfinished(number))
+                    if _needs_commit(committed, self._committed.get(number)):
+                        changed[number] = committed
                 if changed:
                     await self._group.commit(changed)
                     self._committed |= changed
@@ -143,7 +143,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     async def on_partitions_revoked(self, revoked: object) -> None:
         await self.commit()
         self._owned, self._committed, self._joined = {}, {}, False
-        self._holder.forget()
+        self._in_flight.forget()
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         try:
@@ -153,15 +153,15 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             return
         owned, fresh = {}, CommittedOffset(read=0, as_of=time.time())
         for partition in assigned:
-            owned[partition.partition] = progress = OffsetTracker(
+            owned[partition.partition] = tracker = OffsetTracker(
                 found.get(partition.partition, fresh)
             )
-            self._group.consumer.seek(partition, progress.position)
+            self._group.consumer.seek(partition, tracker.position)
         self._owned, self._joined = owned, True
         self._assigned.set()
 
-    def _is_stale(self, progress: OffsetTracker, position: int, now: float) -> bool:
-        return position > progress.position and now - progress.as_of > self._horizon
+    def _is_stale(self, tracker: OffsetTracker, position: int, now: float) -> bool:
+        return position > tracker.position and now - tracker.as_of > self._horizon
 
 
 class Group:
@@ -178,23 +178,23 @@ class Group:
         return TopicPartition(self._topic, partition)
 
     async def bookmarks(self) -> dict[int, CommittedOffset]:
-        """Those of the partitions for which the group has ever committed."""
+        """The offsets of the partitions for which the group has ever committed."""
         partitions = [self.at(number) for number in range(self.reader.partitions)]
         found, now = await clients.committed_offsets(self.consumer, partitions), time.time()
         return {number: CommittedOffset.restore(*each, now) for number, each in found.items()}
 
-    async def commit(self, bookmarks: Mapping[int, CommittedOffset]) -> None:
+    async def commit(self, offsets: Mapping[int, CommittedOffset]) -> None:
         await self.consumer.commit(
             {
-                self.at(number): OffsetAndMetadata(bookmark.offset, bookmark.model_dump_json())
-                for number, bookmark in bookmarks.items()
+                self.at(number): OffsetAndMetadata(committed.offset, committed.model_dump_json())
+                for number, committed in offsets.items()
             }
         )
 
     @asynccontextmanager
-    async def join(self, holder: InFlight) -> AsyncIterator[Member]:
+    async def join(self, in_flight: InFlight) -> AsyncIterator[Member]:
         """Be a member. What is finished is committed each second, and on leaving."""
-        member = Member(self, holder, topics.tombstone_life(self._settings, "events"))
+        member = Member(self, in_flight, topics.tombstone_life(self._settings, "events"))
         self.consumer.subscribe([self._topic], listener=member)
         committing = asyncio.create_task(_keep_committing(member))
         try:
@@ -204,7 +204,7 @@ class Group:
             await member.on_partitions_revoked(member.owned)
 
     async def rewound(self, target: Offsets) -> dict[int, CommittedOffset]:
-        """The bookmarks after a rewind, which never skips what the group has yet to finish."""
+        """The offsets after a rewind, which never skips what the group has yet to finish."""
         found, now = await self.bookmarks(), time.time()
         moved = {}
         for number, offset in target.items():
@@ -255,9 +255,9 @@ async def rewind(settings: KafkaSettings, name: str, target: Offsets) -> Offsets
 
 
 async def _move(group: Group, target: Offsets) -> Offsets:
-    bookmarks = await group.rewound(target)
-    await group.commit(bookmarks)
-    return {number: bookmark.offset for number, bookmark in bookmarks.items()}
+    offsets = await group.rewound(target)
+    await group.commit(offsets)
+    return {number: committed.offset for number, committed in offsets.items()}
 
 
 async def _keep_committing(member: Member) -> None:
@@ -266,7 +266,7 @@ async def _keep_committing(member: Member) -> None:
         await member.commit()
 
 
-def _is_news(bookmark: CommittedOffset, last: CommittedOffset | None) -> bool:
-    if last is None or (bookmark.read, bookmark.open) != (last.read, last.open):
+def _needs_commit(committed: CommittedOffset, last: CommittedOffset | None) -> bool:
+    if last is None or (committed.read, committed.open) != (last.read, last.open):
         return True
-    return bookmark.as_of - last.as_of > _IDLE_COMMIT_INTERVAL
+    return committed.as_of - last.as_of > _IDLE_COMMIT_INTERVAL

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from streams.runtime.kafka.reader import Record
 
-MAX_SPANS = 100  # so that a note stays under the 4,096 characters that brokers allow
+MAX_SPANS = 100  # so that the metadata stays under the 4,096 characters that brokers allow
 
 
 class Span(NamedTuple):
@@ -33,13 +33,13 @@ class CommittedOffset(BaseModel):
     as_of: float
 
     @classmethod
-    def restore(cls, offset: int, note: str | None, now: float) -> Self:
-        """From a commit. One that another tool made has no note, and counts as a fresh start."""
+    def restore(cls, offset: int, metadata: str | None, now: float) -> Self:
+        """From a commit. One that another tool made lacks our metadata, and is a fresh start."""
         try:
-            bookmark = cls.model_validate_json(note or "")
+            committed = cls.model_validate_json(metadata or "")
         except ValidationError:
             return cls(read=offset, as_of=now)
-        return bookmark if bookmark.offset == offset else cls(read=offset, as_of=now)
+        return committed if committed.offset == offset else cls(read=offset, as_of=now)
 
     @property
     def offset(self) -> int:
@@ -52,9 +52,9 @@ class CommittedOffset(BaseModel):
     def unfinished(self, batch: list[Record]) -> list[Record]:
         if batch[0].offset > self.read:
             return batch
-        return [record for record in batch if self._wants(record)]
+        return [record for record in batch if self._is_unfinished(record)]
 
-    def _wants(self, record: Record) -> bool:
+    def _is_unfinished(self, record: Record) -> bool:
         # A tombstone goes with the delete before it, which compaction may since have removed.
         earliest = record.offset - (record.value is None)
         return record.offset >= self.read or any(
@@ -65,34 +65,34 @@ class CommittedOffset(BaseModel):
 class OffsetTracker:
     """One partition, from when a member is given it."""
 
-    def __init__(self, inherited: CommittedOffset) -> None:
-        self.inherited = inherited
-        self.position = inherited.offset  # the next offset to fetch
-        self.as_of = inherited.as_of
+    def __init__(self, initial: CommittedOffset) -> None:
+        self.initial = initial
+        self.position = initial.offset  # the next offset to fetch
+        self.as_of = initial.as_of
 
     def advance(self, position: int, time: float = 0) -> None:
         """Everything below `position`, and everything written before `time`, has been read."""
         self.position = position
         self.as_of = max(self.as_of, time)
 
-    def bookmark(self, unfinished: Iterable[Span]) -> CommittedOffset:
+    def to_commit(self, unfinished: Iterable[Span]) -> CommittedOffset:
         """What to commit, given the spans that the consumer still holds, in order."""
-        before = self.inherited
+        before = self.initial
         not_reread = (
             Span(max(start, self.position), end, 0)
             for start, end in before.open
             if end > self.position
         )
-        bookmark = CommittedOffset(read=max(self.position, before.read), as_of=self.as_of)
-        spans = bookmark.open
+        committed = CommittedOffset(read=max(self.position, before.read), as_of=self.as_of)
+        spans = committed.open
         for start, end, written_at in chain(unfinished, not_reread):
             if not spans:
-                bookmark.as_of = max(before.as_of, written_at)
+                committed.as_of = max(before.as_of, written_at)
             if spans and spans[-1][1] >= start:
                 spans[-1] = spans[-1][0], end
             elif len(spans) < MAX_SPANS:
                 spans.append((start, end))
             else:
-                bookmark.read = start
+                committed.read = start
                 break
-        return bookmark
+        return committed

@@ -10,8 +10,8 @@ def test_the_changelogs_own_keys_are_unchanged():
     assert (CHECKPOINT, BARRIER) == (b"\0checkpoint", b"\0barrier")
 
 
-def test_the_first_secret_stands_and_a_farewell_or_junk_removes_a_worker():
-    directory = Registry()
+def test_the_first_secret_stands_and_a_tombstone_or_junk_removes_a_worker():
+    registry = Registry()
     for key, value in [
         (b"secret/b", b"first"),
         (b"secret/a", b"second"),
@@ -22,6 +22,6 @@ def test_the_first_secret_stands_and_a_farewell_or_junk_removes_a_worker():
         (b"worker/repos/junk", b"{"),
         (None, b"junk"),
     ]:
-        directory.apply(key, value)
-    assert directory.secret == "first"
-    assert list(directory.workers) == [directory.owner("repos", 3).key]
+        registry.apply(key, value)
+    assert registry.secret == "first"
+    assert list(registry.workers) == [registry.owner("repos", 3).key]

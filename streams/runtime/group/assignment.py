@@ -1,9 +1,9 @@
 """Which worker owns each partition, and which stand by. Pure: the group's leader runs it.
 
-A partition stays where it is, and an orphan goes to a worker with a warm copy, whatever that does
-to the balance. Balance comes later: the worker that should have a partition first follows it as a
-standby, and calls for another rebalance once it is warm. So nothing waits for a cold restore while
-a warm copy exists.
+A partition stays where it is, and one with no owner goes to a worker with a warm copy, whatever
+that does to the balance. Balance comes later: the worker that should have a partition first follows
+it as a standby, and calls for another rebalance once it is warm. So nothing waits for a cold
+restore while a warm copy exists.
 """
 
 from collections import Counter
@@ -31,20 +31,20 @@ class MemberMetadata(Row):
 
 
 def assign(
-    claims: Mapping[str, MemberMetadata], partitions: int, standbys: int
+    metadata: Mapping[str, MemberMetadata], partitions: int, standbys: int
 ) -> dict[str, Assignment]:
-    epoch = max(claim.epoch for claim in claims.values())
-    members = sorted(claims)
+    epoch = max(each.epoch for each in metadata.values())
+    members = sorted(metadata)
 
     def distance(member: str, partition: int) -> int:
         """0 for the owner, 1 for a warm copy, 2 for any copy, 3 for none."""
-        claim = claims[member]
-        if claim.epoch == epoch:  # one that missed a rebalance has missed more than it knows
-            if partition in claim.active:
+        reported = metadata[member]
+        if reported.epoch == epoch:  # one that missed a rebalance has missed more than it knows
+            if partition in reported.active:
                 return 0
-            if partition in claim.warm:
+            if partition in reported.warm:
                 return 1
-        return 2 if partition in claim.stored else 3
+        return 2 if partition in reported.stored else 3
 
     owners: dict[int, str] = {}
     load = Counter(dict.fromkeys(members, 0))
@@ -52,36 +52,36 @@ def assign(
         _, _, owners[partition] = min((distance(m, partition), load[m], m) for m in members)
         load[owners[partition]] += 1
 
-    heirs: dict[int, str] = {}
+    warming: dict[int, str] = {}  # by partition: the member that is to own it once it is warm
     while max(load.values()) - (least := min(load.values())) > 1:
-        _, _, partition, taker = min(
+        _, _, partition, target = min(
             (distance(member, partition), -load[owner], partition, member)
             for partition, owner in owners.items()
-            if load[owner] > least + 1 and partition not in heirs
+            if load[owner] > least + 1 and partition not in warming
             for member in members
             if load[member] == least
         )
         load[owners[partition]] -= 1
-        load[taker] += 1
-        if distance(taker, partition) <= 1 or distance(owners[partition], partition) > 1:
-            owners[partition] = taker
+        load[target] += 1
+        if distance(target, partition) <= 1 or distance(owners[partition], partition) > 1:
+            owners[partition] = target
         else:
-            heirs[partition] = taker
+            warming[partition] = target
 
-    copies: dict[str, set[int]] = {member: set() for member in members}
+    standby: dict[str, set[int]] = {member: set() for member in members}
     for partition, owner in sorted(owners.items()):
-        others = [m for m in members if m not in (owner, heirs.get(partition))]
-        others.sort(key=lambda m: (distance(m, partition), len(copies[m])))
+        others = [m for m in members if m not in (owner, warming.get(partition))]
+        others.sort(key=lambda m: (distance(m, partition), len(standby[m])))
         for member in others[:standbys]:
-            copies[member].add(partition)
+            standby[member].add(partition)
 
-    shares = {}
+    assignments = {}
     for member in members:
-        awaited = frozenset(p for p, heir in heirs.items() if heir == member)
-        shares[member] = Assignment(
+        warm_ups = frozenset(p for p, target in warming.items() if target == member)
+        assignments[member] = Assignment(
             epoch=epoch + 1,
             active=frozenset(p for p, owner in owners.items() if owner == member),
-            standby=awaited | copies[member],
-            awaited=awaited,
+            standby=warm_ups | standby[member],
+            awaited=warm_ups,
         )
-    return shares
+    return assignments

@@ -89,7 +89,7 @@ class _Tables(TableManager):
         """A partition works on until it is known to have moved. Fencing makes that safe."""
 
     async def on_rebalance(self, *_: Any, **__: Any) -> None:
-        await self.app.reassign(self.app.role_assignor.share)
+        await self.app.reassign(self.app.role_assignor.assignment)
         self.app.flow_control.resume()
         self.app.consumer.resume_flow()
         await self.app._fetcher.maybe_start()

@@ -1,7 +1,7 @@
 """A worker's place in its consumer group, kept by Faust's consumer thread.
 
 The thread only joins, sends heartbeats and stores offsets, so a long step does not cost the
-worker its session. Messages are fetched by `fetch.Puller`.
+worker its session. Messages are fetched by `Fetcher`.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ FAUST_LOG = logging.getLogger("faust")
 
 # A worker learns of a rebalance from a heartbeat, so this is most of a clean hand-over.
 HEARTBEAT = 0.5
-# A worker whose main loop has not tended the thread for this long gives up its partitions.
+# A worker whose main loop has not polled the thread for this long gives up its partitions.
 STUCK_AFTER = 60
 
 
@@ -39,37 +39,37 @@ class Assignor:
     name = "standpipe"
 
     def __init__(
-        self, context: WorkerContext, claim: Callable[[Assignment], MemberMetadata]
+        self, context: WorkerContext, describe: Callable[[Assignment], MemberMetadata]
     ) -> None:
-        self.share = Assignment()
+        self.assignment = Assignment()
         self._context = context
-        self._claim = claim
+        self._describe = describe
 
     def metadata(self, topics: set[str]) -> ConsumerProtocolMemberMetadata:
         return ConsumerProtocolMemberMetadata(
-            0, sorted(topics), encode_row(self._claim(self.share))
+            0, sorted(topics), encode_row(self._describe(self.assignment))
         )
 
     def assign(self, _cluster: object, members: Mapping[str, Any]) -> dict[str, Any]:
         context = self._context
         prefix = context.settings.topic_prefix
-        claims = {
+        metadata = {
             name: MemberMetadata.model_validate_json(each.user_data)
             for name, each in members.items()
         }
-        shares = assign(claims, context.counts[context.changelog], context.settings.standbys)
+        assignments = assign(metadata, context.counts[context.changelog], context.settings.standbys)
         return {
             name: ConsumerProtocolMemberAssignment(
                 0,
-                [(prefix + topic, sorted(share.active)) for topic in context.role.handlers]
-                + [(prefix + context.changelog, sorted(share.active | share.standby))],
-                encode_row(share),
+                [(prefix + topic, sorted(assignment.active)) for topic in context.role.handlers]
+                + [(prefix + context.changelog, sorted(assignment.active | assignment.standby))],
+                encode_row(assignment),
             )
-            for name, share in shares.items()
+            for name, assignment in assignments.items()
         }
 
-    def on_assignment(self, assignment: Any) -> None:
-        self.share = Assignment.model_validate_json(assignment.user_data)
+    def on_assignment(self, received: Any) -> None:
+        self.assignment = Assignment.model_validate_json(received.user_data)
 
 
 class Membership(AIOKafkaConsumerThread):
@@ -82,7 +82,7 @@ class Membership(AIOKafkaConsumerThread):
     ) -> None:
         super().__init__(*args, **options)
         self.assignor = assignor
-        # When the request was sent by which the group last confirmed this worker's share.
+        # When the request was sent by which the group last confirmed this worker's assignment.
         self.confirmed_at = -float("inf")
         self._context = context
         self._session = context.settings.session_timeout
@@ -98,7 +98,7 @@ class Membership(AIOKafkaConsumerThread):
         return time.monotonic() - self.confirmed_at < patience
 
     async def confirm(self) -> None:
-        """Return once the group has confirmed this worker's share afresh."""
+        """Return once the group has confirmed this worker's assignment afresh."""
         asked = time.monotonic()
         while self.confirmed_at < asked:  # noqa: ASYNC110 (set by another thread)
             await asyncio.sleep(HEARTBEAT / 4)
@@ -109,7 +109,7 @@ class Membership(AIOKafkaConsumerThread):
     async def tend(self) -> None:
         """Show that the main loop is alive, and raise what the group could not get past."""
         if self._consumer and self._consumer._coordinator:
-            await self._in_thread(self._tend())
+            await self._in_thread(self._poll())
 
     async def store_offsets(self, offsets: Mapping[tuple[str, int], int]) -> bool:
         """Commit offsets for lag tools to read, if that can be done now. We never read them."""
@@ -182,7 +182,7 @@ class Membership(AIOKafkaConsumerThread):
             raise errors.RebalanceInProgressError
         await self._ensure_consumer().commit(offsets)
 
-    async def _tend(self) -> None:
+    async def _poll(self) -> None:
         with self._ensure_consumer()._subscription.fetch_context():
             pass
         group = self._coordinator.group_id

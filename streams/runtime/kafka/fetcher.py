@@ -1,4 +1,4 @@
-"""Pulling: fetches from exactly the offsets that partitions ask for.
+"""Fetches from exactly the offsets that partitions ask for.
 
 Nothing here remembers a position. A batch that gets lost on its way is simply asked for again,
 and not asking is backpressure. The fetch requests are our own because aiokafka's consumer hides
@@ -73,15 +73,15 @@ class Fetcher:
         self,
         consumer: AIOKafkaConsumer,
         prefix: str,
-        pace: float,
-        wants: Callable[[], FetchPlan],
+        commit_interval: float,
+        plan: Callable[[], FetchPlan],
         deliver: Callable[[list[FetchedBatch]], Awaitable[None]],
     ) -> None:
         self._consumer = consumer
         self._client = consumer._client
         self._prefix = prefix
-        self._pace = pace
-        self._wants = wants
+        self._commit_interval = commit_interval
+        self._plan = plan
         self._deliver = deliver
         self._woken = asyncio.Event()
         self._reported: set[type[Exception]] = set()
@@ -92,23 +92,23 @@ class Fetcher:
 
     async def run(self, topics: list[str]) -> None:
         self._client.set_topics([self._prefix + topic for topic in topics])
-        pulling: dict[int, asyncio.Task[None]] = {}
+        fetching: dict[int, asyncio.Task[None]] = {}
         try:
             while True:
                 self._woken.clear()
-                for ended in [node for node, task in pulling.items() if task.done()]:
-                    pulling.pop(ended).result()
-                for node in {self._leader(source) for source in self._wants().offsets}:
+                for ended in [node for node, task in fetching.items() if task.done()]:
+                    fetching.pop(ended).result()
+                for node in {self._leader(source) for source in self._plan().offsets}:
                     if node is None:
                         self._client.force_metadata_update()
-                    elif node not in pulling:
-                        pulling[node] = asyncio.create_task(self._pull_from(node))
-                        pulling[node].add_done_callback(lambda _: self.wake())
+                    elif node not in fetching:
+                        fetching[node] = asyncio.create_task(self._fetch_from(node))
+                        fetching[node].add_done_callback(lambda _: self.wake())
                 with suppress(TimeoutError):
                     async with asyncio.timeout(LONG_POLL):
                         await self._woken.wait()
         finally:
-            for task in pulling.values():
+            for task in fetching.values():
                 task.cancel()
 
     def _leader(self, source: Source) -> int | None:
@@ -118,16 +118,16 @@ class Fetcher:
         )
         return None if node is None or node < 0 else int(node)
 
-    async def _pull_from(self, node: int) -> None:
+    async def _fetch_from(self, node: int) -> None:
         while True:
-            wants = self._wants()
-            offsets = {s: at for s, at in wants.offsets.items() if self._leader(s) == node}
+            plan = self._plan()
+            offsets = {s: at for s, at in plan.offsets.items() if self._leader(s) == node}
             if not offsets:
                 return
             began = time.monotonic()
             try:
                 batches = await self._fetch(
-                    node, offsets, SHORT_POLL if wants.changing else LONG_POLL
+                    node, offsets, SHORT_POLL if plan.changing else LONG_POLL
                 )
             except errors.TopicAuthorizationFailedError as error:
                 raise ConfigurationError(
@@ -143,7 +143,7 @@ class Fetcher:
                 await asyncio.sleep(RETRY_DELAY)
             elif all(batch.position >= batch.end for batch in batches):
                 # Twice a step is enough to keep steps fed, and each fetch costs both sides.
-                await asyncio.sleep(began + self._pace / 2 - time.monotonic())
+                await asyncio.sleep(began + self._commit_interval / 2 - time.monotonic())
 
     def _report(self, node: int, error: Exception) -> None:
         """An absent broker is reported elsewhere; anything else here, once."""

@@ -1,4 +1,4 @@
-"""How far another role is behind, from the watermarks that it stores with its group."""
+"""How far another role is behind, from the offsets that it commits for its group."""
 
 import asyncio
 import logging

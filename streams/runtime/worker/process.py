@@ -31,7 +31,7 @@ from streams.settings import Settings
 log = logging.getLogger(__name__)
 
 # The longest that any one part of stopping may take when the broker is away.
-_FAREWELL = 2.0
+_STOP_TIMEOUT = 2.0
 # How long a starting worker waits for a cluster that is electing leaders.
 _LEADER_WAIT = 60
 
@@ -111,21 +111,21 @@ class _Worker:
 
         consumer = await stack.enter_async_context(clients.consumer(settings))
         lags = Lags(consumer, prefix, counts)
-        context = WorkerContext(role, settings, counts, lags.lag, wake=lambda: puller.wake())
-        holdings = PartitionManager(context, state_dir, announcement, self._crash)
-        assignor = Assignor(context, holdings.claim)
-        app = RoleApp(context, state_dir, assignor, holdings.accept, holdings.reassign)
-        puller = Fetcher(consumer, prefix, settings.commit_interval, holdings.wants, app.deliver)
-        holdings.membership = app.membership
-        server.attach(holdings, announcement.token(secret))
+        context = WorkerContext(role, settings, counts, lags.lag, wake=lambda: fetcher.wake())
+        manager = PartitionManager(context, state_dir, announcement, self._crash)
+        assignor = Assignor(context, manager.claim)
+        app = RoleApp(context, state_dir, assignor, manager.accept, manager.reassign)
+        fetcher = Fetcher(consumer, prefix, settings.commit_interval, manager.wants, app.deliver)
+        manager.membership = app.membership
+        server.attach(manager, announcement.token(secret))
         _show_counters(role)
 
         stack.push_async_callback(_briefly, app.stop)
         stack.push_async_callback(_briefly, app.membership.leave)
-        stack.push_async_callback(holdings.stop)
+        stack.push_async_callback(manager.stop)
         await app.start()
         topics = [*role.handlers, context.changelog]
-        for job in (puller.run(topics), holdings.tend(), holdings.keep_house(), _outlive(app)):
+        for job in (fetcher.run(topics), manager.tend(), manager.keep_house(), _watch_faust(app)):
             stack.callback(self._watch(job).cancel)
         # Steps make many short-lived objects, and each collection would walk all that is loaded.
         gc.freeze()
@@ -150,15 +150,15 @@ async def _announce(settings: Settings, announcement: registry.Announcement) -> 
         await asyncio.sleep(1)
 
 
-async def _outlive(app: RoleApp) -> None:
+async def _watch_faust(app: RoleApp) -> None:
     await app.wait()
     raise app.crash_reason or RuntimeError("Faust stopped by itself")
 
 
 async def _briefly(call: Callable[..., Awaitable[object]], *args: object) -> None:
-    """Do a courtesy that needs the broker, without waiting for one that is away."""
+    """Do a part of stopping that needs the broker, without waiting for one that is away."""
     task = asyncio.ensure_future(call(*args))
-    await asyncio.wait([task], timeout=_FAREWELL)
+    await asyncio.wait([task], timeout=_STOP_TIMEOUT)
     if not task.cancel() and not task.cancelled():
         with suppress(*clients.KAFKA_ERRORS):
             task.result()
