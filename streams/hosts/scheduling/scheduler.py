@@ -18,7 +18,7 @@ from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import standing_of
 from streams.hosts.model.queue import Lane, Work, WorkKind
 from streams.hosts.scheduling.admission import Admission
-from streams.hosts.scheduling.host_limiter import (
+from streams.hosts.scheduling.rate_limiter import (
     LiveHost,
     LiveLane,
     Rank,

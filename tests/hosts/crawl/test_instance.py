@@ -12,7 +12,7 @@ import pytest
 from streams import __version__
 from streams.simulator.model.hosts import RateLimit
 from streams.simulator.server import Simulator
-from tests.hosts.crawl import NOTE, WANTED, Crawl
+from tests.hosts.instance_crawl import NOTE, WANTED, Crawl
 from tests.support.instance import Instance
 from tests.support.kafka import produce
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from streams.simulator.server import Simulator
-from tests.hosts.crawl import NOTE, WANTED, Crawl
+from tests.hosts.instance_crawl import NOTE, WANTED, Crawl
 from tests.support.instance import Instance
 
 pytestmark = pytest.mark.slow
