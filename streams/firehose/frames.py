@@ -50,25 +50,25 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
     cursor, latest, ending = None, b"", None
     for raw in frames:
         try:
-            envelope = peek(raw)
+            header = peek(raw)
         except Invalid as error:
             _refuse(step, dial.host, source, error, Incoming("frames", None, raw, headers))
             continue
-        seen.append(envelope)
-        if envelope.seq is None:
-            if ending := _on_notice(step, source, envelope):
+        seen.append(header)
+        if header.seq is None:
+            if ending := _on_notice(step, source, header):
                 break
             continue
-        if source.skip_before and _is_history(step, dial, source, envelope):
-            cursor, latest = envelope.seq, raw
+        if source.skip_before and _is_history(step, dial, source, header):
+            cursor, latest = header.seq, raw
             continue
-        if source.resuming and _resume(step, source, envelope.seq, raw):
+        if source.resuming and _resume(step, source, header.seq, raw):
             continue
         if source.refused_sums:
             source.refused_sums = ()
-        cursor, latest = envelope.seq, raw
-        if envelope.did is not None:
-            key = envelope.did.encode()
+        cursor, latest = header.seq, raw
+        if header.did is not None:
+            key = header.did.encode()
             outputs.append(("frames", murmur2(key) % partitions, key, raw, headers))
     step.extend(outputs)
     _count(step, dial.host, seen)
@@ -84,12 +84,12 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
 
 
 def _count(step: Step, host: str, seen: list[FrameHeader]) -> None:
-    for kind, count in Counter([envelope.type for envelope in seen]).items():
+    for kind, count in Counter([header.type for header in seen]).items():
         step.count(metrics.FRAMES, host, kind if kind in _TYPES else "unknown", amount=count)
 
 
 def _advance(source: Source, seq: int, raw: bytes, newest: list[FrameHeader], now: float) -> None:
-    times = [at for envelope in newest if envelope.time and (at := frame_seconds(envelope.time))]
+    times = [at for header in newest if header.time and (at := frame_seconds(header.time))]
     source.cursor, source.cursor_sum, source.replayable = seq, crc32(raw), True
     source.heard_at, source.lag = now, max(0, now - max(times, default=now))
     source.failures, source.error = 0, ""
@@ -110,13 +110,13 @@ def _resume(step: Step, source: Source, seq: int, raw: bytes) -> bool:
     return repeated
 
 
-def _is_history(step: Step, dial: Dial, source: Source, envelope: FrameHeader) -> bool:
+def _is_history(step: Step, dial: Dial, source: Source, header: FrameHeader) -> bool:
     """Whether a replay from cursor 0 is still at frames from before we first listened.
 
     Passed on, they would announce old changes of status again. They are told by a clock that may
     be wrong, so leaving them out takes a sweep, once: after them there is a real cursor.
     """
-    sent = frame_seconds(envelope.time or "")
+    sent = frame_seconds(header.time or "")
     if dial.cursor != 0 or sent is None or sent >= source.skip_before:
         source.skip_before = 0
         return False

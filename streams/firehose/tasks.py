@@ -27,36 +27,44 @@ _BATCH_FRAMES = 5000
 _GRANT_POLL = 1.0
 
 
-async def follow_sources(settings: Settings, client: Client, owner: PartitionContext) -> None:
+async def follow_sources(
+    settings: Settings, client: Client, partition_context: PartitionContext
+) -> None:
     """Keep one follower running for each source that this partition has."""
     followers: dict[tuple[str, int], asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as group:
         while True:
-            wanted = {(host, source.epoch) for host, source in all_sources(owner.table)}
+            wanted = {(host, source.epoch) for host, source in all_sources(partition_context.table)}
             for gone in followers.keys() - wanted:
                 followers.pop(gone).cancel()
             for new in wanted - followers.keys():
-                followers[new] = group.create_task(_follow(settings, client, owner, new[0]))
-            await owner.changed()
+                followers[new] = group.create_task(
+                    _follow(settings, client, partition_context, new[0])
+                )
+            await partition_context.changed()
 
 
-async def _follow(settings: Settings, client: Client, owner: PartitionContext, host: str) -> None:
+async def _follow(
+    settings: Settings, client: Client, partition_context: PartitionContext, host: str
+) -> None:
     while True:
         now = time.time()
-        if attempt := due_dial(owner.table, host, now, client.grants):
-            client.trust(stored_config(owner.table).sources)
-            await _connect(settings, client, owner, attempt)
+        if attempt := due_dial(partition_context.table, host, now, client.grants):
+            client.trust(stored_config(partition_context.table).sources)
+            await _connect(settings, client, partition_context, attempt)
             continue
-        source = SOURCES.get(owner.table, host)
+        source = SOURCES.get(partition_context.table, host)
         wait = source.retry_at - now if source and source.retry_at > now else _GRANT_POLL
-        await owner.changed(min(wait, _GRANT_POLL))
+        await partition_context.changed(min(wait, _GRANT_POLL))
 
 
 async def _connect(
-    settings: Settings, client: Client, owner: PartitionContext, attempt: Dial
+    settings: Settings, client: Client, partition_context: PartitionContext, attempt: Dial
 ) -> None:
     async def fail(outcome: Outcome) -> None:
-        await owner.submit(lambda step: connections.on_failed(step, settings, attempt, outcome))
+        await partition_context.submit(
+            lambda step: connections.on_failed(step, settings, attempt, outcome)
+        )
 
     timeout = 2 * settings.request_timeout
     kind: Kind = attempt.kind
@@ -78,8 +86,10 @@ async def _connect(
         if isinstance(socket, Reply | Failure):
             await fail(socket)
             return
-        await owner.submit(lambda step: connections.on_connected(step, settings, attempt, kind))
-        await _Stream(settings, attempt, socket).run(owner)
+        await partition_context.submit(
+            lambda step: connections.on_connected(step, settings, attempt, kind)
+        )
+        await _Stream(settings, attempt, socket).run(partition_context)
 
 
 async def _kind_by_listing(client: Client, host: str, timeout: float) -> Kind:
@@ -99,22 +109,22 @@ class _Stream:
         self._frames: list[bytes] = []
         self._size = 0
         self._ending: Ending | None = None
-        self._news = asyncio.Event()
-        self._room = asyncio.Event()
+        self._received = asyncio.Event()
+        self._drained = asyncio.Event()
 
-    async def run(self, owner: PartitionContext) -> None:
+    async def run(self, partition_context: PartitionContext) -> None:
         async with asyncio.TaskGroup() as group:
             reader = group.create_task(self._read())
             wanted = True
             while wanted:
-                await self._news.wait()
-                wanted = await owner.submit(self._hand_over)
+                await self._received.wait()
+                wanted = await partition_context.submit(self._hand_over)
             reader.cancel()
 
     def _hand_over(self, step: Step) -> bool:
         frames, self._frames, self._size = self._frames, [], 0
-        self._news.clear()
-        self._room.set()
+        self._received.clear()
+        self._drained.set()
         if frames and not on_frames(step, self._settings, self._attempt, frames):
             return False
         if self._ending:
@@ -144,10 +154,10 @@ class _Stream:
                     continue
             elif message.type is not WSMsgType.PONG:
                 self._ending = _ending(message.data or self._socket.exception())
-            self._news.set()
+            self._received.set()
             if self._size > _BATCH_BYTES or len(self._frames) >= _BATCH_FRAMES:
-                self._room.clear()
-                await self._room.wait()
+                self._drained.clear()
+                await self._drained.wait()
 
 
 def _ending(cause: object) -> Ending:

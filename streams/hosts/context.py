@@ -6,7 +6,7 @@ from typing import Protocol
 from streams.runtime.api.step import Step
 from streams.settings import Settings
 
-# How many jobs, marks or hosts one step of a long chore takes.
+# How many jobs or refusals one step of longer work takes.
 BATCH = 500
 
 

@@ -16,7 +16,7 @@ from streams.hosts.export.downloads import Downloads
 from streams.hosts.jobs import refusals
 from streams.hosts.jobs.results import give_up, on_outcome
 from streams.hosts.model.attempt import Attempt
-from streams.hosts.model.host_state import SPENT_GRANTS
+from streams.hosts.model.host_state import REJECTED_GRANTS
 from streams.hosts.progress_log import CrawlProgress
 from streams.hosts.scheduling.admission import MAX_CONNECTIONS
 from streams.hosts.scheduling.scheduler import Scheduler
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _WATCH_INTERVAL = 0.5
 _GRANT_INTERVAL = 1.0
-_TIDY_INTERVAL = 60.0
+_CLEAN_UP_INTERVAL = 60.0
 _FILES_PER_CONNECTION = 4  # its socket, its download, and a share for everything else
 
 
@@ -40,15 +40,15 @@ class IoLoop:
         self._client = Client(context.settings)
         self._downloads = Downloads(context, scheduler, self._client)
         self._progress = CrawlProgress(scheduler)
-        self._owners: dict[int, tuple[PartitionContext, asyncio.TaskGroup]] = {}
+        self._partitions: dict[int, tuple[PartitionContext, asyncio.TaskGroup]] = {}
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}
-        self._news = asyncio.Event()
-        self._charge = asyncio.Lock()
+        self._wake_up = asyncio.Event()
+        self._shared_tasks_lock = asyncio.Lock()
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        self._scheduler.room.max_connections = _allow_connections()
-        self._scheduler.on_news = self._news.set
+        self._scheduler.admission.max_connections = _allow_connections()
+        self._scheduler.wake = self._wake_up.set
         self._scheduler.on_withdrawn = self._stop
         async with self._client:
             try:
@@ -56,107 +56,115 @@ class IoLoop:
             finally:
                 await self._downloads.verifiers.close()
 
-    async def serve(self, owner: PartitionContext) -> None:
+    async def serve(self, partition_context: PartitionContext) -> None:
         """Work for one partition until cancelled, which cancels all of its requests."""
-        partition = owner.partition
-        self._downloads.tidy(owner)
+        partition = partition_context.partition
+        self._downloads.remove_unused(partition_context)
         async with asyncio.TaskGroup() as group:
-            self._owners[partition] = (owner, group)
-            self._scheduler.open(partition, owner.table)
-            self._progress.open(owner)
+            self._partitions[partition] = (partition_context, group)
+            self._scheduler.open(partition, partition_context.table)
+            self._progress.open(partition_context)
             try:
                 if self._context.settings.grants_file:
-                    group.create_task(self._watch_grants(owner))
-                await self._take_charge()
+                    group.create_task(self._watch_grants(partition_context))
+                await self._run_shared_tasks()
             finally:
-                del self._owners[partition]
+                del self._partitions[partition]
                 self._scheduler.close(partition)
                 self._progress.close(partition)
 
-    async def _take_charge(self) -> None:
+    async def _run_shared_tasks(self) -> None:
         """Run what the partitions share, in the task of one of them: a failure stops the worker."""
-        async with self._charge, asyncio.TaskGroup() as group:
-            group.create_task(self._watch())
-            group.create_task(self._keep_house())
+        async with self._shared_tasks_lock, asyncio.TaskGroup() as group:
+            group.create_task(self._watch_backpressure())
+            group.create_task(self._clean_up_loop())
             group.create_task(self._progress.run(self._context.settings.progress_interval))
             await self._dispatch()
 
     async def _dispatch(self) -> None:
         scheduler, loop = self._scheduler, asyncio.get_running_loop()
         while True:
-            self._news.clear()
-            if calls := scheduler.take(time.time()):
+            self._wake_up.clear()
+            if attempts := scheduler.take(time.time()):
                 newest = max(scheduler.configs.values(), key=lambda config: config.version)
                 self._client.trust(newest.sources)
-            for call in calls:
-                owner, group = self._owners[call.partition]
-                task = self._tasks[call] = group.create_task(self._attempt(owner, call))
-                task.add_done_callback(partial(self._finished, call))
-            metrics.IN_FLIGHT.set(len(scheduler.room.connections))
+            for attempt in attempts:
+                partition_context, group = self._partitions[attempt.partition]
+                task = self._tasks[attempt] = group.create_task(
+                    self._perform(partition_context, attempt)
+                )
+                task.add_done_callback(partial(self._finished, attempt))
+            metrics.IN_FLIGHT.set(len(scheduler.admission.connections))
             due = scheduler.next_due()
-            alarm = due and loop.call_later(max(due - time.time(), 0.001), self._news.set)
-            await self._news.wait()
-            if alarm:
-                alarm.cancel()
+            timer = due and loop.call_later(max(due - time.time(), 0.001), self._wake_up.set)
+            await self._wake_up.wait()
+            if timer:
+                timer.cancel()
 
-    async def _attempt(self, owner: PartitionContext, call: Attempt) -> None:
-        call.grant = self._client.grants.fingerprint(call.host)
-        self._progress.requests[call.work.kind] += 1
+    async def _perform(self, partition_context: PartitionContext, attempt: Attempt) -> None:
+        attempt.grant = self._client.grants.fingerprint(attempt.host)
+        self._progress.requests[attempt.work.kind] += 1
         try:
-            if call.export:
-                await self._downloads.run(owner, call)
+            if attempt.export:
+                await self._downloads.run(partition_context, attempt)
                 return
             outcome = await self._client.get(
-                call.url, timeout=call.timeout, limit=MAX_ANSWER_BYTES, via=call.via
+                attempt.url, timeout=attempt.timeout, limit=MAX_ANSWER_BYTES, via=attempt.via
             )
             ended = time.time()
-            self._scheduler.answered(call, outcome)
-            await owner.submit(lambda step: on_outcome(step, self._context, call, outcome, ended))
+            self._scheduler.answered(attempt, outcome)
+            await partition_context.submit(
+                lambda step: on_outcome(step, self._context, attempt, outcome, ended)
+            )
         except Exception as error:
             # Whatever one host's answer brings out in our code must not stop all the others.
-            log.exception("The request for %s could not be handled", call.url)
-            detail = f"the answer of {call.host} could not be handled: {type(error).__name__}"
-            await owner.submit(lambda step: give_up(step, self._context, call, detail))
+            log.exception("The request for %s could not be handled", attempt.url)
+            detail = f"the answer of {attempt.host} could not be handled: {type(error).__name__}"
+            await partition_context.submit(
+                lambda step: give_up(step, self._context, attempt, detail)
+            )
 
-    def _finished(self, call: Attempt, _task: asyncio.Task[None]) -> None:
-        del self._tasks[call]
-        self._scheduler.done(call)
+    def _finished(self, attempt: Attempt, _task: asyncio.Task[None]) -> None:
+        del self._tasks[attempt]
+        self._scheduler.done(attempt)
 
-    def _stop(self, call: Attempt) -> None:
-        # A call that has been answered still has news of its host to commit.
-        busy = call in self._scheduler.room.connections
-        if busy or self._scheduler.has_fetched(call.host, call.work.subject):
-            self._tasks[call].cancel()
+    def _stop(self, attempt: Attempt) -> None:
+        # An attempt that has been answered still has news of its host to commit.
+        busy = attempt in self._scheduler.admission.connections
+        if busy or self._scheduler.has_fetched(attempt.host, attempt.work.subject):
+            self._tasks[attempt].cancel()
 
-    async def _watch(self) -> None:
+    async def _watch_backpressure(self) -> None:
         """Follow what can pause exports and tells nobody: `repos` falling behind, and the spool."""
-        room = self._scheduler.room
+        admission = self._scheduler.admission
         while True:
             await asyncio.sleep(_WATCH_INTERVAL)
-            if room.repos_lags or self._downloads.stirred():
-                owner, _ = next(iter(self._owners.values()))
-                lag = await owner.lag("repos", "snapshots")
-                room.repos_lags = lag > self._context.settings.max_snapshot_lag
+            if admission.repos_lags or self._downloads.was_active():
+                partition_context, _ = next(iter(self._partitions.values()))
+                lag = await partition_context.lag("repos", "snapshots")
+                admission.repos_lags = lag > self._context.settings.max_snapshot_lag
                 self._downloads.measure()
-                self._news.set()
-            for reason, holds in room.pauses(time.time()).items():
+                self._wake_up.set()
+            for reason, holds in admission.pauses(time.time()).items():
                 metrics.EXPORTS_PAUSED.set(holds, reason)
-            metrics.SPOOL_BYTES.set(room.spool_bytes)
+            metrics.SPOOL_BYTES.set(admission.spool_bytes)
 
-    async def _keep_house(self) -> None:
+    async def _clean_up_loop(self) -> None:
         while True:
-            await asyncio.sleep(_TIDY_INTERVAL)
+            await asyncio.sleep(_CLEAN_UP_INTERVAL)
             self._scheduler.forget_idle(time.time())
-            for owner, _ in self._owners.values():
-                self._downloads.tidy(owner)
-            spool.remove_abandoned(self._downloads.root, set(self._owners))
+            for partition_context, _ in self._partitions.values():
+                self._downloads.remove_unused(partition_context)
+            spool.remove_abandoned(self._downloads.root, set(self._partitions))
 
-    async def _watch_grants(self, owner: PartitionContext) -> None:
+    async def _watch_grants(self, partition_context: PartitionContext) -> None:
         while True:
-            for host, _ in list(SPENT_GRANTS.items(owner.table)):
-                spent = SPENT_GRANTS.get(owner.table, host)
+            for host, _ in list(REJECTED_GRANTS.items(partition_context.table)):
+                spent = REJECTED_GRANTS.get(partition_context.table, host)
                 if spent and self._client.grants.is_new(host, spent.fingerprint):
-                    await owner.submit(partial(refusals.clear, context=self._context, host=host))
+                    await partition_context.submit(
+                        partial(refusals.clear, context=self._context, host=host)
+                    )
             await asyncio.sleep(_GRANT_INTERVAL)
 
 

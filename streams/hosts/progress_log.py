@@ -35,16 +35,16 @@ class CrawlProgress:
     def __init__(self, scheduler: Scheduler) -> None:
         self.requests: Counter[WorkKind] = Counter()
         self._scheduler = scheduler
-        self._owners: dict[int, PartitionContext] = {}
+        self._partitions: dict[int, PartitionContext] = {}
         self._listed: dict[int, int] = {}  # each partition's total at the last line
         self._since = time.time()
 
-    def open(self, owner: PartitionContext) -> None:
-        self._owners[owner.partition] = owner
-        self._listed[owner.partition] = TOTALS.get(owner.table, "listed")
+    def open(self, partition_context: PartitionContext) -> None:
+        self._partitions[partition_context.partition] = partition_context
+        self._listed[partition_context.partition] = TOTALS.get(partition_context.table, "listed")
 
     def close(self, partition: int) -> None:
-        del self._owners[partition], self._listed[partition]
+        del self._partitions[partition], self._listed[partition]
 
     async def run(self, interval: float) -> None:
         await log_progress(log, interval, lambda: self.line(time.time()))
@@ -54,12 +54,12 @@ class CrawlProgress:
         seconds, self._since = max(now - self._since, 0.001), now
         listed = queued = 0
         states: Counter[ListingState] = Counter()
-        for partition, owner in self._owners.items():
-            total = TOTALS.get(owner.table, "listed")
+        for partition, partition_context in self._partitions.items():
+            total = TOTALS.get(partition_context.table, "listed")
             listed += total - self._listed[partition]
             self._listed[partition] = total
-            queued += sum(BY_KIND.get(owner.table, kind) for kind in _JOBS)
-            states += listing_states(owner.table, now)
+            queued += sum(BY_KIND.get(partition_context.table, kind) for kind in _JOBS)
+            states += listing_states(partition_context.table, now)
         counts = {"listed": listed} | {f"{kind} requests": self.requests[kind] for kind in _JOBS}
         self.requests.clear()
         if not (states or queued or any(counts.values())):
@@ -70,7 +70,7 @@ class CrawlProgress:
             for state, why in _LISTINGS_WAIT.items()
             if states[state]
         ]
-        pauses = self._scheduler.room.pauses(now)
+        pauses = self._scheduler.admission.pauses(now)
         parts += [f"exports paused: {_EXPORTS_WAIT[why]}" for why, holds in pauses.items() if holds]
         if any(Activity.BACKFILL in each.paused for each in self._scheduler.configs.values()):
             parts.append("exports paused by an operator")

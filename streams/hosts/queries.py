@@ -8,17 +8,17 @@ from itertools import groupby, islice
 from streams import metrics
 from streams.hosts.crawl.listings import LISTINGS, NEXT, STATE_COUNTS, Listing, listings_of
 from streams.hosts.crawl.pages import TOTALS
-from streams.hosts.crawl.sources import LISTERS
+from streams.hosts.crawl.sources import LISTED_HOSTS
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import (
     BANNED_COUNT,
     FOREVER,
+    HOST_STATES,
     LIMITED,
-    MARK_COUNTS,
-    MARKS,
-    STANDINGS,
+    REFUSAL_COUNTS,
+    REFUSALS,
     HostState,
-    standing_of,
+    host_state_of,
 )
 from streams.hosts.model.queue import Lane, WorkKind
 from streams.runtime.api.config import stored_config
@@ -55,8 +55,8 @@ _WAITS = {
 
 
 def host(table: Table, name: str, now: float) -> HostView | None:
-    known = (STANDINGS, LISTERS, MARK_COUNTS, queue.BY_HOST)
-    if all(table.get(family.key(name)) is None for family in known):
+    known = (HOST_STATES, LISTED_HOSTS, REFUSAL_COUNTS, queue.BY_HOST)
+    if all(table.get(keyspace.key(name)) is None for keyspace in known):
         return None
     return _host_view(table, name, stored_config(table).sources, now)
 
@@ -64,9 +64,11 @@ def host(table: Table, name: str, now: float) -> HostView | None:
 def hosts(table: Table, request: HostsRequest, now: float) -> pages.PartitionPage[HostView]:
     names: Iterator[str]
     if request.troubled:
-        names = (name for name, _ in _troubled(table, request.after, now, STANDINGS))
+        names = (name for name, _ in _troubled(table, request.after, now, HOST_STATES))
     else:
-        names = _names(table, request.after, STANDINGS, MARK_COUNTS, LISTERS, queue.BY_HOST)
+        names = _names(
+            table, request.after, HOST_STATES, REFUSAL_COUNTS, LISTED_HOSTS, queue.BY_HOST
+        )
     found = list(islice(names, request.limit + 1))
     sources = stored_config(table).sources
     items = [_host_view(table, name, sources, now) for name in found[: request.limit]]
@@ -143,7 +145,7 @@ def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
     # Each lane's next job stands for it: that is the oldest of the lane's highest priority.
     oldest = dict.fromkeys(_JOBS, now)
     for name in depths:
-        for job in queue.first(table, name, Lane.CALLS, 1) + queue.first(
+        for job in queue.first(table, name, Lane.SMALL, 1) + queue.first(
             table, name, Lane.EXPORTS, 1
         ):
             if job.kind in oldest:
@@ -152,27 +154,31 @@ def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
         yield GaugeSample(metrics.QUEUE_AGE, now - since, (kind,))
 
 
-def _names(table: Table, after: str, *families: Keyspace) -> Iterator[str]:
-    every = merge(*((name for name, _ in family.items(table, after=after)) for family in families))
+def _names(table: Table, after: str, *keyspaces: Keyspace) -> Iterator[str]:
+    every = merge(
+        *((name for name, _ in keyspace.items(table, after=after)) for keyspace in keyspaces)
+    )
     return (name for name, _ in groupby(every))
 
 
 def _troubled(
     table: Table, after: str, now: float, among: Keyspace
 ) -> Iterator[tuple[str, HostHealth]]:
-    """The hosts in trouble, of those `among` a family and those with refusals."""
-    for name in _names(table, after, among, MARK_COUNTS):
-        state, _, _ = _trouble(standing_of(table, name), MARK_COUNTS.get(table, name), now)
+    """The hosts in trouble, of those `among` a keyspace and those with refusals."""
+    for name in _names(table, after, among, REFUSAL_COUNTS):
+        state, _, _ = _trouble(host_state_of(table, name), REFUSAL_COUNTS.get(table, name), now)
         if state is not HostHealth.HEALTHY:
             yield name, state
 
 
-def _trouble(standing: HostState, refused: int, now: float) -> tuple[HostHealth, str, float | None]:
-    if standing.banned:
-        until = max(standing.banned_until, standing.by_hand_until)
-        return HostHealth.BANNED, standing.ban_reason, until if until < FOREVER else None
-    if standing.limited_until > now:
-        return HostHealth.PAUSED, "its rate limit is spent", standing.limited_until
+def _trouble(
+    host_state: HostState, refused: int, now: float
+) -> tuple[HostHealth, str, float | None]:
+    if host_state.banned:
+        until = max(host_state.banned_until, host_state.by_hand_until)
+        return HostHealth.BANNED, host_state.ban_reason, until if until < FOREVER else None
+    if host_state.limited_until > now:
+        return HostHealth.PAUSED, "its rate limit is spent", host_state.limited_until
     if refused:
         return (
             HostHealth.REFUSING,
@@ -183,28 +189,28 @@ def _trouble(standing: HostState, refused: int, now: float) -> tuple[HostHealth,
 
 
 def _host_view(table: Table, name: str, sources: tuple[str, ...], now: float) -> HostView:
-    standing, refused = standing_of(table, name), MARK_COUNTS.get(table, name)
-    state, reason, until = _trouble(standing, refused, now)
+    host_state, refused = host_state_of(table, name), REFUSAL_COUNTS.get(table, name)
+    state, reason, until = _trouble(host_state, refused, now)
     return HostView(
         host=name,
         state=state,
         reason=reason,
         until=until,
-        banned_by_hand=bool(standing.by_hand_until),
-        bans=standing.bans,
+        banned_by_hand=bool(host_state.by_hand_until),
+        bans=host_state.bans,
         source=name in sources,
         jobs=queue.BY_HOST.get(table, name),
         refused=refused,
         refusals=[
-            RefusalView(resource=key.partition(SEP)[2], detail=mark.detail, until=mark.until)
-            for key, mark in MARKS.page(table, name + SEP, limit=_REFUSALS_SHOWN)
+            RefusalView(resource=key.partition(SEP)[2], detail=refusal.detail, until=refusal.until)
+            for key, refusal in REFUSALS.page(table, name + SEP, limit=_REFUSALS_SHOWN)
         ],
         listings=[_listing_view(table, listing, now) for listing in listings_of(table, name)],
     )
 
 
 def _job_wait(table: Table, name: str, kind: WorkKind, now: float) -> tuple[str, float | None]:
-    state, reason, until = _trouble(standing_of(table, name), 0, now)
+    state, reason, until = _trouble(host_state_of(table, name), 0, now)
     if state is not HostHealth.HEALTHY:
         return f"{name}: {reason}", until
     if kind is WorkKind.EXPORT and Activity.BACKFILL in stored_config(table).paused:
@@ -214,7 +220,7 @@ def _job_wait(table: Table, name: str, kind: WorkKind, now: float) -> tuple[str,
 
 def _listing_state(table: Table, listing: Listing, now: float) -> ListingState:
     if listing.state is ListingState.RUNNING:
-        state, _, _ = _trouble(standing_of(table, listing.host), 0, now)
+        state, _, _ = _trouble(host_state_of(table, listing.host), 0, now)
         if state is HostHealth.PAUSED:
             return ListingState.RATE_LIMITED
     return listing.state
@@ -224,7 +230,7 @@ def _listing_view(table: Table, listing: Listing, now: float) -> ListingView:
     state = _listing_state(table, listing, now)
     next_attempt = NEXT.due(table, listing.key)
     if listing.state is ListingState.RUNNING:  # its timer is only a deadline
-        _, _, next_attempt = _trouble(standing_of(table, listing.host), 0, now)
+        _, _, next_attempt = _trouble(host_state_of(table, listing.host), 0, now)
     return ListingView(
         host=listing.host,
         method=listing.method,

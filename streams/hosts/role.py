@@ -38,7 +38,7 @@ _JOB_HANDLERS: dict[type[Any], Callable[[Step, HostsContext, Any], None]] = {
     Hurry: handlers.on_hurry,
     Cancel: handlers.on_cancel,
     Redirected: handlers.on_redirected,
-    Tallied: listings.on_tallied,
+    Tallied: listings.on_pending_count,
     Named: sources.on_named,
     PageFetched: pages.on_fetched,
 }
@@ -56,7 +56,7 @@ class Hosts:
         self.scheduler = Scheduler(settings)
         self.context = HostsContext(settings, self.scheduler)
         self._clock = clock
-        driver = IoLoop(self.context, self.scheduler)
+        io_loop = IoLoop(self.context, self.scheduler)
         self.role = Role(
             name="hosts",
             handlers={"hosts-commands": self._on_command, "jobs": self._on_job},
@@ -71,8 +71,8 @@ class Hosts:
                 refusals.CLEAR: self._timer(refusals.clear),
                 handlers.FORGET_FORWARD: handlers.FORWARDS.delete,
             },
-            tasks=[driver.serve],
-            lifespan=driver.lifespan,
+            tasks=[io_loop.serve],
+            lifespan=io_loop.lifespan,
             queries={
                 "host": self._host,
                 "jobs": self._jobs,
@@ -89,7 +89,7 @@ class Hosts:
         message = decode(incoming.value, *_JOB_HANDLERS)
         if step.owns("jobs", message.host):
             _JOB_HANDLERS[type(message)](step, self.context, message)
-        else:  # written by a client that partitions otherwise: a host must have one owner
+        else:  # written by a client that partitions otherwise: a host must have one partition
             step.send("jobs", message.host, incoming.value)
 
     def _on_command(self, step: Step, incoming: Incoming) -> None:

@@ -27,18 +27,18 @@ W = TypeVar("W", bound=DidRequest)
 class Result(NamedTuple):
     handle: Callable[[Step], None]
     # It may ban or pause the host, so nothing more is started until it is committed.
-    alarming: bool = False
+    may_block: bool = False
 
 
 class Dispatcher(ABC, Generic[W]):
     """A request gives up its connection when it is answered, and its DID when that is committed."""
 
-    def __init__(self, owner: PartitionContext) -> None:
-        self.owner = owner
-        self.on_wire = 0
+    def __init__(self, partition_context: PartitionContext) -> None:
+        self.partition_context = partition_context
+        self.in_flight = 0
         self.uncommitted: set[str] = set()
         self.last_start = 0.0
-        self._alarms = 0
+        self._uncommitted_faults = 0
         self._ready: deque[W] = deque()
         self._stale = True
         self._wake = asyncio.Event()
@@ -77,29 +77,29 @@ class Dispatcher(ABC, Generic[W]):
             due = self.due(now, _AHEAD)
             self._ready = deque(each for each in due if each.did not in self.uncommitted)
             self._stale = False
-        while self._ready and not self._alarms:
+        while self._ready and not self._uncommitted_faults:
             if (at := self.start_at(self._ready[0], now)) > now:
                 return at
             request = self._ready.popleft()
-            self.on_wire += 1
+            self.in_flight += 1
             self.uncommitted.add(request.did)
             self.last_start = now
-            group.create_task(self._see_through(request, now))
+            group.create_task(self._perform_and_commit(request, now))
         return math.inf
 
-    async def _see_through(self, request: W, started: float) -> None:
+    async def _perform_and_commit(self, request: W, started: float) -> None:
         result = await self.perform(request, started)
-        self.on_wire -= 1
-        self._alarms += result.alarming
+        self.in_flight -= 1
+        self._uncommitted_faults += result.may_block
         self._wake.set()
-        await self.owner.submit(result.handle)
-        self._alarms -= result.alarming
+        await self.partition_context.submit(result.handle)
+        self._uncommitted_faults -= result.may_block
         self.uncommitted.remove(request.did)
         self._stale = True
         self._wake.set()
 
     async def _notice_commits(self) -> None:
         while True:
-            await self.owner.changed()
+            await self.partition_context.changed()
             self._stale = True
             self._wake.set()

@@ -9,7 +9,15 @@ from pydantic import BaseModel
 
 from streams import metrics
 from streams.identity.did.plc_throttle import blocked_until, directory_of
-from streams.identity.tables import CHECKS, KNOWN, WANTS, WATCHES, FetchLane, Stage, want_of
+from streams.identity.tables import (
+    CHECKS,
+    DID_CACHE,
+    PENDING_FETCHES,
+    WATCHES,
+    FetchLane,
+    Stage,
+    pending_fetch,
+)
 from streams.net.urls import is_plc
 from streams.runtime.api.role import GaugeSample
 from streams.runtime.api.rows import unstamp
@@ -25,19 +33,25 @@ class _About(BaseModel):
 
 def document(table: Table, parameters: Mapping[str, Any]) -> DocumentView | None:
     did = _About.model_validate(parameters).did
-    known = KNOWN.get(table, did)
-    if known is None or not known.document:
+    cached = DID_CACHE.get(table, did)
+    if cached is None or not cached.document:
         return None
-    return DocumentView(did=did, document=orjson.loads(known.document), fetched_at=known.fetched_at)
+    return DocumentView(
+        did=did, document=orjson.loads(cached.document), fetched_at=cached.fetched_at
+    )
 
 
 def lookup(settings: Settings, table: Table, parameters: Mapping[str, Any]) -> LookupView | None:
     did = _About.model_validate(parameters).did
-    known, want, watch = KNOWN.get(table, did), want_of(table, did), WATCHES.get(table, did)
-    if not (known or want or watch):
+    cached, pending, watch = (
+        DID_CACHE.get(table, did),
+        pending_fetch(table, did),
+        WATCHES.get(table, did),
+    )
+    if not (cached or pending or watch):
         return None
     waiting_for, next_attempt = "", None
-    if want:
+    if pending:
         waiting_for, next_attempt = _document_wait(table, settings, did, time.time())
     elif watch and watch.stage is Stage.QUEUED:
         waiting_for = "its handle to be verified"
@@ -47,9 +61,9 @@ def lookup(settings: Settings, table: Table, parameters: Mapping[str, Any]) -> L
         did=did,
         waiting_for=waiting_for,
         next_attempt=next_attempt,
-        error=next((row.error for row in (want, known, watch) if row and row.error), ""),
-        outage=known is not None and known.outage,
-        settled_at=known.settled_at if known else 0,
+        error=next((row.error for row in (pending, cached, watch) if row and row.error), ""),
+        outage=cached is not None and cached.outage,
+        settled_at=cached.settled_at if cached else 0,
         watched=watch is not None,
         handle=watch.handle if watch else "",
     )
@@ -71,10 +85,12 @@ def gauges(settings: Settings, table: Table, now: float) -> Iterator[GaugeSample
     throttle = directory_of(table, settings).throttle
     blocked = bool(throttle.banned_until) or now < throttle.paused_until
     yield GaugeSample(metrics.DIRECTORY_BLOCKED, blocked)
-    yield GaugeSample(metrics.QUEUE_DEPTH, sum(WANTS.depths(table).values()), ("lookups",))
+    yield GaugeSample(
+        metrics.QUEUE_DEPTH, sum(PENDING_FETCHES.depths(table).values()), ("lookups",)
+    )
     yield GaugeSample(metrics.QUEUE_DEPTH, CHECKS.depth(table, Stage.QUEUED), ("handles",))
-    wants = [entry.rank for lane in FetchLane for entry in WANTS.first(table, lane, 1)]
+    fetches = [entry.rank for lane in FetchLane for entry in PENDING_FETCHES.first(table, lane, 1)]
     handles = [entry.rank for entry in CHECKS.first(table, Stage.QUEUED, 1)]
-    for queue, ranks in (("lookups", wants), ("handles", handles)):
+    for queue, ranks in (("lookups", fetches), ("handles", handles)):
         since = min((unstamp(rank[1:]) for rank in ranks), default=now)
         yield GaugeSample(metrics.QUEUE_AGE, max(0, now - since), (queue,))

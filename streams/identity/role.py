@@ -28,12 +28,12 @@ def build(settings: Settings) -> Role:
             revalidation.NEXT_BATCH: partial(watches.on_next_batch, settings),
             lookups.EXPIRY: lookups.on_expiry,
         },
-        on_open=partial(_keep_passing, settings),
-        on_failure=lambda step, _: _keep_passing(settings, step),
+        on_open=partial(_schedule_revalidation, settings),
+        on_failure=lambda step, _: _schedule_revalidation(settings, step),
         tasks=[
-            lambda owner: PlcFetcher(settings, client, owner).run(),
-            lambda owner: WebFetcher(settings, client, owner).run(),
-            lambda owner: HandleChecker(settings, client, owner).run(),
+            lambda partition_context: PlcFetcher(settings, client, partition_context).run(),
+            lambda partition_context: WebFetcher(settings, client, partition_context).run(),
+            lambda partition_context: HandleChecker(settings, client, partition_context).run(),
         ],
         lifespan=lambda: client,
         queries={
@@ -44,7 +44,7 @@ def build(settings: Settings) -> Role:
     )
 
 
-def _keep_passing(settings: Settings, step: Step) -> None:
+def _schedule_revalidation(settings: Settings, step: Step) -> None:
     latest = step.now + settings.handle_interval
     revalidation.NEXT_BATCH.set(step, "", min(revalidation.NEXT_BATCH.due(step) or latest, latest))
 
@@ -53,8 +53,8 @@ def _on_command(settings: Settings, step: Step, message: Incoming) -> None:
     match decode(message.value, Configure, PlcThrottleUpdate, HandleTaken):
         case Configure(config=config):
             adopt_config(step, config)
-        case PlcThrottleUpdate() as news:
-            plc_throttle.on_news(step, settings, news)
+        case PlcThrottleUpdate() as update:
+            plc_throttle.on_update(step, settings, update)
         case HandleTaken() as taken:
             watches.on_taken(step, settings, taken)
 

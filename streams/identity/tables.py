@@ -9,10 +9,10 @@ from streams.runtime.api.rows import Counters, Row, Rows, stamp
 from streams.runtime.api.step import Step, Table
 
 # The priority of whatever the handle pass asks for: after every look-up of a key.
-UPKEEP = max(Priority) + 1
+REVALIDATION_PRIORITY = max(Priority) + 1
 
 
-class Known(Row):
+class CachedDid(Row):
     """What the latest answer about a DID said. An outage leaves the document as it was."""
 
     resolution: Resolution = Resolution.FAILED
@@ -29,7 +29,7 @@ class Known(Row):
         return not self.error and now < self.fetched_at + ttl
 
 
-class Want(Row):
+class PendingFetch(Row):
     """A document to fetch. An answer to a request made under another ticket is too old."""
 
     ticket: int
@@ -44,11 +44,13 @@ class Want(Row):
 class FetchLane(StrEnum):
     PLC = "plc"
     WEB = "web"
-    TRIAL = "trial"  # failed again: a probe will show whether the DID or the directory is at fault
+    AWAITING_PROBE = (
+        "trial"  # failed again: a probe will show whether the DID or the directory is at fault
+    )
 
 
 class Stage(StrEnum):
-    DOCUMENT = "document"  # waits for its `Want`
+    DOCUMENT = "document"  # waits for its `PendingFetch`
     QUEUED = "queued"
     RESTING = "resting"  # until a pass finds it due
 
@@ -61,7 +63,7 @@ class Watch(Row):
     owed: bool = False  # a look-up awaits the verdict, changed or not
     stage: Stage = Stage.DOCUMENT
     ticket: int = 0
-    priority: int = UPKEEP
+    priority: int = REVALIDATION_PRIORITY
     refresh: bool = False  # the stored document will not do for the next check
     batch: int = 0  # of the pass that took it, if one did
     failures: int = 0
@@ -70,8 +72,8 @@ class Watch(Row):
     error: str = ""
 
 
-KNOWN = Rows("known", Known)
-WANTS = Queue("want", Want)
+DID_CACHE = Rows("known", CachedDid)
+PENDING_FETCHES = Queue("want", PendingFetch)
 WATCHES = Rows("watch", Watch)
 # Watched DIDs by `Stage`: the queued by priority, the resting by due time.
 CHECKS = Queue("check", Row)
@@ -90,30 +92,32 @@ def lane_of(did: str) -> FetchLane:
     return FetchLane.PLC if is_plc(did) else FetchLane.WEB
 
 
-def want_of(table: Table, did: str) -> Want | None:
-    entry: QueueEntry[Want] | None = WANTS.get(table, lane_of(did), did)
-    entry = entry or WANTS.get(table, FetchLane.TRIAL, did)
+def pending_fetch(table: Table, did: str) -> PendingFetch | None:
+    entry: QueueEntry[PendingFetch] | None = PENDING_FETCHES.get(table, lane_of(did), did)
+    entry = entry or PENDING_FETCHES.get(table, FetchLane.AWAITING_PROBE, did)
     return entry.item if entry else None
 
 
-def put_want(step: Step, did: str, want: Want, lane: FetchLane | None = None) -> None:
-    drop_want(step, did)
-    WANTS.put(step, lane or lane_of(did), did, rank(want.priority, want.since), want)
+def put_pending(step: Step, did: str, pending: PendingFetch, lane: FetchLane | None = None) -> None:
+    drop_pending(step, did)
+    PENDING_FETCHES.put(
+        step, lane or lane_of(did), did, rank(pending.priority, pending.since), pending
+    )
 
 
-def drop_want(step: Step, did: str) -> None:
-    WANTS.remove(step, lane_of(did), did)
-    WANTS.remove(step, FetchLane.TRIAL, did)
+def drop_pending(step: Step, did: str) -> None:
+    PENDING_FETCHES.remove(step, lane_of(did), did)
+    PENDING_FETCHES.remove(step, FetchLane.AWAITING_PROBE, did)
 
 
-def want_document(
+def queue_fetch(
     step: Step, did: str, priority: int, *, lookup: int = 0, fresh: bool = False
 ) -> None:
     """Queue a fetch, or join the one that is queued. `fresh` disowns a request under way."""
-    want = want_of(step, did)
-    if want is None:
-        want = Want(ticket=new_ticket(step), priority=priority, since=step.now)
-    elif fresh and not (lookup and lookup == want.lookup):  # a repeat changes nothing
-        want.ticket = new_ticket(step)
-    want.priority, want.lookup = min(want.priority, priority), lookup or want.lookup
-    put_want(step, did, want)
+    pending = pending_fetch(step, did)
+    if pending is None:
+        pending = PendingFetch(ticket=new_ticket(step), priority=priority, since=step.now)
+    elif fresh and not (lookup and lookup == pending.lookup):  # a repeat changes nothing
+        pending.ticket = new_ticket(step)
+    pending.priority, pending.lookup = min(pending.priority, priority), lookup or pending.lookup
+    put_pending(step, did, pending)

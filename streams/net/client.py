@@ -85,7 +85,7 @@ class Client:
     async def get(
         self, url: str, *, timeout: float, limit: int = MAX_ANSWER_BYTES, via: str = ""
     ) -> Outcome:
-        """Make a small call, all of it within `timeout`. A redirect is returned, not followed."""
+        """Make a small request, all within `timeout`. A redirect is returned, not followed."""
 
         async def read(url: str, response: httpx.Response, _: asyncio.Timeout) -> Outcome:
             return await _read_whole(url, response, limit)

@@ -18,7 +18,7 @@ _TOKEN_ERRORS = frozenset({"InvalidToken", "ExpiredToken"})
 class Trouble(StrEnum):
     """Why there is no reply. The values are metric labels."""
 
-    TIMEOUT = "timeout"  # a small call did not finish, or a download did not begin
+    TIMEOUT = "timeout"  # a small request did not finish, or a download did not begin
     CONNECT = "connect"  # no address, no connection, or one that closed before any answer
     TLS = "tls"
     PRIVATE = "private"  # an address that the guard refuses

@@ -39,7 +39,7 @@ class Budget(BaseModel):
 
 
 class Throttle(Row):
-    """One host's standing. The default is a healthy host."""
+    """One host's throttle. The default is a healthy host."""
 
     timeouts: int = 0
     timed_out_at: float = 0
@@ -112,7 +112,7 @@ def lift(throttle: Throttle) -> None:
 
 
 def timeout(throttle: Throttle, settings: HostSettings) -> float:
-    """Seconds to allow the next small call. A probe gets the longest."""
+    """Seconds to allow the next small request. A probe gets the longest."""
     last = settings.timeouts_to_ban - 1
     doublings = last if throttle.banned_until else min(throttle.timeouts, last)
     return doubled(settings.request_timeout, doublings, math.inf)

@@ -43,16 +43,16 @@ _TROUBLES = {
 }
 
 
-def outcome_of(net, call):
+def outcome_of(net, attempt):
     """What the HTTP client would make of the simulator's answer."""
-    answer = net.answer(call.url)
-    if answer.delay > call.timeout:
-        return Failure(call.url, Trouble.TIMEOUT, "too slow")
+    answer = net.answer(attempt.url)
+    if answer.delay > attempt.timeout:
+        return Failure(attempt.url, Trouble.TIMEOUT, "too slow")
     if answer.delivery != "whole":
-        return Failure(call.url, _TROUBLES[answer.delivery], answer.delivery)
+        return Failure(attempt.url, _TROUBLES[answer.delivery], answer.delivery)
     headers = {name.lower(): value for name, value in answer.headers.items()}
     body = gzip.decompress(answer.body) if "content-encoding" in headers else answer.body
-    return Reply(call.url, answer.status, headers, body, size=len(body))
+    return Reply(attempt.url, answer.status, headers, body, size=len(body))
 
 
 def signing_key(net, did):
@@ -68,8 +68,8 @@ class Bench:
         self.cluster = Cluster(self.hosts.role, partitions={"hosts": PARTITIONS, "repos": 2})
         self.net = Network(1, pdses=pdses, relays=relays, clock=lambda: self.now)
         self.pending = 0
-        self.calls = []
-        self.replies = {}  # by method: a function of the call, in place of the simulator
+        self.attempts = []
+        self.replies = {}  # by method: a function of the attempt, in place of the simulator
         self.announced = []  # everything on `discovered`; a broadcast only once
         self._under_way = []
         self._version = self._job = 0
@@ -112,22 +112,24 @@ class Bench:
 
     def take(self):
         self.cluster.settle()
-        calls = self.scheduler.take(self.now)
-        self.calls += calls
-        return calls
+        attempts = self.scheduler.take(self.now)
+        self.attempts += attempts
+        return attempts
 
-    def finish(self, call, outcome=None):
-        outcome = outcome or self.outcome(call)
-        context, partition = self.hosts.context, call.partition
-        self.scheduler.answered(call, outcome)
-        if self.submit(partition, lambda step: on_outcome(step, context, call, outcome, self.now)):
-            pages, report = verify(order_for(call.work, self.now), outcome.body)
-            self.submit(partition, lambda step: send_pages(step, context, call, pages, report))
-        self.scheduler.done(call)
+    def finish(self, attempt, outcome=None):
+        outcome = outcome or self.outcome(attempt)
+        context, partition = self.hosts.context, attempt.partition
+        self.scheduler.answered(attempt, outcome)
+        if self.submit(
+            partition, lambda step: on_outcome(step, context, attempt, outcome, self.now)
+        ):
+            pages, report = verify(order_for(attempt.work, self.now), outcome.body)
+            self.submit(partition, lambda step: send_pages(step, context, attempt, pages, report))
+        self.scheduler.done(attempt)
 
-    def outcome(self, call):
-        reply = self.replies.get(call.work.method, lambda _call: None)(call)
-        return reply or outcome_of(self.net, call)
+    def outcome(self, attempt):
+        reply = self.replies.get(attempt.work.method, lambda _attempt: None)(attempt)
+        return reply or outcome_of(self.net, attempt)
 
     def submit(self, partition, work):
         return self.cluster.submit("hosts", work, partition=partition)
@@ -135,18 +137,18 @@ class Bench:
     def run(self):
         """Do all that can be done now. A request that times out takes its time."""
         while True:
-            for call in self.take():
-                outcome = self.outcome(call)
+            for attempt in self.take():
+                outcome = self.outcome(attempt)
                 hangs = isinstance(outcome, Failure) and outcome.kind is Trouble.TIMEOUT
-                self._under_way.append((self.now + call.timeout * hangs, call, outcome))
+                self._under_way.append((self.now + attempt.timeout * hangs, attempt, outcome))
             over = [each for each in self._under_way if each[0] <= self.now or each[1].withdrawn]
             self._under_way = [each for each in self._under_way if each not in over]
-            for _, call, outcome in over:
-                if call.withdrawn:
-                    self.scheduler.done(call)
+            for _, attempt, outcome in over:
+                if attempt.withdrawn:
+                    self.scheduler.done(attempt)
                 else:
-                    self.finish(call, outcome)
-            if not (self.answer_tallies() or over):
+                    self.finish(attempt, outcome)
+            if not (self.answer_pending_counts() or over):
                 return
 
     def advance(self, seconds):
@@ -158,7 +160,7 @@ class Bench:
             self.cluster.now = max(min(filter(None, times)), self.now) + 0.001
             self.run()
 
-    def answer_tallies(self):
+    def answer_pending_counts(self):
         asked = False
         for incoming in self.cluster.take("discovered"):
             message = decode(incoming.value, Discovered, Configure, Tally, PassEnded)
@@ -185,9 +187,9 @@ class Bench:
 
     def asked(self, method, host=None):
         return [
-            call
-            for call in self.calls
-            if call.work.method == method and (host is None or host_of(call.url) == host.url)
+            attempt
+            for attempt in self.attempts
+            if attempt.work.method == method and (host is None or host_of(attempt.url) == host.url)
         ]
 
     def described(self):

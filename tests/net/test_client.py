@@ -179,7 +179,7 @@ async def test_an_errors_status_survives_a_page_that_is_too_long(serve):
         assert (await client.get(host, timeout=LONG, limit=10)).status == 503
 
 
-async def test_a_small_call_is_timed_in_all_and_a_download_by_its_stalls(serve, tmp_path):
+async def test_a_small_request_is_timed_in_all_and_a_download_by_its_stalls(serve, tmp_path):
     host = await serve(sending(*[b"x"] * 25, pause=0.05))
     async with open_client() as client:
         assert (await client.get(host, timeout=0.2)).kind is Trouble.TIMEOUT

@@ -1,14 +1,16 @@
 """One listing of one host: its cursor, and what it waits for.
 
-    begin -> ask -> (page) -> count -> (tallies) -> ask ... -> rest -> begin
+    begin -> ask -> (page) -> count -> (pending counts) -> ask ... -> rest -> begin
 
 A listing has one timer, which always stands for its next move, so none can be left waiting for a
 message that was lost.
 """
 
+from pydantic import ConfigDict
+
 from streams.hosts.context import HostsContext
 from streams.hosts.model import queue
-from streams.hosts.model.host_state import Blocked, barrier
+from streams.hosts.model.host_state import Blocked, why_blocked
 from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cause, Priority, Tallied, Tally
 from streams.net.throttle import doubled
@@ -26,11 +28,11 @@ BY_COLLECTION = "listReposByCollection"  # in a listing's name, followed by a co
 SERVER = "describeServer"  # a listing of one page, which tells a PDS from a relay
 
 RECOUNT_INTERVAL = 1.0
-TALLY_DEADLINE = 30.0
+COUNT_DEADLINE = 30.0
 _MAX_LISTINGS = 10_000
 
 
-class Orders(Row):
+class PassTriggers(Row):
     """The latest reasons for this partition's passes to start afresh."""
 
     scope: int = 0  # the configuration that last changed which repos are wanted
@@ -38,7 +40,16 @@ class Orders(Row):
     swept_at: float = 0
 
 
+_STORED_AS = {"triggers": "orders", "pending_counts": "tallies"}
+
+
 class Listing(Row):
+    model_config = ConfigDict(
+        alias_generator=lambda name: _STORED_AS.get(name, name),
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
     host: str
     name: str
     state: ListingState = ListingState.RUNNING
@@ -48,12 +59,12 @@ class Listing(Row):
     listed: int = 0
     passes: int = 0
     started: float = 0
-    orders: Orders = Orders()  # those that this pass satisfies
+    triggers: PassTriggers = PassTriggers()  # those that this pass satisfies
     swept: bool = False  # begun by a sweep, so the next one waits for it to end
     failures: int = 0
     error: str = ""
-    request: int = 0  # the id of the page or tally that is awaited
-    tallies: dict[int, int] | None = None  # by partition, while they are awaited
+    request: int = 0  # the id of the page or count that is awaited
+    pending_counts: dict[int, int] | None = None  # by partition, while they are awaited
 
     @property
     def key(self) -> str:
@@ -78,7 +89,7 @@ class _Counter(Row):
 
 LISTINGS = Rows("listing", Listing)
 STATE_COUNTS = Counters("listings-in-state")
-ORDERS = Rows("orders", Orders)
+TRIGGERS = Rows("orders", PassTriggers)
 NEXT = Timer("listing")
 _REQUESTS = Rows("listing-requests", _Counter)
 
@@ -87,8 +98,8 @@ def listings_of(table: Table, host: str) -> list[Listing]:
     return [listing for _, listing in LISTINGS.page(table, host + SEP, limit=_MAX_LISTINGS)]
 
 
-def orders_of(table: Table) -> Orders:
-    return ORDERS.get(table) or Orders()
+def triggers_of(table: Table) -> PassTriggers:
+    return TRIGGERS.get(table) or PassTriggers()
 
 
 def begin(step: Step, context: HostsContext, listing: Listing, *, swept: bool = False) -> None:
@@ -98,7 +109,7 @@ def begin(step: Step, context: HostsContext, listing: Listing, *, swept: bool = 
         name=listing.name,
         passes=listing.passes,
         started=step.now,
-        orders=orders_of(step),
+        triggers=triggers_of(step),
         swept=swept,
     )
     ask(step, context, fresh)
@@ -109,7 +120,7 @@ def ask(step: Step, context: HostsContext, listing: Listing) -> None:
     _drop_request(step, context, listing)
     if Activity.CRAWL in config_of(step).paused:
         wait(step, listing, ListingState.PAUSED, None)
-    elif blocked := barrier(step, context, listing.host, listing.name):
+    elif blocked := why_blocked(step, context, listing.host, listing.name):
         wait_behind(step, listing, blocked)
     else:
         listing.request = _next_id(step)
@@ -136,7 +147,7 @@ def retry(step: Step, context: HostsContext, listing: Listing, error: str) -> No
 def rest(step: Step, context: HostsContext, listing: Listing, state: ListingState) -> None:
     """End a pass. The next begins after the interval, or at once if a sweep came meanwhile."""
     listing.cursor = listing.landmark = ""
-    if listing.orders.sweeps < orders_of(step).sweeps:
+    if listing.triggers.sweeps < triggers_of(step).sweeps:
         begin(step, context, listing, swept=True)
     else:
         wait(step, listing, state, step.now + context.settings.sweep_interval)
@@ -144,18 +155,18 @@ def rest(step: Step, context: HostsContext, listing: Listing, state: ListingStat
 
 def count_pending(step: Step, listing: Listing, state: ListingState) -> None:
     """Ask `repos` how much of the host's work is pending. The question queues behind the page."""
-    listing.request, listing.tallies = _next_id(step), {}
-    _send_tally(step, listing, state)
+    listing.request, listing.pending_counts = _next_id(step), {}
+    _send_count_request(step, listing, state)
 
 
-def on_tallied(step: Step, context: HostsContext, message: Tallied) -> None:
+def on_pending_count(step: Step, context: HostsContext, message: Tallied) -> None:
     for listing in listings_of(step, message.host):
-        if listing.request == message.id and listing.tallies is not None:
-            listing.tallies[message.partition] = message.pending
-            if len(listing.tallies) < step.partitions["discovered"]:
+        if listing.request == message.id and listing.pending_counts is not None:
+            listing.pending_counts[message.partition] = message.pending
+            if len(listing.pending_counts) < step.partitions["discovered"]:
                 LISTINGS.put(step, listing.key, listing)
             else:
-                _on_count(step, context, listing, sum(listing.tallies.values()))
+                _on_total(step, context, listing, sum(listing.pending_counts.values()))
 
 
 def on_timer(step: Step, context: HostsContext, key: str) -> None:
@@ -164,8 +175,10 @@ def on_timer(step: Step, context: HostsContext, key: str) -> None:
         return
     if listing.between_passes:
         begin(step, context, listing)
-    elif listing.tallies is not None:
-        _send_tally(step, listing, listing.state)  # the same id, so that late answers still count
+    elif listing.pending_counts is not None:
+        _send_count_request(
+            step, listing, listing.state
+        )  # the same id, so that late answers still count
     elif listing.state is not ListingState.BACKLOG:
         ask(step, context, listing)
     elif queue.BY_HOST.get(step, listing.host) > context.settings.resume_pending:
@@ -206,9 +219,9 @@ def wait(step: Step, listing: Listing, state: ListingState, until: float | None)
         NEXT.set(step, listing.key, until)
 
 
-def _on_count(step: Step, context: HostsContext, listing: Listing, pending: int) -> None:
+def _on_total(step: Step, context: HostsContext, listing: Listing, pending: int) -> None:
     settings = context.settings
-    listing.request, listing.tallies = 0, None
+    listing.request, listing.pending_counts = 0, None
     paused = listing.state is ListingState.BACKLOG
     if pending > settings.resume_pending if paused else pending >= settings.max_pending:
         wait(step, listing, ListingState.BACKLOG, step.now + RECOUNT_INTERVAL)
@@ -216,13 +229,13 @@ def _on_count(step: Step, context: HostsContext, listing: Listing, pending: int)
         ask(step, context, listing)
 
 
-def _send_tally(step: Step, listing: Listing, state: ListingState) -> None:
+def _send_count_request(step: Step, listing: Listing, state: ListingState) -> None:
     step.broadcast("discovered", Tally(host=listing.host, id=listing.request).encode())
-    wait(step, listing, state, step.now + TALLY_DEADLINE)
+    wait(step, listing, state, step.now + COUNT_DEADLINE)
 
 
 def _drop_request(step: Step, context: HostsContext, listing: Listing) -> None:
-    listing.request, listing.tallies = 0, None
+    listing.request, listing.pending_counts = 0, None
     if page := queue.find(step, listing.host, WorkKind.PAGE, listing.key):
         queue.withdraw(step, context, listing.host, page)
 

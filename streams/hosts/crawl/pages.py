@@ -7,7 +7,7 @@ from streams.hosts.context import HostsContext
 from streams.hosts.crawl import listings, sources
 from streams.hosts.crawl.listings import LISTINGS, Listing
 from streams.hosts.crawl.parse import Unparsable, host_entry, json_object, read_page, repo_entry
-from streams.hosts.crawl.sources import LISTERS, Lister
+from streams.hosts.crawl.sources import LISTED_HOSTS, ListedHost
 from streams.hosts.model.host_state import Blocked
 from streams.hosts.model.messages import Named, PageFetched
 from streams.messages import Cause, Configure, Discovered, PassEnded
@@ -49,15 +49,15 @@ def on_fetched(step: Step, context: HostsContext, page: PageFetched) -> None:
 
 
 def _identify(step: Step, context: HostsContext, listing: Listing, page: PageFetched) -> None:
-    lister = LISTERS.get(step, listing.host) or Lister()
+    listed_host = LISTED_HOSTS.get(step, listing.host) or ListedHost()
     try:
         json_object(page.body)
-        lister.pds = lister.pds or page.status == 200
+        listed_host.pds = listed_host.pds or page.status == 200
     except Unparsable:  # such as a home page that is served for every path
-        lister.pds = bool(lister.pds)
+        listed_host.pds = bool(listed_host.pds)
     listing.error = ""
     listings.rest(step, context, listing, ListingState.NOT_SERVED)
-    sources.arrange(step, context, listing.host, lister)
+    sources.reconcile(step, context, listing.host, listed_host)
 
 
 def _read(step: Step, context: HostsContext, listing: Listing, page: PageFetched) -> None:
@@ -91,7 +91,7 @@ def _discover(step: Step, host: str, entries: list[object], at: float) -> None:
     if behind := config.version - _ANNOUNCED.get(step):
         step.broadcast("discovered", Configure(config=config).encode())
         _ANNOUNCED.add(step, "", behind)
-    from_pds = bool((LISTERS.get(step, host) or Lister()).pds)
+    from_pds = bool((LISTED_HOSTS.get(step, host) or ListedHost()).pds)
     outcomes: Counter[str] = Counter()
     for entry in map(repo_entry, entries):
         if entry is None:

@@ -2,8 +2,8 @@
 
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl import listings
-from streams.hosts.crawl.listings import ORDERS, Listing, Orders, listings_of, orders_of
-from streams.hosts.model.host_state import MARK_COUNTS, SPENT_GRANTS
+from streams.hosts.crawl.listings import TRIGGERS, Listing, PassTriggers, listings_of, triggers_of
+from streams.hosts.model.host_state import REFUSAL_COUNTS, REJECTED_GRANTS
 from streams.hosts.model.messages import Named
 from streams.runtime.api.config import adopt_config, config_of
 from streams.runtime.api.rows import KeySet, Row, Rows
@@ -14,17 +14,17 @@ from streams.scope import Activity, Config, Mode
 from streams.views.hosts import ListingState
 
 
-class Lister(Row):
+class ListedHost(Row):
     """A source, or a PDS that a source named."""
 
     pds: bool | None = None  # not yet known
     named_by: tuple[str, ...] = ()
 
 
-LISTERS = Rows("lister", Lister)
+LISTED_HOSTS = Rows("lister", ListedHost)
 SCAN = Timer("walk-listers")
 _DIALLED = KeySet("dialled")
-_SCAN = Scans("lister-walk", SCAN)  # carries the latest orders to every lister
+_SCAN = Scans("lister-walk", SCAN)  # carries the latest triggers to every listed host
 
 
 def on_configure(step: Step, context: HostsContext, config: Config) -> None:
@@ -37,60 +37,64 @@ def on_configure(step: Step, context: HostsContext, config: Config) -> None:
         after.signals,
         after.excludes,
     ):
-        ORDERS.put(step, "", orders_of(step).model_copy(update={"scope": config.version}))
+        TRIGGERS.put(step, "", triggers_of(step).model_copy(update={"scope": config.version}))
     for source in config.sources:
         if step.owns("jobs", source):
-            arrange(step, context, source, LISTERS.get(step, source) or Lister())
+            reconcile(step, context, source, LISTED_HOSTS.get(step, source) or ListedHost())
     _start_scan(step)
     step.after_commit(lambda: context.listener.reconfigure(step.partition))
 
 
 def on_dialled(step: Step, context: HostsContext, host: str) -> None:
     _DIALLED.add(step, host)
-    arrange(step, context, host, LISTERS.get(step, host) or Lister())
+    reconcile(step, context, host, LISTED_HOSTS.get(step, host) or ListedHost())
 
 
 def on_named(step: Step, context: HostsContext, message: Named) -> None:
     config = config_of(step)
     if message.source not in config.sources and message.version <= config.version:
         return
-    lister = LISTERS.get(step, message.host) or Lister()
-    if message.source in lister.named_by:
+    listed_host = LISTED_HOSTS.get(step, message.host) or ListedHost()
+    if message.source in listed_host.named_by:
         return
-    lister.pds, lister.named_by = True, (*lister.named_by, message.source)
+    listed_host.pds, listed_host.named_by = True, (*listed_host.named_by, message.source)
     if message.version > config.version:
-        LISTERS.put(step, message.host, lister)  # the configuration that is on its way arranges it
+        LISTED_HOSTS.put(
+            step, message.host, listed_host
+        )  # the configuration that is on its way arranges it
     else:
-        arrange(step, context, message.host, lister)
+        reconcile(step, context, message.host, listed_host)
 
 
 def on_sweep(step: Step, at: float) -> None:
-    orders = orders_of(step)
-    orders.sweeps, orders.swept_at = orders.sweeps + 1, max(orders.swept_at, at)
-    ORDERS.put(step, "", orders)
+    triggers = triggers_of(step)
+    triggers.sweeps, triggers.swept_at = triggers.sweeps + 1, max(triggers.swept_at, at)
+    TRIGGERS.put(step, "", triggers)
     _start_scan(step)
 
 
 def on_scan(step: Step, context: HostsContext, _subject: str) -> None:
-    for host, value in _SCAN.next_slice(step, "", LISTERS):
-        arrange(step, context, host, Lister.model_validate_json(value))
+    for host, value in _SCAN.next_slice(step, "", LISTED_HOSTS):
+        reconcile(step, context, host, ListedHost.model_validate_json(value))
 
 
-def arrange(step: Step, context: HostsContext, host: str, lister: Lister) -> None:
-    """Save `lister`, and make its listings what the configuration and the orders call for."""
+def reconcile(step: Step, context: HostsContext, host: str, listed_host: ListedHost) -> None:
+    """Save the row, and make its listings what the configuration and the triggers call for."""
     config = config_of(step)
-    lister.named_by = tuple(source for source in lister.named_by if source in config.sources)
-    if not (lister.named_by or host in config.sources):
-        LISTERS.delete(step, host)
-        if not MARK_COUNTS.get(step, host):
-            SPENT_GRANTS.delete(step, host)
-    elif lister != LISTERS.get(step, host):
-        LISTERS.put(step, host, lister)
-    wanted = _wanted(step, config, host, lister)
+    listed_host.named_by = tuple(
+        source for source in listed_host.named_by if source in config.sources
+    )
+    if not (listed_host.named_by or host in config.sources):
+        LISTED_HOSTS.delete(step, host)
+        if not REFUSAL_COUNTS.get(step, host):
+            REJECTED_GRANTS.delete(step, host)
+    elif listed_host != LISTED_HOSTS.get(step, host):
+        LISTED_HOSTS.put(step, host, listed_host)
+    wanted = _wanted(step, config, host, listed_host)
     present = {listing.name: listing for listing in listings_of(step, host)}
     for name, listing in present.items():
         if name in wanted:
-            _obey(step, context, listing, orders_of(step))
+            _apply_triggers(step, context, listing, triggers_of(step))
         else:
             listings.stop(step, context, listing)
     for name in wanted:
@@ -98,29 +102,31 @@ def arrange(step: Step, context: HostsContext, host: str, lister: Lister) -> Non
             listings.begin(step, context, Listing(host=host, name=name))
 
 
-def _wanted(step: Step, config: Config, host: str, lister: Lister) -> list[str]:
+def _wanted(step: Step, config: Config, host: str, listed_host: ListedHost) -> list[str]:
     scope = config.scope
     if scope.mode is Mode.MANUAL:
         return []
     if host not in config.sources:
-        return [listings.REPOS] if lister.named_by else []
+        return [listings.REPOS] if listed_host.named_by else []
     if not _DIALLED.has(step, host):
         return []
-    if lister.pds is None:
+    if listed_host.pds is None:
         return [listings.SERVER]
     signals = scope.signals if scope.mode is Mode.SIGNAL else ()
     names = [f"{listings.BY_COLLECTION}:{nsid}" for nsid in signals if not nsid.endswith("*")]
     # What looks like a relay is asked again with each pass: a proxy may have answered for a PDS.
-    return [*names, listings.REPOS, listings.HOSTS] + ([] if lister.pds else [listings.SERVER])
+    return [*names, listings.REPOS, listings.HOSTS] + ([] if listed_host.pds else [listings.SERVER])
 
 
-def _obey(step: Step, context: HostsContext, listing: Listing, orders: Orders) -> None:
-    if listing.orders.scope < orders.scope:
+def _apply_triggers(
+    step: Step, context: HostsContext, listing: Listing, triggers: PassTriggers
+) -> None:
+    if listing.triggers.scope < triggers.scope:
         listings.begin(step, context, listing)
         return
-    if listing.orders.sweeps < orders.sweeps:
-        if listing.started > orders.swept_at:
-            listing.orders = orders
+    if listing.triggers.sweeps < triggers.sweeps:
+        if listing.started > triggers.swept_at:
+            listing.triggers = triggers
             listings.LISTINGS.put(step, listing.key, listing)
         elif listing.between_passes or not listing.swept:
             listings.begin(step, context, listing, swept=True)

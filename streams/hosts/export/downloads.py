@@ -47,86 +47,92 @@ class Downloads:
         self._client = client
         self._folders: set[Path] = set()  # known to exist
         self._turn = asyncio.Lock()
-        self._complained = False
-        self._stirred = False
+        self._warned = False
+        self._active = False
 
-    async def run(self, owner: PartitionContext, call: Attempt) -> None:
-        files = self.under_way[call] = Spooled(self.root / str(call.partition), call)
-        finished, self._stirred = False, True
+    async def run(self, partition_context: PartitionContext, attempt: Attempt) -> None:
+        files = self.under_way[attempt] = Spooled(self.root / str(attempt.partition), attempt)
+        finished, self._active = False, True
         try:
-            await self._export(owner, call, files)
+            await self._export(partition_context, attempt, files)
             finished = True
         except VerifierDied as error:
-            await owner.submit(
-                partial(give_up, context=self._context, call=call, detail=str(error))
+            await partition_context.submit(
+                partial(give_up, context=self._context, attempt=attempt, detail=str(error))
             )
             finished = True
         except OSError as error:
             self._disk_trouble(str(error))
             finished = True  # what is on a full disk has to go, or nothing else could be written
         finally:
-            del self.under_way[call]
-            files.remove(keep_whole=not (finished or call.withdrawn))
+            del self.under_way[attempt]
+            files.remove(keep_whole=not (finished or attempt.withdrawn))
 
-    def tidy(self, owner: PartitionContext) -> None:
+    def remove_unused(self, partition_context: PartitionContext) -> None:
         in_use = {files.name for files in self.under_way.values()}
-        spool.tidy(self.root / str(owner.partition), owner.table, in_use)
+        spool.remove_unused(
+            self.root / str(partition_context.partition), partition_context.table, in_use
+        )
 
-    def stirred(self) -> bool:
+    def was_active(self) -> bool:
         """Whether any export has been under way since this was last asked."""
-        stirred, self._stirred = self._stirred, bool(self.under_way)
-        return stirred
+        was_active, self._active = self._active, bool(self.under_way)
+        return was_active
 
     def measure(self) -> None:
         """Count unfinished downloads against the spool's cap."""
-        room = self._scheduler.room
-        for call, files in self.under_way.items():
-            if call in room.connections:
-                room.resize(call, size_of(files.car) or 0)
+        admission = self._scheduler.admission
+        for attempt, files in self.under_way.items():
+            if attempt in admission.connections:
+                admission.resize(attempt, size_of(files.car) or 0)
 
-    async def _export(self, owner: PartitionContext, call: Attempt, files: Spooled) -> None:
+    async def _export(
+        self, partition_context: PartitionContext, attempt: Attempt, files: Spooled
+    ) -> None:
         kept = files.reuse()
-        outcome = await self._download(call, files) if kept is None else Reply("", 200, size=kept)
+        outcome = (
+            await self._download(attempt, files) if kept is None else Reply("", 200, size=kept)
+        )
         ended = time.time()
-        self._scheduler.answered(call, outcome)
+        self._scheduler.answered(attempt, outcome)
 
         def record(step: Step) -> bool:
-            return kept is not None or on_outcome(step, self._context, call, outcome, ended)
+            return kept is not None or on_outcome(step, self._context, attempt, outcome, ended)
 
         if isinstance(outcome, Failure) or outcome.status != 200:
-            await owner.submit(record)
-        elif small := await self._verify_here(call, files, outcome):
-            await owner.submit(
-                lambda step: record(step) and send_pages(step, self._context, call, *small)
+            await partition_context.submit(record)
+        elif small := await self._verify_inline(attempt, files, outcome):
+            await partition_context.submit(
+                lambda step: record(step) and send_pages(step, self._context, attempt, *small)
             )
-        elif await owner.submit(record):
-            self._scheduler.observed(call)
-            await self._verify_elsewhere(owner, call, files, outcome.size)
+        elif await partition_context.submit(record):
+            self._scheduler.observed(attempt)
+            await self._verify_in_pool(partition_context, attempt, files, outcome.size)
 
-    async def _download(self, call: Attempt, files: Spooled) -> Outcome:
+    async def _download(self, attempt: Attempt, files: Spooled) -> Outcome:
         if files.folder not in self._folders:
             files.folder.mkdir(parents=True, exist_ok=True)
             self._folders.add(files.folder)
         limit = self._context.settings.max_export_bytes
         outcome = await self._client.download(
-            call.url,
+            attempt.url,
             files.car,
-            stall=call.timeout,
+            stall=attempt.timeout,
             limit=limit,
-            via=call.via,
+            via=attempt.via,
             memory=_IN_MEMORY_BYTES,
         )
         if isinstance(outcome, Reply) and outcome.status == 200:
             if outcome.size > SMALL_EXPORT_BYTES:
                 files.keep()
-            self._complained = False
+            self._warned = False
             metrics.EXPORT_BYTES.add(amount=outcome.size)
         elif isinstance(outcome, Failure) and outcome.kind is Trouble.DISK:
             self._disk_trouble(outcome.detail)
         return outcome
 
-    async def _verify_here(
-        self, call: Attempt, files: Spooled, export: Reply
+    async def _verify_inline(
+        self, attempt: Attempt, files: Spooled, export: Reply
     ) -> tuple[list[bytes], Report] | None:
         """Verify an export if it is small. If it is not, it is left in its file."""
         if export.size > SMALL_EXPORT_BYTES:
@@ -142,42 +148,42 @@ class Downloads:
             await asyncio.sleep(0)  # one export for each turn of the loop, so that sockets are read
             car = export.body if export.size < _IN_MEMORY_BYTES else files.car.read_bytes()
             try:
-                report = paginate(order_for(call.work, time.time()), car, keep)
+                report = paginate(order_for(attempt.work, time.time()), car, keep)
             except _NotSmall:
                 files.car.write_bytes(car)
                 return None
-        self._scheduler.room.verified(call, sum(map(len, pages)))
-        self._scheduler.on_news()
+        self._scheduler.admission.verified(attempt, sum(map(len, pages)))
+        self._scheduler.wake()
         return pages, report
 
-    async def _verify_elsewhere(
-        self, owner: PartitionContext, call: Attempt, files: Spooled, size: int
+    async def _verify_in_pool(
+        self, partition_context: PartitionContext, attempt: Attempt, files: Spooled, size: int
     ) -> None:
-        job = call.work
+        job = attempt.work
         request = VerifyRequest(order=order_for(job, time.time()), car=files.car, pages=files.pages)
         response = await self.verifiers.verify(request, size, (job.priority, job.queued_at))
         report = response.report
         if report is None:
             raise OSError(response.disk_error)
-        send = partial(send_pages, context=self._context, call=call)
+        send = partial(send_pages, context=self._context, attempt=attempt)
         if report.fault:
-            await owner.submit(partial(send, pages=(), report=report))
+            await partition_context.submit(partial(send, pages=(), report=report))
             return
         with files.pages.open("rb") as file:
             pages, wanted = read_pages(file), True
             while wanted:
-                while self._scheduler.room.repos_lags:  # noqa: ASYNC110 (another role's lag has no event)
+                while self._scheduler.admission.repos_lags:  # noqa: ASYNC110 (another role's lag has no event)
                     await asyncio.sleep(_LAG_WAIT)
                 batch = list(islice(pages, _PAGES_PER_STEP))
                 last = not file.peek(1)
-                sent = await owner.submit(
+                sent = await partition_context.submit(
                     partial(send, pages=batch, report=report if last else None)
                 )
                 wanted = sent and not last
 
     def _disk_trouble(self, detail: str) -> None:
-        self._scheduler.room.disk_full(time.time())
+        self._scheduler.admission.disk_full(time.time())
         self._folders.clear()
-        if not self._complained:
-            self._complained = True
+        if not self._warned:
+            self._warned = True
             log.warning("Downloads are paused until the spool can be written: %s", detail)

@@ -29,7 +29,7 @@ class Order(BaseModel):
     now: float
 
 
-class Flaw(BaseModel):
+class BadRecord(BaseModel):
     fault: Fault
     detail: str
 
@@ -39,13 +39,13 @@ class Report(BaseModel):
 
     fault: Fault | None = None
     detail: str = ""
-    flaws: list[Flaw] = []
+    flaws: list[BadRecord] = []
     flaw_count: int = 0
 
     def note(self, fault: Fault, detail: str) -> None:
         self.flaw_count += 1
         if len(self.flaws) < MAX_FLAWS:
-            self.flaws.append(Flaw(fault=fault, detail=detail))
+            self.flaws.append(BadRecord(fault=fault, detail=detail))
 
 
 def verify(order: Order, car: Buffer) -> tuple[list[bytes], Report]:
@@ -90,7 +90,7 @@ def _cut(order: Order, export: Export, keep: Callable[[bytes], object]) -> Repor
         collections=[],
     )
     collections: list[str] = []
-    prefix, wanted, room = " ", False, PAGE_BYTES
+    prefix, wanted, bytes_left = " ", False, PAGE_BYTES
     for path, cid, block in export.records():
         if not path.startswith(prefix):
             collection = path[: path.index("/")]
@@ -98,14 +98,14 @@ def _cut(order: Order, export: Export, keep: Callable[[bytes], object]) -> Repor
             prefix, wanted = collection + "/", order.filter.wants(collection)
         if not wanted:
             continue
-        if room <= 0:
+        if bytes_left <= 0:
             page.upto = paths[-1]
             keep(page.encode())
-            page.number, page.after, room = page.number + 1, page.upto, PAGE_BYTES
+            page.number, page.after, bytes_left = page.number + 1, page.upto, PAGE_BYTES
             del paths[:], cids[:], records[:]
         paths.append(path)
         cids.append(cid)
-        room -= len(path) + _RECORD_OVERHEAD
+        bytes_left -= len(path) + _RECORD_OVERHEAD
         try:
             record = record_json(block)
         except Invalid as error:
@@ -113,7 +113,7 @@ def _cut(order: Order, export: Export, keep: Callable[[bytes], object]) -> Repor
             report.note(error.fault, f"{path}: {error}")
         else:
             records.append(record)
-            room -= len(record)
+            bytes_left -= len(record)
     page.upto, page.collections = None, collections
     keep(page.encode())
     return report

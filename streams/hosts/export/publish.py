@@ -22,17 +22,21 @@ def order_for(job: Work, now: float) -> Order:
 
 
 def send_pages(
-    step: Step, context: HostsContext, call: Attempt, pages: Sequence[bytes], report: Report | None
+    step: Step,
+    context: HostsContext,
+    attempt: Attempt,
+    pages: Sequence[bytes],
+    report: Report | None,
 ) -> bool:
     """Send verified pages, unless the job is gone. The `report` comes with the last ones."""
-    job = queue.current(step, call.host, call.work)
+    job = queue.current(step, attempt.host, attempt.work)
     if job is None:
         return False
     if report and report.fault:
-        detail = f"The export from {call.host} is refused. {report.detail}"
+        detail = f"The export from {attempt.host} is refused. {report.detail}"
         dead_letter(step, job.name, report.fault, detail)
         cause = _CAUSES.get(report.fault, Cause.UNREADABLE)
-        handlers.fail(step, context, call.host, job, cause, detail)
+        handlers.fail(step, context, attempt.host, job, cause, detail)
         return True
     for page in pages:
         step.send("snapshots", job.name, page)
@@ -42,6 +46,6 @@ def send_pages(
         if more := report.flaw_count - len(report.flaws):
             detail = f"{more:,} more records of this export cannot be read."
             dead_letter(step, job.name, Fault.BAD_RECORD, detail)
-        queue.remove(step, call.host, job)
+        queue.remove(step, attempt.host, job)
         step.count(metrics.JOBS, job.kind, "done")
     return True

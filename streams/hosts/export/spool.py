@@ -30,10 +30,10 @@ class _SpoolManifest(BaseModel):
 class Spooled:
     """The files of one attempt at an export. `car` is where the export is now."""
 
-    def __init__(self, folder: Path, call: Attempt) -> None:
-        job, self._call = call.work, call
+    def __init__(self, folder: Path, attempt: Attempt) -> None:
+        job, self._attempt = attempt.work, attempt
         self.folder = folder
-        identity = f"{call.host} {job.name} {job.id} {job.queued_at}"
+        identity = f"{attempt.host} {job.name} {job.id} {job.queued_at}"
         self.name = hashlib.sha256(identity.encode()).hexdigest()[:32]
         self.car = folder / f"{self.name}.{secrets.token_hex(6)}.part"
         self._pages: Path | None = None
@@ -48,7 +48,7 @@ class Spooled:
 
     def keep(self) -> None:
         """Mark the download as whole, so that it outlasts a restart."""
-        note = _SpoolManifest(host=self._call.host, work=self._call.work)
+        note = _SpoolManifest(host=self._attempt.host, work=self._attempt.work)
         (self.folder / f"{self.name}.job").write_text(note.model_dump_json())
         self.car = self.car.replace(self.folder / f"{self.name}.car")
 
@@ -74,7 +74,7 @@ def size_of(path: Path) -> int | None:
         return None
 
 
-def tidy(folder: Path, table: Table, in_use: set[str]) -> None:
+def remove_unused(folder: Path, table: Table, in_use: set[str]) -> None:
     """Remove all of a partition's files but those `in_use` and whole exports that a job wants."""
     for path in list(folder.glob("*")):
         if path.name.partition(".")[0] in in_use:

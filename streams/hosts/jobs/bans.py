@@ -13,11 +13,11 @@ from streams.hosts.jobs import handlers
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import (
     FOREVER,
-    STANDINGS,
+    HOST_STATES,
     HostState,
-    ban_barrier,
+    host_state_of,
     save,
-    standing_of,
+    why_banned,
 )
 from streams.hosts.model.queue import Lane, Work, WorkKind
 from streams.messages import Cause, HostBack, Priority
@@ -35,11 +35,9 @@ SUSPECT = Timer("suspect")
 
 
 def on_ban(step: Step, context: HostsContext, host: str, seconds: float | None) -> None:
-    standing = standing_of(step, host)
-    standing.by_hand_until = (
-        FOREVER if seconds is None else min(step.now + max(seconds, 0), FOREVER)
-    )
-    save(step, context, host, standing)
+    state = host_state_of(step, host)
+    state.by_hand_until = FOREVER if seconds is None else min(step.now + max(seconds, 0), FOREVER)
+    save(step, context, host, state)
     step.count(metrics.BANS, "by-hand")
     step.after_commit(lambda: log.info("%s is banned by hand", host))
     _drop_probe(step, context, host)
@@ -47,22 +45,20 @@ def on_ban(step: Step, context: HostsContext, host: str, seconds: float | None) 
 
 
 def on_unban(step: Step, context: HostsContext, host: str) -> None:
-    standing = standing_of(step, host)
-    was_banned = standing.banned
-    lift(standing)
-    standing.by_hand_until = 0
-    save(step, context, host, standing)
+    state = host_state_of(step, host)
+    was_banned = state.banned
+    lift(state)
+    state.by_hand_until = 0
+    save(step, context, host, state)
     if was_banned:
         announce_return(step, context, host)
 
 
-def begin_ban(
-    step: Step, context: HostsContext, host: str, standing: HostState, detail: str
-) -> None:
+def begin_ban(step: Step, context: HostsContext, host: str, state: HostState, detail: str) -> None:
     """Act on a ban that the throttle has just begun or renewed."""
-    step.count(metrics.BANS, standing.cause)
-    level = logging.INFO if standing.bans == 1 else logging.DEBUG
-    seconds = standing.banned_until - step.now
+    step.count(metrics.BANS, state.cause)
+    level = logging.INFO if state.bans == 1 else logging.DEBUG
+    seconds = state.banned_until - step.now
     step.after_commit(lambda: log.log(level, "%s is banned for %.0f s: %s", host, seconds, detail))
     _drop_probe(step, context, host)
     release(step, context, host)
@@ -78,11 +74,11 @@ def release(step: Step, context: HostsContext, host: str) -> None:
     """Hand back a banned host's work, waiting or running, a batch at a time."""
     held = [
         job
-        for lane in (Lane.DOUBTED, Lane.CALLS, Lane.EXPORTS)
+        for lane in (Lane.AWAITING_PROBE, Lane.SMALL, Lane.EXPORTS)
         for job in queue.first(step, host, lane, BATCH)
         if not context.listener.has_fetched(host, job.subject)
     ]
-    if held and (blocked := ban_barrier(step, context, host)):
+    if held and (blocked := why_banned(step, context, host)):
         for job in held:
             handlers.fail(step, context, host, job, *blocked)
         RELEASE.set(step, host, step.now)
@@ -90,17 +86,17 @@ def release(step: Step, context: HostsContext, host: str) -> None:
 
 def review(step: Step, context: HostsContext, host: str) -> None:
     """A ban has run out, or a healthy host's row has no more to say."""
-    standing = STANDINGS.get(step, host)
-    if standing is None:
+    state = HOST_STATES.get(step, host)
+    if state is None:
         return
-    if standing.by_hand_until:
-        standing.by_hand_until = 0
-        save(step, context, host, standing)
-        if not standing.banned:
+    if state.by_hand_until:
+        state.by_hand_until = 0
+        save(step, context, host, state)
+        if not state.banned:
             announce_return(step, context, host)
-    elif not standing.banned_until:
-        save(step, context, host, standing)
-    elif _abandoned(step, context, standing):
+    elif not state.banned_until:
+        save(step, context, host, state)
+    elif _abandoned(step, context, state):
         save(step, context, host, HostState())
     else:
         _queue_probe(step, context, host)
@@ -116,33 +112,33 @@ def is_suspect(step: Step, host: str, job: Work) -> bool:
     return SUSPECT.due(step, host + SEP + job.subject) is not None
 
 
-def acquit(step: Step, host: str, job: Work) -> None:
+def clear_suspect(step: Step, host: str, job: Work) -> None:
     SUSPECT.clear(step, host + SEP + job.subject)
 
 
-def doubt(step: Step, context: HostsContext, host: str, job: Work, detail: str) -> None:
+def await_probe(step: Step, context: HostsContext, host: str, job: Work, detail: str) -> None:
     """Set aside a request that keeps failing, until a probe shows whether the host is well."""
     suspect(step, context, host, job)
     job.error = detail
-    queue.update(step, context, host, job, Lane.DOUBTED)
+    queue.update(step, context, host, job, Lane.AWAITING_PROBE)
     _queue_probe(step, context, host)
 
 
 def on_probe_answered(step: Step, context: HostsContext, host: str, probe: Work) -> None:
     queue.remove(step, host, probe)
-    doubted = queue.first(step, host, Lane.DOUBTED, BATCH)
-    for job in doubted:
+    awaiting = queue.first(step, host, Lane.AWAITING_PROBE, BATCH)
+    for job in awaiting:
         detail = f"{job.error}, while {host} answers other requests"
         handlers.fail(step, context, host, job, Cause.OTHER, detail)
-    if len(doubted) == BATCH:
+    if len(awaiting) == BATCH:
         _queue_probe(step, context, host)
 
 
-def _abandoned(step: Step, context: HostsContext, standing: HostState) -> bool:
+def _abandoned(step: Step, context: HostsContext, state: HostState) -> bool:
     """Whether nothing has asked for a banned host for longer than anything would wait."""
     settings = context.settings
     longest = max(settings.dead_ban_max_delay, settings.ban_max_delay)
-    return step.now - max(standing.wanted_at, standing.banned_since) > 3 * longest
+    return step.now - max(state.wanted_at, state.banned_since) > 3 * longest
 
 
 def _queue_probe(step: Step, context: HostsContext, host: str) -> None:

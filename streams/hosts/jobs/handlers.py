@@ -5,7 +5,7 @@ from streams.atproto.origins import origin
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl import pages
 from streams.hosts.model import queue
-from streams.hosts.model.host_state import barrier
+from streams.hosts.model.host_state import why_blocked
 from streams.hosts.model.messages import PageFetched, Redirected
 from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cancel, Cause, Hurry, Job, JobFailed, Priority
@@ -59,21 +59,21 @@ def on_redirected(step: Step, context: HostsContext, message: Redirected) -> Non
         _admit(step, context, message.host, new, old)
 
 
-def on_hurry(step: Step, context: HostsContext, order: Hurry) -> None:
-    found = queue.find(step, order.host, WorkKind(order.kind), order.did)
-    if found is None or found.id != order.id:
-        _pass_on(step, order)
-    elif order.priority < found.priority:
-        found.priority = order.priority
-        queue.update(step, context, order.host, found)
+def on_hurry(step: Step, context: HostsContext, message: Hurry) -> None:
+    found = queue.find(step, message.host, WorkKind(message.kind), message.did)
+    if found is None or found.id != message.id:
+        _pass_on(step, message)
+    elif message.priority < found.priority:
+        found.priority = message.priority
+        queue.update(step, context, message.host, found)
 
 
-def on_cancel(step: Step, context: HostsContext, order: Cancel) -> None:
-    found = queue.find(step, order.host, WorkKind(order.kind), order.did)
-    if found is None or found.id != order.id:
-        _pass_on(step, order)
+def on_cancel(step: Step, context: HostsContext, message: Cancel) -> None:
+    found = queue.find(step, message.host, WorkKind(message.kind), message.did)
+    if found is None or found.id != message.id:
+        _pass_on(step, message)
     else:
-        queue.withdraw(step, context, order.host, found)
+        queue.withdraw(step, context, message.host, found)
         step.count(metrics.JOBS, found.kind, "cancelled")
 
 
@@ -127,7 +127,7 @@ def fetched(job: Work, at: float) -> PageFetched:
 
 
 def _admit(step: Step, context: HostsContext, host: str, new: Work, old: Work | None) -> None:
-    blocked = barrier(step, context, host, new.resource)
+    blocked = why_blocked(step, context, host, new.resource)
     if blocked is None:
         queue.add(step, context, host, new)
         return
@@ -152,21 +152,21 @@ def _report(
     step.count(metrics.JOBS, job.kind, cause)
 
 
-def _pass_on(step: Step, order: Cancel | Hurry) -> None:
-    name = _forward_name(order)
+def _pass_on(step: Step, message: Cancel | Hurry) -> None:
+    name = _forward_name(message)
     forward = FORWARDS.get(step, name)
-    if forward is None or forward.id != order.id:
+    if forward is None or forward.id != message.id:
         return
-    # Each order changes the forward that it follows, so none can go round a circle of them.
-    if isinstance(order, Cancel):
+    # Each message changes the forward that it follows, so none can go round a circle of them.
+    if isinstance(message, Cancel):
         FORWARDS.delete(step, name)
         FORGET_FORWARD.clear(step, name)
-    elif order.priority < forward.priority:
-        forward.priority = order.priority
+    elif message.priority < forward.priority:
+        forward.priority = message.priority
         FORWARDS.put(step, name, forward)
     else:
         return
-    step.send("jobs", forward.to, order.model_copy(update={"host": forward.to}).encode())
+    step.send("jobs", forward.to, message.model_copy(update={"host": forward.to}).encode())
 
 
 def _forward_name(message: Job | Cancel | Hurry) -> str:

@@ -1,4 +1,4 @@
-"""Marks for what a host will not show us, and their end: by time, by hand or by a new grant."""
+"""What a host refuses to show us, and the end of that: by time, by hand or by a new grant."""
 
 import logging
 
@@ -7,7 +7,13 @@ from streams.hosts.context import BATCH, HostsContext
 from streams.hosts.crawl import listings
 from streams.hosts.jobs import handlers
 from streams.hosts.model import queue
-from streams.hosts.model.host_state import MARK_COUNTS, MARKS, SPENT_GRANTS, Refusal, SpentGrant
+from streams.hosts.model.host_state import (
+    REFUSAL_COUNTS,
+    REFUSALS,
+    REJECTED_GRANTS,
+    Refusal,
+    RejectedGrant,
+)
 from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cause, HostBack
 from streams.runtime.api.rows import SEP
@@ -22,13 +28,13 @@ CLEAR = Timer("clear-refusals")
 
 
 def note_grant(step: Step, host: str, fingerprint: str) -> None:
-    # The earliest is kept: marks made under it must go even if the next grant is refused too.
-    if SPENT_GRANTS.get(step, host) is None:
-        SPENT_GRANTS.put(step, host, SpentGrant(fingerprint=fingerprint))
+    # The earliest is kept: refusals made under it must go even if the next grant is refused too.
+    if REJECTED_GRANTS.get(step, host) is None:
+        REJECTED_GRANTS.put(step, host, RejectedGrant(fingerprint=fingerprint))
 
 
 def refuse(step: Step, context: HostsContext, host: str, job: Work, said: str) -> None:
-    """Answer a refused job, and every other that waits for the same resource, and mark it."""
+    """Answer a refused job, and every other that waits for the same resource, and note it."""
     resource = job.resource
     detail = f"{host} refuses {resource}: {said}"
     until = step.now + context.settings.refusal_delay
@@ -41,27 +47,27 @@ def refuse(step: Step, context: HostsContext, host: str, job: Work, said: str) -
         if other := queue.find(step, host, kind, resource):
             handlers.fail(step, context, host, other, Cause.REFUSED, detail, until)
     name = host + SEP + resource
-    if MARKS.get(step, name) is None:
-        MARK_COUNTS.add(step, host, 1)
-    MARKS.put(step, name, Refusal(detail=detail, until=until))
+    if REFUSALS.get(step, name) is None:
+        REFUSAL_COUNTS.add(step, host, 1)
+    REFUSALS.put(step, name, Refusal(detail=detail, until=until))
     EXPIRE.set(step, name, until)
 
 
 def expire(step: Step, _context: HostsContext, name: str) -> None:
     host = name.partition(SEP)[0]
-    MARKS.delete(step, name)
+    REFUSALS.delete(step, name)
     EXPIRE.clear(step, name)
-    if not MARK_COUNTS.add(step, host, -1):
-        SPENT_GRANTS.delete(step, host)
+    if not REFUSAL_COUNTS.add(step, host, -1):
+        REJECTED_GRANTS.delete(step, host)
 
 
 def clear(step: Step, context: HostsContext, host: str) -> None:
-    """Remove a host's marks, a batch at a time, and then let all that waited try again."""
-    SPENT_GRANTS.delete(step, host)
-    names = MARKS.names(step, host + SEP, limit=BATCH)
+    """Remove a host's refusals, a batch at a time, and then let all that waited try again."""
+    REJECTED_GRANTS.delete(step, host)
+    names = REFUSALS.names(step, host + SEP, limit=BATCH)
     for name in names:
         expire(step, context, name)
-    if MARK_COUNTS.get(step, host):
+    if REFUSAL_COUNTS.get(step, host):
         CLEAR.set(step, host, step.now)
         return
     if names:

@@ -12,7 +12,7 @@ from streams.hosts.crawl.parse import Unparsable, is_cid_text, json_object
 from streams.hosts.jobs import bans, handlers, refusals
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
-from streams.hosts.model.host_state import REVIEW, save, standing_of
+from streams.hosts.model.host_state import REVIEW, host_state_of, save
 from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cause, Described, Head
 from streams.net import throttle
@@ -42,17 +42,17 @@ _BAD_BODIES = {
 
 
 def on_outcome(
-    step: Step, context: HostsContext, call: Attempt, outcome: Outcome, ended: float
+    step: Step, context: HostsContext, attempt: Attempt, outcome: Outcome, ended: float
 ) -> bool:
     """Record the end of a request. True means a whole export that is still wanted: verify it.
 
     Work that is left in the queue is asked for again as soon as its host allows.
     """
-    host = call.host
+    host = attempt.host
     label = outcome.kind.value if isinstance(outcome, Failure) else _status_label(outcome.status)
-    step.count(metrics.REQUESTS, call.work.method, label)
-    verdict = _charge_host(step, context, call, outcome, ended)
-    job = queue.current(step, host, call.work)
+    step.count(metrics.REQUESTS, attempt.work.method, label)
+    verdict = _update_throttle(step, context, attempt, outcome, ended)
+    job = queue.current(step, host, attempt.work)
     if job is None or verdict in (Verdict.PAUSED, Verdict.BANNED):
         return False
     if verdict is Verdict.AGAIN:
@@ -62,53 +62,53 @@ def on_outcome(
     elif isinstance(outcome, Failure):
         _on_failure(step, context, host, job, outcome)
     else:
-        bans.acquit(step, host, job)
+        bans.clear_suspect(step, host, job)
         if outcome.refused and not job.via:
-            refusals.note_grant(step, host, call.grant)
+            refusals.note_grant(step, host, attempt.grant)
         return _on_reply(step, context, host, job, outcome, ended)
     return False
 
 
-def give_up(step: Step, context: HostsContext, call: Attempt, detail: str) -> None:
+def give_up(step: Step, context: HostsContext, attempt: Attempt, detail: str) -> None:
     """End a job that broke something of ours, so that it is not tried again without a pause."""
-    job = queue.current(step, call.host, call.work)
+    job = queue.current(step, attempt.host, attempt.work)
     if job is None:
         return
     if job.kind is WorkKind.PROBE:
-        queue.remove(step, call.host, job)
-        REVIEW.set(step, call.host, step.now + context.settings.ban_delay)
+        queue.remove(step, attempt.host, job)
+        REVIEW.set(step, attempt.host, step.now + context.settings.ban_delay)
     else:
-        handlers.fail(step, context, call.host, job, Cause.OTHER, detail)
+        handlers.fail(step, context, attempt.host, job, Cause.OTHER, detail)
 
 
-def _charge_host(
-    step: Step, context: HostsContext, call: Attempt, outcome: Outcome, ended: float
+def _update_throttle(
+    step: Step, context: HostsContext, attempt: Attempt, outcome: Outcome, ended: float
 ) -> Verdict:
-    host = call.host
+    host = attempt.host
     fault = throttle.host_fault(outcome)
-    if fault and bans.is_suspect(step, host, call.work):
+    if fault and bans.is_suspect(step, host, attempt.work):
         return Verdict.AGAIN
-    standing = standing_of(step, host)
-    was_paused = standing.paused_until > ended
+    state = host_state_of(step, host)
+    was_paused = state.paused_until > ended
     verdict = throttle.observe(
-        standing, outcome, context.settings, started=call.started, now=ended, export=call.export
+        state, outcome, context.settings, started=attempt.started, now=ended, export=attempt.export
     )
-    save(step, context, host, standing)
-    if fault and standing.banned_until and call.work.kind is not WorkKind.PROBE:
-        bans.suspect(step, context, host, call.work)
+    save(step, context, host, state)
+    if fault and state.banned_until and attempt.work.kind is not WorkKind.PROBE:
+        bans.suspect(step, context, host, attempt.work)
     if verdict is Verdict.BANNED:
-        bans.begin_ban(step, context, host, standing, outcome.detail)
-    elif verdict is Verdict.RECOVERED and not standing.banned:
+        bans.begin_ban(step, context, host, state, outcome.detail)
+    elif verdict is Verdict.RECOVERED and not state.banned:
         bans.announce_return(step, context, host)
     elif verdict is Verdict.PAUSED and not was_paused:
         step.count(metrics.RATE_LIMITS, step.role)
-        seconds = standing.paused_until - ended
+        seconds = state.paused_until - ended
         step.after_commit(lambda: log.info("%s asks for a pause of %.0f s", host, seconds))
     return verdict
 
 
 def _try_again(step: Step, context: HostsContext, host: str, job: Work, outcome: Outcome) -> None:
-    if job.kind is WorkKind.PROBE or standing_of(step, host).banned:
+    if job.kind is WorkKind.PROBE or host_state_of(step, host).banned:
         return
     # A success clears the host's count, so a request that alone hangs keeps a count of its own.
     job.timeouts += 1
@@ -116,7 +116,7 @@ def _try_again(step: Step, context: HostsContext, host: str, job: Work, outcome:
     if timed_out and job.timeouts < context.settings.timeouts_to_ban:
         queue.update(step, context, host, job)
     else:
-        bans.doubt(step, context, host, job, outcome.detail)
+        bans.await_probe(step, context, host, job, outcome.detail)
 
 
 def _on_failure(step: Step, context: HostsContext, host: str, job: Work, failure: Failure) -> None:

@@ -10,7 +10,7 @@ class Attempt:
     partition: int
     host: str
     work: Work
-    timeout: float  # in all for a small call; without progress for an export
+    timeout: float  # in all for a small request; without progress for an export
     started: float
     grant: str = ""  # the fingerprint of the grant that it was sent with
     withdrawn: bool = False

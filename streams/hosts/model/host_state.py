@@ -36,7 +36,7 @@ class Refusal(Row):
     until: float
 
 
-class SpentGrant(Row):
+class RejectedGrant(Row):
     """The fingerprint of the grant, if any, that a host has turned down."""
 
     fingerprint: str = ""
@@ -50,58 +50,58 @@ class Blocked(NamedTuple):
     retry_at: float
 
 
-STANDINGS = Rows("standing", HostState)
-MARKS = Rows("refusal", Refusal)  # by host and resource
-MARK_COUNTS = Counters("refusals-of-host")
-SPENT_GRANTS = Rows("spent-grant", SpentGrant)
+HOST_STATES = Rows("standing", HostState)
+REFUSALS = Rows("refusal", Refusal)  # by host and resource
+REFUSAL_COUNTS = Counters("refusals-of-host")
+REJECTED_GRANTS = Rows("spent-grant", RejectedGrant)
 # Kept so that counting the troubled does not read thousands of dead or busy hosts.
 BANNED_COUNT = Counters("banned-hosts")
 LIMITED = KeySet("limited-host")  # those whose `limited_until` lay ahead when it was saved
 REVIEW = Timer("review-host")
 
 
-def standing_of(table: Table, host: str) -> HostState:
-    return STANDINGS.get(table, host) or HostState()
+def host_state_of(table: Table, host: str) -> HostState:
+    return HOST_STATES.get(table, host) or HostState()
 
 
-def save(step: Step, context: HostsContext, host: str, standing: HostState) -> None:
-    """Store a standing and time its next review, or drop it if it no longer says anything."""
-    key = STANDINGS.key(host)
+def save(step: Step, context: HostsContext, host: str, state: HostState) -> None:
+    """Store a host's state and time its next review, or drop it if it no longer says anything."""
+    key = HOST_STATES.key(host)
     stored = step.get(key)
     was_banned = stored is not None and HostState.model_validate_json(stored).banned
-    BANNED_COUNT.add(step, "", standing.banned - was_banned)
-    if (limited := standing.limited_until > step.now) != LIMITED.has(step, host):
+    BANNED_COUNT.add(step, "", state.banned - was_banned)
+    if (limited := state.limited_until > step.now) != LIMITED.has(step, host):
         (LIMITED.add if limited else LIMITED.delete)(step, host)
-    review = standing.by_hand_until or standing.banned_until or forget_at(standing) or 0
-    if not standing.banned and review <= step.now:
+    review = state.by_hand_until or state.banned_until or forget_at(state) or 0
+    if not state.banned and review <= step.now:
         if stored is not None:
             step.delete(key)
             REVIEW.clear(step, host)
             context.touch(step, host)
         return
     REVIEW.set(step, host, review)
-    if (value := encode_row(standing)) != stored:
+    if (value := encode_row(state)) != stored:
         step.put(key, value)
         context.touch(step, host)
 
 
-def ban_barrier(step: Step, context: HostsContext, host: str) -> Blocked | None:
+def why_banned(step: Step, context: HostsContext, host: str) -> Blocked | None:
     """The ban that turns work away from `host`, if any. Asking shows that the host is wanted."""
-    standing = STANDINGS.get(step, host)
-    if standing is None or not standing.banned:
+    state = HOST_STATES.get(step, host)
+    if state is None or not state.banned:
         return None
     settings = context.settings
-    if step.now - standing.wanted_at > settings.ban_max_delay:
-        standing.wanted_at = step.now
-        STANDINGS.put(step, host, standing)
-    by_hand = min(standing.by_hand_until, step.now + settings.dead_ban_max_delay)
+    if step.now - state.wanted_at > settings.ban_max_delay:
+        state.wanted_at = step.now
+        HOST_STATES.put(step, host, state)
+    by_hand = min(state.by_hand_until, step.now + settings.dead_ban_max_delay)
     # Leave time for the probe: if it succeeds, `HostBack` ends the wait sooner.
-    retry_at = max(standing.banned_until, by_hand, step.now) + settings.request_timeout
-    return Blocked(Cause.HOST, f"{host} is {standing.ban_reason}", retry_at)
+    retry_at = max(state.banned_until, by_hand, step.now) + settings.request_timeout
+    return Blocked(Cause.HOST, f"{host} is {state.ban_reason}", retry_at)
 
 
-def barrier(step: Step, context: HostsContext, host: str, resource: str) -> Blocked | None:
-    mark = MARKS.get(step, host + SEP + resource)
-    if mark is not None and mark.until > step.now:
-        return Blocked(Cause.REFUSED, mark.detail, mark.until)
-    return ban_barrier(step, context, host)
+def why_blocked(step: Step, context: HostsContext, host: str, resource: str) -> Blocked | None:
+    refusal = REFUSALS.get(step, host + SEP + resource)
+    if refusal is not None and refusal.until > step.now:
+        return Blocked(Cause.REFUSED, refusal.detail, refusal.until)
+    return why_banned(step, context, host)

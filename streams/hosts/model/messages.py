@@ -17,7 +17,7 @@ class Named(Message):
 
 
 class Redirected(Message):
-    """Work that another host redirected here. Only a host's owner can keep to its limits."""
+    """Work that another host redirected here. Only a host's partition can keep to its limits."""
 
     type: Literal["redirected"] = "redirected"
     host: Origin

@@ -20,12 +20,12 @@ class WorkKind(StrEnum):
 
 
 class Lane(StrEnum):
-    """Exports wait apart from small calls, because either may be held up without the other."""
+    """Exports wait apart from small requests, because either may be held up without the other."""
 
     PROBE = "probe"
-    CALLS = "calls"
+    SMALL = "calls"
     EXPORTS = "exports"
-    DOUBTED = "doubted"  # failed again, and waits for a probe to show whose fault that is
+    AWAITING_PROBE = "doubted"  # failed again, and waits for a probe to show whose fault that is
 
 
 _LANES = {WorkKind.EXPORT: Lane.EXPORTS, WorkKind.PROBE: Lane.PROBE}
@@ -48,7 +48,7 @@ class Work(Row):
     via: str = ""  # the URL at another host that redirected here
     hops: int = 0
     timeouts: int = 0
-    error: str = ""  # why it is doubted
+    error: str = ""  # why it awaits a probe
     known_active: bool = False  # a head check that has its status and now needs the commit
 
     @property
@@ -57,7 +57,7 @@ class Work(Row):
 
     @property
     def lane(self) -> Lane:
-        return _LANES.get(self.kind, Lane.CALLS)
+        return _LANES.get(self.kind, Lane.SMALL)
 
     @property
     def method(self) -> str:
@@ -89,7 +89,7 @@ BY_KIND = Counters("work-of-kind")
 
 def find(table: Table, host: str, kind: WorkKind, name: str) -> Work | None:
     subject = kind + SEP + name
-    for lane in (_LANES.get(kind, Lane.CALLS), Lane.DOUBTED):
+    for lane in (_LANES.get(kind, Lane.SMALL), Lane.AWAITING_PROBE):
         if entry := _QUEUE.get(table, _lane(host, lane), subject):
             return entry.item
     return None
@@ -142,7 +142,7 @@ def _put(step: Step, context: HostsContext, host: str, work: Work, lane: Lane) -
 
 
 def _unqueue(step: Step, host: str, work: Work) -> None:
-    for lane in (work.lane, Lane.DOUBTED):
+    for lane in (work.lane, Lane.AWAITING_PROBE):
         _QUEUE.remove(step, _lane(host, lane), work.subject)
 
 

@@ -1,4 +1,4 @@
-"""One host as the scheduler holds it in memory, and when that host allows its next request."""
+"""When a host allows its next request: after its 429, within its budget and its concurrency."""
 
 import math
 from collections import deque
@@ -37,9 +37,11 @@ class LiveHost:
     name: str
     partition: int
     lanes: dict[Lane, LiveLane] = field(default_factory=dict)
-    standing: HostState | None = None  # None: to be read again
+    state: HostState | None = None  # None: to be read again
     in_flight: set[Attempt] = field(default_factory=set)
-    alarms: set[Attempt] = field(default_factory=set)  # bad news that the table does not yet have
+    uncommitted_faults: set[Attempt] = field(
+        default_factory=set
+    )  # bad news that the table does not yet have
     fetched: set[str] = field(default_factory=set)
     proven: bool = False
     metered: bool = False  # its last reply had RateLimit headers
@@ -47,20 +49,20 @@ class LiveHost:
     last_start: float = 0
 
 
-def allowed_at(lane: LiveLane, standing: HostState, settings: HostSettings, now: float) -> float:
+def allowed_at(lane: LiveLane, state: HostState, settings: HostSettings, now: float) -> float:
     """When the host allows the lane a request; infinity if only news of it can change that."""
     host = lane.host
     if (
-        host.alarms
-        or standing.by_hand_until
-        or (standing.banned_until and lane.name is not Lane.PROBE)
+        host.uncommitted_faults
+        or state.by_hand_until
+        or (state.banned_until and lane.name is not Lane.PROBE)
         or len(host.in_flight) >= settings.host_concurrency
         or len(lane.unobserved) >= settings.host_concurrency * _UNCOMMITTED
     ):
         return math.inf
-    budget, spenders = _budget_of(lane, standing)
+    budget, spenders = _budget_of(lane, state)
     allowed = throttle.start_at(
-        standing if budget is standing.calls else standing.model_copy(update={"calls": budget}),
+        state if budget is state.calls else state.model_copy(update={"calls": budget}),
         now,
         in_flight=sum(len(each.unobserved) for each in spenders),
         last_start=max(each.last_start for each in spenders),
@@ -77,19 +79,17 @@ def fixed_interval(host: LiveHost, settings: HostSettings) -> float:
     return 1 / settings.host_rate.get(host.name, math.inf)
 
 
-def timeout_for(work: Work, standing: HostState, settings: HostSettings) -> float:
+def timeout_for(work: Work, state: HostState, settings: HostSettings) -> float:
     if work.kind is WorkKind.EXPORT:
         return settings.stall_timeout
     doublings = min(work.timeouts, settings.timeouts_to_ban - 1)
     own = throttle.doubled(settings.request_timeout, doublings, math.inf)
-    return max(own, throttle.timeout(standing, settings))
+    return max(own, throttle.timeout(state, settings))
 
 
-def _budget_of(
-    lane: LiveLane, standing: HostState
-) -> tuple[throttle.Budget | None, list[LiveLane]]:
+def _budget_of(lane: LiveLane, state: HostState) -> tuple[throttle.Budget | None, list[LiveLane]]:
     """The budget that a lane's requests count against, and all lanes that spend it."""
-    host, calls, exports = lane.host, standing.calls, standing.exports
+    host, calls, exports = lane.host, state.calls, state.exports
     if calls and exports:
         host.one_budget = calls.limit == exports.limit
     if host.one_budget:

@@ -4,7 +4,7 @@ It only reads the tables, does no I/O, and can be rebuilt from them at any time.
 may have something to send is in a heap, so a request costs the same with one host as with
 thousands. A lane that its host holds up leaves the heap until the host has news or a time comes.
 
-A call's life: `take`, `answered` when its connection is free, `done` when its result is committed.
+An attempt's life: `take`, `answered` when its connection is free, `done` when it is committed.
 """
 
 import math
@@ -15,7 +15,7 @@ from itertools import count
 
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
-from streams.hosts.model.host_state import standing_of
+from streams.hosts.model.host_state import host_state_of
 from streams.hosts.model.queue import Lane, Work, WorkKind
 from streams.hosts.scheduling.admission import Admission
 from streams.hosts.scheduling.rate_limiter import (
@@ -40,16 +40,16 @@ _IDLE_SECONDS = 60.0
 
 class Scheduler:
     def __init__(self, settings: Settings) -> None:
-        self.room = Admission(settings)
+        self.admission = Admission(settings)
         self.configs: dict[int, Config] = {}
-        self.on_news: Callable[[], object] = lambda: None  # `take` may now have more
-        self.on_withdrawn: Callable[[Attempt], object] = lambda _call: None
+        self.wake: Callable[[], object] = lambda: None  # `take` may now have more
+        self.on_withdrawn: Callable[[Attempt], object] = lambda _attempt: None
         self._settings = settings
         self._tables: dict[int, Table] = {}
         self._hosts: dict[str, LiveHost] = {}
-        self._news: dict[LiveHost, None] = {}
-        self._recheck: dict[LiveHost, None] = {}  # may have calls that were withdrawn
-        self._calls: list[tuple[Rank, int, LiveLane]] = []
+        self._changed: dict[LiveHost, None] = {}
+        self._recheck: dict[LiveHost, None] = {}  # may have attempts that were withdrawn
+        self._small: list[tuple[Rank, int, LiveLane]] = []
         self._exports: list[tuple[Rank, int, LiveLane]] = []
         self._waiting: list[tuple[float, int, LiveLane]] = []
         self._counter = count(1)
@@ -67,9 +67,9 @@ class Scheduler:
         for host in [host for host in self._hosts.values() if host.partition == partition]:
             del self._hosts[host.name]
             for lane in host.lanes.values():
-                for call in lane.taken.values():
-                    self.room.leave(call)
-        self.on_news()
+                for attempt in lane.taken.values():
+                    self.admission.leave(attempt)
+        self.wake()
 
     def touch(self, partition: int, host: str, *, withdrawn: bool) -> None:
         if partition not in self._tables:
@@ -77,87 +77,87 @@ class Scheduler:
         known = self._hosts.get(host)
         if known is None:
             known = self._hosts[host] = LiveHost(host, partition)
-            known.lanes = {n: LiveLane(known, n) for n in (Lane.PROBE, Lane.CALLS, Lane.EXPORTS)}
-        known.standing = None
+            known.lanes = {n: LiveLane(known, n) for n in (Lane.PROBE, Lane.SMALL, Lane.EXPORTS)}
+        known.state = None
         for lane in known.lanes.values():
             lane.ahead = None
         if withdrawn:
             self._recheck[known] = None
-        self._tell(known)
+        self._mark_changed(known)
 
     def reconfigure(self, partition: int) -> None:
         if partition in self._tables:
             self.configs[partition] = stored_config(self._tables[partition])
             for host in self._hosts.values():
-                self._tell(host)
+                self._mark_changed(host)
 
     def has_fetched(self, host: str, subject: str) -> bool:
         return host in self._hosts and subject in self._hosts[host].fetched
 
     def take(self, now: float) -> list[Attempt]:
         """The requests to begin now."""
-        self.room.age(now)
+        self.admission.expire_permits(now)
         self._stop_withdrawn()
         while self._waiting and self._waiting[0][0] <= now:
             due, _, lane = heappop(self._waiting)
             if lane.due == due:
                 lane.due = 0
                 self._offer(lane)
-        news, self._news = self._news, {}
-        for host in news:
+        changed, self._changed = self._changed, {}
+        for host in changed:
             for lane in host.lanes.values():
                 self._offer(lane)
-        calls = []
-        while self.room.has_slot and (next_lane := self._pop(now)):
-            if call := self._start(next_lane, now):
-                calls.append(call)
+        attempts = []
+        while self.admission.has_request_permit and (next_lane := self._pop(now)):
+            if attempt := self._start(next_lane, now):
+                attempts.append(attempt)
                 self._offer(next_lane)
-        return calls
+        return attempts
 
     def next_due(self) -> float | None:
         """When `take` may have more, if nothing happens before."""
         times = [self._waiting[0][0]] if self._waiting else []
-        if (self._calls or self._exports) and (change := self.room.next_change()):
+        if (self._small or self._exports) and (change := self.admission.next_change()):
             times.append(change)
         return min(times, default=None)
 
-    def answered(self, call: Attempt, outcome: Outcome) -> None:
+    def answered(self, attempt: Attempt, outcome: Outcome) -> None:
         """The request is over. After bad news, its host gets no other until that is committed."""
-        self.room.hang_up(call)
-        if lane := self._lane_of(call):
+        self.admission.disconnect(attempt)
+        if lane := self._lane_of(attempt):
             host = lane.host
-            host.in_flight.discard(call)
+            host.in_flight.discard(attempt)
             status = 0
             if isinstance(outcome, Reply):
                 status, host.metered = outcome.status, "ratelimit-remaining" in outcome.headers
             if throttle.host_fault(outcome) or status == 429:
-                host.alarms.add(call)
+                host.uncommitted_faults.add(attempt)
                 host.proven = False
-            elif call.export and isinstance(outcome, Reply) and status == 200:
-                host.fetched.add(call.work.subject)
-                self.room.fetched(call, outcome.size)
-            self._tell(host)
+            elif attempt.export and isinstance(outcome, Reply) and status == 200:
+                host.fetched.add(attempt.work.subject)
+                self.admission.fetched(attempt, outcome.size)
+            self._mark_changed(host)
 
-    def observed(self, call: Attempt) -> None:
+    def observed(self, attempt: Attempt) -> None:
         """The request's outcome is committed, though an export may still have pages to send."""
-        if (lane := self._lane_of(call)) and call in lane.unobserved:
+        if (lane := self._lane_of(attempt)) and attempt in lane.unobserved:
             host = lane.host
-            lane.unobserved.remove(call)
-            if call not in host.in_flight and call not in host.alarms:
+            lane.unobserved.remove(attempt)
+            if attempt not in host.in_flight and attempt not in host.uncommitted_faults:
                 host.proven = True
-            host.alarms.discard(call)
-            self._tell(host)
+            host.uncommitted_faults.discard(attempt)
+            self._mark_changed(host)
 
-    def done(self, call: Attempt) -> None:
-        """The call is over. If its work is still queued, that is taken again."""
-        self.observed(call)
-        self.room.leave(call)
-        if lane := self._lane_of(call):
-            del lane.taken[call.work.subject]
+    def done(self, attempt: Attempt) -> None:
+        """The attempt is over. If its work is still queued, that is taken again."""
+        self.observed(attempt)
+        self.admission.leave(attempt)
+        if lane := self._lane_of(attempt):
+            del lane.taken[attempt.work.subject]
             lane.ahead = None
-            lane.host.in_flight.discard(call)
-            lane.host.fetched.discard(call.work.subject)
-            self._tell(lane.host)
+            lane.host.in_flight.discard(attempt)
+            lane.host.fetched.discard(attempt.work.subject)
+            self._mark_changed(lane.host)
 
     def forget_idle(self, now: float) -> None:
         for host in list(self._hosts.values()):
@@ -165,26 +165,28 @@ class Scheduler:
             if idle and not any(lane.taken or self._head(lane) for lane in host.lanes.values()):
                 del self._hosts[host.name]
 
-    def _tell(self, host: LiveHost) -> None:
-        self._news[host] = None
-        self.on_news()
+    def _mark_changed(self, host: LiveHost) -> None:
+        self._changed[host] = None
+        self.wake()
 
     def _owned(self, host: LiveHost) -> bool:
         return self._hosts.get(host.name) is host
 
-    def _lane_of(self, call: Attempt) -> LiveLane | None:
-        host = self._hosts.get(call.host)
-        lane = host.lanes[call.work.lane] if host else None
-        return lane if lane and lane.taken.get(call.work.subject) is call else None
+    def _lane_of(self, attempt: Attempt) -> LiveLane | None:
+        host = self._hosts.get(attempt.host)
+        lane = host.lanes[attempt.work.lane] if host else None
+        return lane if lane and lane.taken.get(attempt.work.subject) is attempt else None
 
     def _stop_withdrawn(self) -> None:
         hosts, self._recheck = self._recheck, {}
         for host in filter(self._owned, hosts):
             table = self._tables[host.partition]
-            for call in [call for lane in host.lanes.values() for call in lane.taken.values()]:
-                if not call.withdrawn and queue.current(table, host.name, call.work) is None:
-                    call.withdrawn = True
-                    self.on_withdrawn(call)
+            for attempt in [
+                attempt for lane in host.lanes.values() for attempt in lane.taken.values()
+            ]:
+                if not attempt.withdrawn and queue.current(table, host.name, attempt.work) is None:
+                    attempt.withdrawn = True
+                    self.on_withdrawn(attempt)
 
     def _head(self, lane: LiveLane) -> Work | None:
         """The lane's first work that is not under way."""
@@ -206,15 +208,15 @@ class Scheduler:
         rank = (head.priority, head.queued_at if awaited else lane.turn)
         if rank != lane.rank:
             lane.rank = rank
-            heap = self._exports if lane.name is Lane.EXPORTS else self._calls
+            heap = self._exports if lane.name is Lane.EXPORTS else self._small
             heappush(heap, (rank, next(self._counter), lane))
 
     def _pop(self, now: float) -> LiveLane | None:
-        for heap in (self._calls, self._exports):
+        for heap in (self._small, self._exports):
             while heap and (heap[0][2].rank != heap[0][0] or not self._owned(heap[0][2].host)):
                 heappop(heap)
-        heaps = [self._calls] if self._calls else []
-        if self._exports and self.room.admits_export(self._exports[0][0][0], now):
+        heaps = [self._small] if self._small else []
+        if self._exports and self.admission.admits_export(self._exports[0][0][0], now):
             heaps.append(self._exports)
         if not heaps:
             return None
@@ -226,11 +228,11 @@ class Scheduler:
         host, head = lane.host, self._head(lane)
         if head is None or lane.ahead is None:
             return None
-        if host.standing is None:
-            host.standing = standing_of(self._tables[host.partition], host.name)
+        if host.state is None:
+            host.state = host_state_of(self._tables[host.partition], host.name)
         if self._held_back(lane, head):
             return None
-        due = allowed_at(lane, host.standing, self._settings, now)
+        due = allowed_at(lane, host.state, self._settings, now)
         if due > now:
             if due < (lane.due or math.inf):
                 lane.due = due
@@ -238,23 +240,23 @@ class Scheduler:
             return None
         lane.ahead.popleft()
         lane.ahead = lane.ahead or None
-        call = Attempt(
-            host.partition, host.name, head, timeout_for(head, host.standing, self._settings), now
+        attempt = Attempt(
+            host.partition, host.name, head, timeout_for(head, host.state, self._settings), now
         )
-        lane.taken[head.subject] = call
-        lane.unobserved.add(call)
+        lane.taken[head.subject] = attempt
+        lane.unobserved.add(attempt)
         lane.turn = next(self._counter)
         lane.last_start = host.last_start = now
-        host.in_flight.add(call)
-        self.room.start(call, proven=host.proven)
-        return call
+        host.in_flight.add(attempt)
+        self.admission.start(attempt, proven=host.proven)
+        return attempt
 
     def _held_back(self, lane: LiveLane, head: Work) -> bool:
         """Whether the worker, rather than the host, holds a lane up until the host has news."""
         host = lane.host
-        if host.in_flight and self.room.crowded:
+        if host.in_flight and self.admission.crowded:
             return True
         return lane.name is Lane.EXPORTS and (
             Activity.BACKFILL in self.configs[host.partition].paused
-            or self.room.waits_for_verifiers(host.name, head.priority)
+            or self.admission.waits_for_verifiers(host.name, head.priority)
         )

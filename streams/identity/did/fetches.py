@@ -9,8 +9,15 @@ from typing import NamedTuple
 
 from streams.identity.did import plc_throttle as plc
 from streams.identity.did.documents import NO_DOCUMENT, read_answer
-from streams.identity.did.lookups import settle
-from streams.identity.tables import WANTS, FetchLane, Known, Want, put_want, want_of
+from streams.identity.did.lookups import complete_lookup
+from streams.identity.tables import (
+    PENDING_FETCHES,
+    CachedDid,
+    FetchLane,
+    PendingFetch,
+    pending_fetch,
+    put_pending,
+)
 from streams.net import throttle as rules
 from streams.net.outcomes import Outcome, Reply, Trouble
 from streams.net.urls import document_url, is_plc
@@ -19,18 +26,18 @@ from streams.settings import Settings
 
 # Nobody's DID. Asking for it takes the same route through the directory as any other.
 PROBE_DID = "did:plc:aaaaaaaaaaaaaaaaaaaaaaaa"
-_TRIALS_PER_PROBE = 1000
+_FETCHES_PER_PROBE = 1000
 
 
 class Fetch(NamedTuple):
-    """A request for a document. A probe has no ticket, and decides the look-ups `on_trial`."""
+    """A request for a document. A probe has no ticket, and decides the look-ups `awaiting` it."""
 
     did: str
     url: str
     timeout: float
     ticket: int = 0
     priority: int = 0
-    on_trial: tuple[tuple[str, int], ...] = ()
+    awaiting: tuple[tuple[str, int], ...] = ()
 
 
 def due_fetches(
@@ -42,21 +49,21 @@ def due_fetches(
     if lane is FetchLane.PLC:
         if now < plc.blocked_until(directory, settings):
             return []
-        on_trial = WANTS.first(table, FetchLane.TRIAL, _TRIALS_PER_PROBE)
-        if on_trial or directory.throttle.banned_until:
-            tickets = tuple((entry.subject, entry.item.ticket) for entry in on_trial)
+        awaiting = PENDING_FETCHES.first(table, FetchLane.AWAITING_PROBE, _FETCHES_PER_PROBE)
+        if awaiting or directory.throttle.banned_until:
+            tickets = tuple((entry.subject, entry.item.ticket) for entry in awaiting)
             url = f"{settings.plc}/{PROBE_DID}"
-            return [Fetch(PROBE_DID, url, _patience(settings, math.inf), on_trial=tickets)]
+            return [Fetch(PROBE_DID, url, _timeout_after(settings, math.inf), awaiting=tickets)]
         least = rules.timeout(directory.throttle, settings)
     return [
         Fetch(
             did,
             document_url(did, settings.plc) or "",
-            max(least, _patience(settings, want.strikes)),
-            want.ticket,
-            want.priority,
+            max(least, _timeout_after(settings, pending.strikes)),
+            pending.ticket,
+            pending.priority,
         )
-        for did, _, want in WANTS.first(table, lane, limit)
+        for did, _, pending in PENDING_FETCHES.first(table, lane, limit)
     ]
 
 
@@ -68,52 +75,62 @@ def on_fetched(
         _on_probed(step, settings, fetch, outcome, started)
         return
     found = read_answer(fetch.did, outcome, step.now)
-    want = want_of(step, fetch.did)
-    if want and want.ticket != fetch.ticket:
-        want = None
+    pending = pending_fetch(step, fetch.did)
+    if pending and pending.ticket != fetch.ticket:
+        pending = None
     if not is_plc(fetch.did):
-        if want:
-            _on_web_answer(step, settings, fetch.did, want, found, outcome)
+        if pending:
+            _on_web_answer(step, settings, fetch.did, pending, found, outcome)
     elif not found.outage or _is_pause(outcome):
         plc.observe(step, settings, outcome, started)
-        if want and not found.outage:
-            settle(step, settings, fetch.did, want, found)
-    elif want:
-        want.error = found.error
-        _on_plc_failure(step, settings, fetch.did, want, outcome, started)
+        if pending and not found.outage:
+            complete_lookup(step, settings, fetch.did, pending, found)
+    elif pending:
+        pending.error = found.error
+        _on_plc_failure(step, settings, fetch.did, pending, outcome, started)
     elif rules.host_fault(outcome):
         plc.observe(step, settings, outcome, started)
 
 
 def _on_web_answer(
-    step: Step, settings: Settings, did: str, want: Want, found: Known, outcome: Outcome
+    step: Step,
+    settings: Settings,
+    did: str,
+    pending: PendingFetch,
+    found: CachedDid,
+    outcome: Outcome,
 ) -> None:
-    want.strikes += 1
-    if _is_timeout(outcome) and want.strikes < settings.timeouts_to_ban:
-        want.error, want.since = found.error, step.now
-        put_want(step, did, want)
+    pending.strikes += 1
+    if _is_timeout(outcome) and pending.strikes < settings.timeouts_to_ban:
+        pending.error, pending.since = found.error, step.now
+        put_pending(step, did, pending)
     else:
-        settle(step, settings, did, want, found)
+        complete_lookup(step, settings, did, pending, found)
 
 
 def _on_plc_failure(
-    step: Step, settings: Settings, did: str, want: Want, outcome: Outcome, started: float
+    step: Step,
+    settings: Settings,
+    did: str,
+    pending: PendingFetch,
+    outcome: Outcome,
+    started: float,
 ) -> None:
     directory = plc.directory_of(step, settings)
     if started < directory.throttle.banned_until:
         return
-    if not want.strikes:
-        want.answers_then = directory.answers
-    want.strikes += 1
-    again = want.strikes >= max(2, settings.timeouts_to_ban if _is_timeout(outcome) else 2)
+    if not pending.strikes:
+        pending.answers_then = directory.answers
+    pending.strikes += 1
+    again = pending.strikes >= max(2, settings.timeouts_to_ban if _is_timeout(outcome) else 2)
     bannable = bool(rules.host_fault(outcome))
     # What the throttle would not ban for, such as a 500, is for a probe to judge as well.
-    if again and (directory.answers > want.answers_then or not bannable):
-        put_want(step, did, want, FetchLane.TRIAL)
+    if again and (directory.answers > pending.answers_then or not bannable):
+        put_pending(step, did, pending, FetchLane.AWAITING_PROBE)
         return
     if bannable:
         plc.observe(step, settings, outcome, started)
-    put_want(step, did, want)
+    put_pending(step, did, pending)
 
 
 def _on_probed(
@@ -126,19 +143,21 @@ def _on_probed(
         plc.observe(step, settings, outcome, started)
     else:
         plc.ban(step, settings, rules.host_fault(outcome) or "unusable", started)
-    for did, ticket in probe.on_trial:
-        entry = WANTS.get(step, FetchLane.TRIAL, did)
+    for did, ticket in probe.awaiting:
+        entry = PENDING_FETCHES.get(step, FetchLane.AWAITING_PROBE, did)
         if entry is None or entry.item.ticket != ticket:
             continue
-        want = entry.item
+        pending = entry.item
         if answered:
-            settle(step, settings, did, want, Known(error=want.error, outage=True))
+            complete_lookup(
+                step, settings, did, pending, CachedDid(error=pending.error, outage=True)
+            )
         else:
-            want.strikes = 0
-            put_want(step, did, want)
+            pending.strikes = 0
+            put_pending(step, did, pending)
 
 
-def _patience(settings: Settings, strikes: float) -> float:
+def _timeout_after(settings: Settings, strikes: float) -> float:
     doublings = int(min(strikes, settings.timeouts_to_ban - 1))
     return rules.doubled(settings.request_timeout, doublings, math.inf)
 

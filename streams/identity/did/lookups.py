@@ -3,14 +3,14 @@
 from streams import metrics
 from streams.identity.handles import watches
 from streams.identity.tables import (
-    KNOWN,
-    UPKEEP,
+    DID_CACHE,
+    REVALIDATION_PRIORITY,
     WATCHES,
-    Known,
-    Want,
-    drop_want,
-    want_document,
-    want_of,
+    CachedDid,
+    PendingFetch,
+    drop_pending,
+    pending_fetch,
+    queue_fetch,
 )
 from streams.messages import Identity, Lookup, Resolution
 from streams.net.urls import document_url, is_plc
@@ -23,35 +23,43 @@ EXPIRY = Timer("expiry")
 
 def on_lookup(step: Step, settings: Settings, lookup: Lookup) -> None:
     did = lookup.did
-    known = KNOWN.get(step, did)
+    cached = DID_CACHE.get(step, did)
     if document_url(did, settings.plc) is None:
         step.count(metrics.LOOKUPS, "other", "unsupported")
-        unsupported = Known(error="only did:plc, and did:web of a public host name, are resolved")
+        unsupported = CachedDid(
+            error="only did:plc, and did:web of a public host name, are resolved"
+        )
         _keep(step, settings, did, unsupported)
         _answer(step, did, lookup.id, unsupported)
-    elif known and _serves(step, settings, lookup, known):
+    elif cached and _serves(step, settings, lookup, cached):
         step.count(metrics.LOOKUPS, _method(did), "cached")
-        _answer(step, did, lookup.id, known)
+        _answer(step, did, lookup.id, cached)
     elif lookup.id or lookup.fresh or not lookup.watch:
-        want_document(step, did, lookup.priority, lookup=lookup.id, fresh=lookup.fresh)
+        queue_fetch(step, did, lookup.priority, lookup=lookup.id, fresh=lookup.fresh)
     if lookup.watch:
         watches.on_watch(step, settings, lookup)
 
 
-def settle(step: Step, settings: Settings, did: str, want: Want, found: Known) -> None:
+def complete_lookup(
+    step: Step, settings: Settings, did: str, pending: PendingFetch, found: CachedDid
+) -> None:
     """End a look-up with what its fetch found, and tell whoever waits for it."""
-    drop_want(step, did)
-    before = KNOWN.get(step, did)
-    known = found
+    drop_pending(step, did)
+    before = DID_CACHE.get(step, did)
+    cached = found
     if found.outage and before:
-        known = before.model_copy(update={"error": found.error, "outage": True})
-    _keep(step, settings, did, known)
+        cached = before.model_copy(update={"error": found.error, "outage": True})
+    _keep(step, settings, did, cached)
     step.count(metrics.LOOKUPS, _method(did), found.resolution)
-    if want.lookup:
-        _answer(step, did, want.lookup, found)
-    elif before and found.resolution is not Resolution.FAILED and _gist(before) != _gist(found):
+    if pending.lookup:
+        _answer(step, did, pending.lookup, found)
+    elif (
+        before
+        and found.resolution is not Resolution.FAILED
+        and _key_and_pds(before) != _key_and_pds(found)
+    ):
         _send(step, did, 0, found)
-    watches.on_document(step, settings, did, before, known)
+    watches.on_document(step, settings, did, before, cached)
 
 
 def on_forget(step: Step, settings: Settings, did: str) -> None:
@@ -62,39 +70,39 @@ def on_forget(step: Step, settings: Settings, did: str) -> None:
 def on_expiry(step: Step, did: str) -> None:
     """Only watched DIDs are kept for good: anyone may ask the gateway about any DID."""
     if WATCHES.get(step, did) is None:
-        KNOWN.delete(step, did)
+        DID_CACHE.delete(step, did)
 
 
-def _keep(step: Step, settings: Settings, did: str, known: Known) -> None:
-    known.settled_at = step.now
-    KNOWN.put(step, did, known)
+def _keep(step: Step, settings: Settings, did: str, cached: CachedDid) -> None:
+    cached.settled_at = step.now
+    DID_CACHE.put(step, did, cached)
     if WATCHES.get(step, did) is None:
         EXPIRY.set(step, did, step.now + settings.identity_ttl)
 
 
-def _serves(step: Step, settings: Settings, lookup: Lookup, known: Known) -> bool:
+def _serves(step: Step, settings: Settings, lookup: Lookup, cached: CachedDid) -> bool:
     """A fetch that is pending means that somebody doubts what is stored."""
-    if lookup.fresh or not known.is_current(step.now, settings.identity_ttl):
+    if lookup.fresh or not cached.is_current(step.now, settings.identity_ttl):
         return False
-    pending = want_of(step, lookup.did)
-    return pending is None or pending.priority == UPKEEP
+    pending = pending_fetch(step, lookup.did)
+    return pending is None or pending.priority == REVALIDATION_PRIORITY
 
 
-def _gist(known: Known) -> tuple[str, ...]:
-    return known.resolution, known.key, known.pds
+def _key_and_pds(cached: CachedDid) -> tuple[str, ...]:
+    return cached.resolution, cached.key, cached.pds
 
 
 def _method(did: str) -> str:
     return "plc" if is_plc(did) else "web"
 
 
-def _answer(step: Step, did: str, lookup: int, known: Known) -> None:
+def _answer(step: Step, did: str, lookup: int, cached: CachedDid) -> None:
     if lookup:
-        _send(step, did, lookup, known)
+        _send(step, did, lookup, cached)
 
 
-def _send(step: Step, did: str, lookup: int, known: Known) -> None:
-    answer = Identity(did=did, lookup=lookup, resolution=known.resolution, detail=known.error)
-    if known.resolution is Resolution.FOUND:
-        answer.key, answer.pds = known.key, known.pds
+def _send(step: Step, did: str, lookup: int, cached: CachedDid) -> None:
+    answer = Identity(did=did, lookup=lookup, resolution=cached.resolution, detail=cached.error)
+    if cached.resolution is Resolution.FOUND:
+        answer.key, answer.pds = cached.key, cached.pds
     step.send("identities", did, answer.encode())

@@ -75,21 +75,21 @@ def ban(step: Step, settings: Settings, cause: str, started: float) -> None:
         _save(step, settings, directory, Verdict.BANNED)
 
 
-def on_news(step: Step, settings: Settings, news: PlcThrottleUpdate) -> None:
-    if news.partition == step.partition or news.host != settings.plc:
+def on_update(step: Step, settings: Settings, update: PlcThrottleUpdate) -> None:
+    if update.partition == step.partition or update.host != settings.plc:
         return
     directory = directory_of(step, settings)
-    ours, theirs = directory.throttle, news.throttle
+    ours, theirs = directory.throttle, update.throttle
     ours.paused_until = max(ours.paused_until, theirs.paused_until)
     # Of two bans begun together the later stands, or that of the lower partition.
-    is_later = (news.at, step.partition) > (directory.changed_at, news.partition)
-    if news.verdict is Verdict.BANNED and is_later:
+    is_later = (update.at, step.partition) > (directory.changed_at, update.partition)
+    if update.verdict is Verdict.BANNED and is_later:
         ours.bans, ours.cause = theirs.bans, theirs.cause
         ours.banned_since, ours.banned_until = theirs.banned_since, theirs.banned_until
-        directory.banned_elsewhere, directory.changed_at = True, news.at
-    elif news.verdict is Verdict.RECOVERED and news.at >= directory.changed_at:
+        directory.banned_elsewhere, directory.changed_at = True, update.at
+    elif update.verdict is Verdict.RECOVERED and update.at >= directory.changed_at:
         rules.lift(ours)
-        directory.banned_elsewhere, directory.changed_at = False, news.at
+        directory.banned_elsewhere, directory.changed_at = False, update.at
         directory.answers += 1
     _DIRECTORIES.put(step, settings.plc, directory)
 
@@ -109,12 +109,12 @@ def _save(step: Step, settings: Settings, directory: PlcThrottle, verdict: Verdi
         words = "is back"
     else:
         return
-    news = PlcThrottleUpdate(
+    update = PlcThrottleUpdate(
         host=settings.plc,
         partition=step.partition,
         at=step.now,
         verdict=verdict,
         throttle=throttle,
     )
-    step.broadcast("identity-commands", news.encode())
+    step.broadcast("identity-commands", update.encode())
     step.after_commit(lambda: log.warning("The directory %s %s", settings.plc, words))

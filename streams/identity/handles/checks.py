@@ -5,7 +5,7 @@ from typing import NamedTuple
 from streams import metrics
 from streams.atproto.syntax import is_handle
 from streams.identity.handles import watches
-from streams.identity.tables import CHECKS, KNOWN, WATCHES, Stage
+from streams.identity.tables import CHECKS, DID_CACHE, WATCHES, Stage
 from streams.messages import INVALID_HANDLE
 from streams.net.handles import HandleResolution
 from streams.net.outcomes import Outcome, Reply
@@ -38,7 +38,7 @@ def due_checks(table: Table, now: float, limit: int) -> list[Check]:
     checks = []
     for did, _, _ in CHECKS.first(table, Stage.QUEUED, limit):
         if watch := WATCHES.get(table, did):
-            handle = "" if watch.refresh else watches.claimed_handle(KNOWN.get(table, did))
+            handle = "" if watch.refresh else watches.claimed_handle(DID_CACHE.get(table, did))
             checks.append(Check(did, watch.ticket, handle))
     return checks
 

@@ -1,4 +1,4 @@
-"""The tally of the pass over missing and old handles, and the timer that drives it."""
+"""The counts of the pass over missing and old handles, and the timer that drives it."""
 
 import logging
 from typing import Literal, get_args

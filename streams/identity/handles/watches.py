@@ -10,16 +10,16 @@ from typing import Literal
 from streams.identity.handles import revalidation
 from streams.identity.tables import (
     CHECKS,
-    KNOWN,
-    UPKEEP,
+    DID_CACHE,
+    REVALIDATION_PRIORITY,
     WATCHES,
-    Known,
+    CachedDid,
     Stage,
     Watch,
     new_ticket,
+    pending_fetch,
+    queue_fetch,
     rank,
-    want_document,
-    want_of,
 )
 from streams.messages import INVALID_HANDLE, Handle, Lookup, Message
 from streams.net.handles import HandleResolution
@@ -63,13 +63,13 @@ def on_forget(step: Step, did: str) -> None:
 
 
 def on_document(
-    step: Step, settings: Settings, did: str, before: Known | None, known: Known
+    step: Step, settings: Settings, did: str, before: CachedDid | None, cached: CachedDid
 ) -> None:
     """A fetch has ended, perhaps one that was made for the key alone."""
     watch = WATCHES.get(step, did)
     if watch is None:
         return
-    if watch.refresh or (before and before.handle != known.handle):
+    if watch.refresh or (before and before.handle != cached.handle):
         _begin(step, settings, did, watch, refresh=False)
 
 
@@ -101,7 +101,7 @@ def on_taken(step: Step, settings: Settings, taken: HandleTaken) -> None:
             step.broadcast("identity-commands", newer.encode())
             continue
         watch.error = "its handle now names another DID"
-        _tell(step, did, watch, INVALID_HANDLE)
+        _set_handle(step, did, watch, INVALID_HANDLE)
         if watch.stage is Stage.RESTING:
             # Not at once: a name that answers with each DID in turn would never let them rest.
             _rest(step, did, watch, settings.handle_interval)
@@ -113,10 +113,10 @@ def await_document(step: Step, settings: Settings, did: str, watch: Watch) -> No
     """Have the document fetched, since nothing else says which handle the DID claims."""
     if document_url(did, settings.plc) is None:
         watch.error = "DIDs of its kind are not resolved"
-        _tell(step, did, watch, INVALID_HANDLE)
+        _set_handle(step, did, watch, INVALID_HANDLE)
         _finish(step, did, watch, "skipped", settings.handle_rest)
         return
-    want_document(step, did, watch.priority)
+    queue_fetch(step, did, watch.priority)
     _move(step, did, watch, Stage.DOCUMENT, "")
 
 
@@ -136,7 +136,7 @@ def conclude(
         if handle != watch.handle:
             step.broadcast("identity-commands", HandleTaken(handle=handle, did=did, at=at).encode())
         watch.verified_at, watch.failures, watch.outage_since, watch.error = at, 0, 0, ""
-        _tell(step, did, watch, handle)
+        _set_handle(step, did, watch, handle)
         _finish(step, did, watch, "resolved", settings.identity_ttl)
         return
     if claim.outage:
@@ -149,29 +149,29 @@ def conclude(
 
 def conclude_unclaimed(step: Step, settings: Settings, did: str, watch: Watch) -> None:
     """Give the verdict on a DID whose latest fetch yielded no handle to check."""
-    known = KNOWN.get(step, did) or Known()
-    watch.error = known.error or "its document claims no handle"
-    if known.error:
-        _fail(step, did, watch, settings.handle_rest, outage=known.outage)
+    cached = DID_CACHE.get(step, did) or CachedDid()
+    watch.error = cached.error or "its document claims no handle"
+    if cached.error:
+        _fail(step, did, watch, settings.handle_rest, outage=cached.outage)
         return
-    _tell(step, did, watch, INVALID_HANDLE)
+    _set_handle(step, did, watch, INVALID_HANDLE)
     _finish(step, did, watch, "skipped", settings.identity_ttl)
 
 
-def claimed_handle(known: Known | None) -> str:
-    return known.handle if known and not known.outage else ""
+def claimed_handle(cached: CachedDid | None) -> str:
+    return cached.handle if cached and not cached.outage else ""
 
 
 def _has_current_document(step: Step, settings: Settings, did: str) -> bool:
-    known = KNOWN.get(step, did)
-    if known is None or want_of(step, did):
+    cached = DID_CACHE.get(step, did)
+    if cached is None or pending_fetch(step, did):
         return False
-    return known.is_current(step.now, settings.identity_ttl)
+    return cached.is_current(step.now, settings.identity_ttl)
 
 
 def _begin(step: Step, settings: Settings, did: str, watch: Watch, *, refresh: bool) -> None:
     watch.refresh = refresh
-    if settings.local_pds or (not refresh and claimed_handle(KNOWN.get(step, did))):
+    if settings.local_pds or (not refresh and claimed_handle(DID_CACHE.get(step, did))):
         _move(step, did, watch, Stage.QUEUED, rank(watch.priority, step.now))
     elif refresh:
         await_document(step, settings, did, watch)
@@ -184,11 +184,11 @@ def _fail(step: Step, did: str, watch: Watch, delay: float, *, outage: bool) -> 
     watch.failures += 1
     watch.outage_since = (watch.outage_since or step.now) if outage else 0
     keep = outage and watch.handle and step.now < watch.outage_since + _LONGEST_OUTAGE
-    _tell(step, did, watch, watch.handle if keep else INVALID_HANDLE)
+    _set_handle(step, did, watch, watch.handle if keep else INVALID_HANDLE)
     _finish(step, did, watch, "failed", delay)
 
 
-def _tell(step: Step, did: str, watch: Watch, handle: str) -> None:
+def _set_handle(step: Step, did: str, watch: Watch, handle: str) -> None:
     if handle != watch.handle or watch.owed:
         step.send("identities", did, Handle(did=did, handle=handle).encode())
     if handle != watch.handle:
@@ -201,7 +201,7 @@ def _tell(step: Step, did: str, watch: Watch, handle: str) -> None:
 
 def _finish(step: Step, did: str, watch: Watch, result: revalidation.Result, delay: float) -> None:
     revalidation.count(step, watch.batch, result)
-    watch.owed, watch.batch, watch.priority = False, 0, UPKEEP
+    watch.owed, watch.batch, watch.priority = False, 0, REVALIDATION_PRIORITY
     _rest(step, did, watch, delay)
 
 
@@ -210,9 +210,9 @@ def _rest(step: Step, did: str, watch: Watch, delay: float) -> None:
     _move(step, did, watch, Stage.RESTING, stamp(step.now + delay))
 
 
-def _move(step: Step, did: str, watch: Watch, stage: Stage, place: str) -> None:
+def _move(step: Step, did: str, watch: Watch, stage: Stage, position: str) -> None:
     CHECKS.remove(step, watch.stage, did)
     watch.stage, watch.ticket = stage, new_ticket(step)
     if stage is not Stage.DOCUMENT:
-        CHECKS.put(step, stage, did, place, Row())
+        CHECKS.put(step, stage, did, position, Row())
     WATCHES.put(step, did, watch)

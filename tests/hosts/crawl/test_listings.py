@@ -13,8 +13,8 @@ from tests.hosts.bench import Bench
 LIKE = "app.bsky.feed.like"
 
 
-def gaps(calls):
-    return [round(later.started - earlier.started) for earlier, later in pairwise(calls)]
+def gaps(attempts):
+    return [round(later.started - earlier.started) for earlier, later in pairwise(attempts)]
 
 
 def cursors(bench, host):
@@ -24,9 +24,9 @@ def cursors(bench, host):
 def serve(bench, method, *pages):
     """Answer a method with these pages, in turn and round again."""
 
-    def reply(call):
+    def reply(attempt):
         page = pages[(len(bench.asked(method)) - 1) % len(pages)]
-        return Reply(call.url, 200, body=orjson.dumps(page))
+        return Reply(attempt.url, 200, body=orjson.dumps(page))
 
     bench.replies[method] = reply
 
@@ -40,7 +40,7 @@ def one():
     return bench
 
 
-def test_a_relay_is_walked_and_then_each_pds_that_it_names():
+def test_a_relay_is_listed_and_then_each_pds_that_it_names():
     bench = Bench(page_size=3)
     net = bench.net
     listed, hidden = net.populate(8), net.create_account(listed=False)
@@ -62,7 +62,7 @@ def test_a_source_is_listed_only_once_dialled_and_never_in_manual_mode(one):
     one.configure(one.pds, mode=Mode.MANUAL, dial=False)
     one.tell(Dialled(host=one.pds.url))
     one.advance(10)
-    assert one.calls == []
+    assert one.attempts == []
     one.configure(one.pds, dial=False)
     one.run()
     assert one.found() == one.dids
@@ -145,13 +145,13 @@ def test_the_next_pass_starts_an_hour_after_the_last_ended(one):
 def test_a_crash_repeats_only_the_page_under_way(one):
     one.configure(one.pds)
     for _ in range(20):
-        for call in one.take():
-            one.outcome(call)
+        for attempt in one.take():
+            one.outcome(attempt)
         one.restart()
-        for call in one.take():
-            one.finish(call)
+        for attempt in one.take():
+            one.finish(attempt)
         one.cluster.settle()
-        one.answer_tallies()
+        one.answer_pending_counts()
     one.run()
     assert one.found() == one.dids
 
@@ -190,11 +190,11 @@ def test_a_bare_host_name_takes_the_scheme_of_its_source():
     hosts = [{"hostname": name} for name in names] + [{"hostname": "b.test", "status": "banned"}]
     serve(bench, "listHosts", {"hosts": hosts})
     bench.net.relay.url = "http://relay0.sim.test"
-    bench.replies["describeServer"] = lambda call: Reply(call.url, 404)
-    bench.replies["listRepos"] = lambda call: Reply(call.url, 200, body=b'{"repos":[]}')
+    bench.replies["describeServer"] = lambda attempt: Reply(attempt.url, 404)
+    bench.replies["listRepos"] = lambda attempt: Reply(attempt.url, 200, body=b'{"repos":[]}')
     bench.configure(bench.net.relay)
     bench.run()
-    assert {call.host for call in bench.asked("listRepos")} == {
+    assert {attempt.host for attempt in bench.asked("listRepos")} == {
         "http://relay0.sim.test",
         "http://bare.example.com",
         "https://full.example.com",
@@ -238,7 +238,7 @@ def test_a_paused_listing_asks_nobody_while_its_own_queue_is_too_long():
     assert bench.found() == dids
 
 
-def test_a_tally_needs_every_partition_and_is_asked_again_after_a_deadline(one):
+def test_a_pending_count_needs_every_partition_and_is_asked_again_after_a_deadline(one):
     one.pending = None
     one.configure(one.pds)
     one.run()
@@ -317,8 +317,8 @@ def test_a_page_of_an_abandoned_pass_is_ignored(one):
     one.configure(one.pds, excludes=one.dids)
     stale = one.scheduler.take(one.now)
     one.cluster.settle()
-    for call in stale:
-        one.finish(call)
+    for attempt in stale:
+        one.finish(attempt)
     assert one.said(PassEnded) == []
     one.run()
     assert cursors(one, one.pds)[:2] == ["", ""]
@@ -333,9 +333,9 @@ def test_hosts_known_only_through_a_removed_source_stop_being_listed():
     bench.run()
     bench.configure(net.pdses[0])
     bench.run()
-    bench.calls.clear()
+    bench.attempts.clear()
     bench.advance(4000)
-    assert {call.host for call in bench.calls} == {net.pdses[0].url}
+    assert {attempt.host for attempt in bench.attempts} == {net.pdses[0].url}
     assert bench.view(net.pdses[1]) is None
 
 

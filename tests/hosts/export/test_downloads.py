@@ -42,7 +42,7 @@ class Rig:
         self.spool = folder / "spool"
         self.hosts = Hosts(Settings(**network_settings(sim), data_dir=folder, **settings))
         self.cluster = Cluster(self.hosts.role, partitions={"hosts": 2})
-        self.room = self.hosts.scheduler.room
+        self.admission = self.hosts.scheduler.admission
 
     def export(self, did, number=1, host=None):
         key, host = signing_key(self.net, did), host or self.net.truth(did).pds
@@ -83,17 +83,17 @@ def held_up(monkeypatch):
     return go
 
 
-async def test_a_large_export_is_verified_elsewhere_and_holds_up_no_other(sim, tmp_path, held_up):
+async def test_a_large_export_is_verified_in_the_pool_and_holds_up_no_other(sim, tmp_path, held_up):
     rig = Rig(sim, tmp_path)
     async with rig.cluster.running():
         rig.export(sim.large)
         await async_wait_until(lambda: ".car" in rig.files())
-        assert rig.room.spool_bytes == len(rig.net.export(sim.large))
+        assert rig.admission.spool_bytes == len(rig.net.export(sim.large))
         rig.export(sim.small)
         await rig.synced(sim.small)
         held_up.set()
         await rig.synced(sim.large)
-        await async_wait_until(lambda: rig.files() == [] and rig.room.spool_bytes == 0)
+        await async_wait_until(lambda: rig.files() == [] and rig.admission.spool_bytes == 0)
     sizes = [len(page.encode()) for page in rig.pages(sim.large)]
     assert len(sizes) > 4
     assert all(size == pytest.approx(paging.PAGE_BYTES, rel=0.02) for size in sizes[:-1])
@@ -109,7 +109,7 @@ async def test_a_large_export_that_lacks_one_block_sends_no_page(sim, tmp_path):
     assert rig.pages(sim.large) == []
 
 
-async def test_a_small_export_that_stands_for_many_pages_is_verified_elsewhere(
+async def test_a_small_export_that_stands_for_many_pages_is_verified_in_the_pool(
     sim, tmp_path, processes
 ):
     same = {f"com.example.note/{n}": {"text": "x" * 100_000} for n in range(60)}
@@ -144,9 +144,9 @@ async def test_cancelling_stops_a_download_and_removes_its_file(sim, tmp_path):
     rig.net.fault(rig.pds(sim.large), "stall")
     async with rig.cluster.running():
         job = rig.export(sim.large)
-        await async_wait_until(lambda: rig.files() == [".part"] and rig.room.spool_bytes)
+        await async_wait_until(lambda: rig.files() == [".part"] and rig.admission.spool_bytes)
         rig.cluster.feed("jobs", job.host, Cancel(host=job.host, did=job.did, kind=job.kind, id=1))
-        await async_wait_until(lambda: rig.files() == [] and not rig.room.connections)
+        await async_wait_until(lambda: rig.files() == [] and not rig.admission.connections)
     assert rig.cluster.messages("retries") == []
 
 
@@ -194,7 +194,7 @@ async def test_exports_wait_while_repos_lags(sim, tmp_path):
     rig.cluster.lags["repos", "snapshots"] = 11
     async with rig.cluster.running():
         rig.export(sim.small)
-        await async_wait_until(lambda: rig.room.repos_lags)
+        await async_wait_until(lambda: rig.admission.repos_lags)
         job = rig.export(sim.large)
         rig.cluster.feed("jobs", job.host, job.model_copy(update={"kind": JobKind.HEAD}))
         await async_wait_until(lambda: rig.cluster.messages("heads"))
@@ -203,7 +203,7 @@ async def test_exports_wait_while_repos_lags(sim, tmp_path):
         await rig.synced(sim.large)
 
 
-async def test_a_new_grant_clears_marks_and_an_unreadable_file_does_not(sim, tmp_path, caplog):
+async def test_a_new_grant_clears_refusals_and_an_unreadable_file_does_not(sim, tmp_path, caplog):
     grants, pds = tmp_path / "grants.yaml", sim.network.host(sim.network.truth(sim.small).pds)
     grants.write_text(f"{pds.url}: old-secret\n")
     rig = Rig(sim, tmp_path, grants_file=grants)

@@ -26,7 +26,7 @@ def test_the_third_timeout_in_a_row_bans_the_host(bench):
     bench.net.fault(bench.pds, "hang")
     bench.job(bench.dids[0])
     bench.advance(20)
-    assert [call.timeout for call in bench.calls] == [3, 6, 12]
+    assert [attempt.timeout for attempt in bench.attempts] == [3, 6, 12]
     assert causes(bench) == []
     bench.advance(2)
     assert causes(bench) == [Cause.HOST]
@@ -38,7 +38,7 @@ def test_a_success_clears_the_counts_and_the_host_leaves_the_table(bench):
         bench.net.fault(bench.pds, "hang", count=2)
         bench.job(did)
         bench.advance(10)
-    assert [call.timeout for call in bench.calls] == [3, 6, 12] * 2
+    assert [attempt.timeout for attempt in bench.attempts] == [3, 6, 12] * 2
     assert len(bench.described()) == 2
     assert bench.rows() == []
 
@@ -54,7 +54,7 @@ def test_a_ban_releases_waiting_running_and_arriving_jobs(bench, monkeypatch, st
     jobs.append(bench.job(bench.dids[-1], priority=Priority.HAND))
     assert bench.take() == []
     assert len(running) == 10
-    assert all(call.withdrawn for call in running[1:])
+    assert all(attempt.withdrawn for attempt in running[1:])
     failures = bench.failures()
     assert len({failure.job for failure in failures}) == len(failures) == len(jobs) - 1
     assert {failure.cause for failure in failures} == {Cause.HOST}
@@ -65,11 +65,11 @@ def test_a_ban_releases_waiting_running_and_arriving_jobs(bench, monkeypatch, st
 
 def test_a_ban_spares_an_export_that_is_already_downloaded(bench):
     bench.job(bench.dids[0], JobKind.EXPORT)
-    [call] = bench.take()
-    bench.scheduler.answered(call, bench.outcome(call))
+    [attempt] = bench.take()
+    bench.scheduler.answered(attempt, bench.outcome(attempt))
     bench.tell(Ban(host=bench.pds.url))
     bench.take()
-    bench.finish(call)
+    bench.finish(attempt)
     assert (causes(bench), len(bench.pages())) == ([], 1)
 
 
@@ -79,7 +79,7 @@ def test_bans_double_with_one_probe_each_and_a_probe_ends_them(bench):
     bench.advance(400)
     bench.restart()
     bench.advance(700)
-    waits = [round(b.started - a.started) for a, b in pairwise(bench.calls)]
+    waits = [round(b.started - a.started) for a, b in pairwise(bench.attempts)]
     assert waits == [15, 30, 60, 120, 240, 300, 300]
     assert len(bench.asked("probe")) == len(waits)
     assert bench.returns() == set()
@@ -93,7 +93,7 @@ def test_a_host_that_stays_dead_is_probed_every_six_hours(bench):
     bench.net.set_down(bench.pds, True)
     bench.configure(bench.pds)
     bench.advance(4 * 86400)
-    waits = [round(b.started - a.started) for a, b in pairwise(bench.calls)]
+    waits = [round(b.started - a.started) for a, b in pairwise(bench.attempts)]
     assert waits[-1] == max(waits) == 6 * 3600
 
 
@@ -135,7 +135,9 @@ def test_a_request_that_alone_hangs_on_a_busy_host_bans_nothing(bench):
     for did in bench.dids[1:]:
         bench.job(did)
         bench.advance(1)
-    assert [call.timeout for call in bench.calls if call.work.name == bench.dids[0]] == [3, 6, 12]
+    assert [
+        attempt.timeout for attempt in bench.attempts if attempt.work.name == bench.dids[0]
+    ] == [3, 6, 12]
     assert causes(bench) == [Cause.OTHER]
     assert bench.cluster.count(metrics.BANS, "timeout") == 0
 
@@ -154,7 +156,7 @@ def test_a_ban_by_hand_lasts_until_unban_and_sends_no_probe(bench):
     bench.job(bench.dids[0])
     bench.advance(3 * 86400)
     view = bench.view(bench.pds)
-    assert (bench.calls, causes(bench)) == ([], [Cause.HOST])
+    assert (bench.attempts, causes(bench)) == ([], [Cause.HOST])
     assert (view.banned_by_hand, view.until) == (True, None)
     bench.tell(Unban(host=bench.pds.url))
     bench.run()
@@ -186,8 +188,8 @@ def test_a_429_pauses_every_request_to_the_host_even_across_a_crash(bench, heade
     bench.run()
     bench.restart()
     bench.advance(seconds + 1)
-    first, *others = bench.calls
-    assert {round(call.started - first.started) for call in others} == {seconds}
+    first, *others = bench.attempts
+    assert {round(attempt.started - first.started) for attempt in others} == {seconds}
     assert causes(bench) == []
     assert len(bench.described()) == len(bench.heads()) == len(bench.pages()) == 1
 
@@ -203,7 +205,7 @@ def test_a_hosts_budget_is_kept_without_a_429(bench, exports):
     assert len(bench.described()) == len(bench.pages()) == 30
 
 
-def test_a_spent_budget_for_exports_holds_up_no_small_call(bench):
+def test_a_spent_budget_for_exports_holds_up_no_small_request(bench):
     bench.pds.rate_limit = RateLimit(limit=1000, window=300, exports=2)
     for did in bench.dids:
         bench.job(did)
@@ -243,7 +245,7 @@ def test_a_refused_listing_waits_an_hour_while_the_rest_go_on(bench):
     assert bench.found(bench.net.relay) == bench.dids
 
 
-def test_unban_clears_every_mark_in_bounded_steps(bench, monkeypatch):
+def test_unban_clears_every_refusal_in_bounded_steps(bench, monkeypatch):
     monkeypatch.setattr(refusals, "BATCH", 4)
     bench.pds.authorization = "Bearer secret"
     bench.configure(bench.pds)
@@ -258,7 +260,7 @@ def test_unban_clears_every_mark_in_bounded_steps(bench, monkeypatch):
     assert bench.found() == bench.dids
 
 
-def test_a_refusal_after_a_redirect_marks_nothing_at_the_target(bench):
+def test_a_refusal_after_a_redirect_is_not_kept_at_the_target(bench):
     front = bench.net.pdses[1]
     bench.net.fault(front, "redirect", to=bench.pds)
     bench.net.fault(bench.pds, "status", status=401, count=1)

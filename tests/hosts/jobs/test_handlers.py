@@ -55,7 +55,7 @@ def test_a_repo_error_becomes_an_inactive_head(bench, kind, action, status):
     getattr(bench.net, action)(bench.did)
     bench.run()
     assert [(head.job, head.status) for head in bench.heads()] == [(job.id, status)]
-    assert len(bench.calls) == 1
+    assert len(bench.attempts) == 1
 
 
 @pytest.mark.parametrize(
@@ -75,8 +75,8 @@ def test_a_repo_error_becomes_an_inactive_head(bench, kind, action, status):
 @pytest.mark.parametrize("kind", [JobKind.DESCRIBE, JobKind.HEAD])
 def test_an_unexplained_answer_says_nothing_of_the_repo(bench, kind, status, body, cause):
     bench.job(bench.did, kind)
-    [call] = bench.take()
-    bench.finish(call, Reply(call.url, status, body=body))
+    [attempt] = bench.take()
+    bench.finish(attempt, Reply(attempt.url, status, body=body))
     assert [failure.cause for failure in bench.failures()] == [cause]
     assert bench.described() == bench.heads() == []
 
@@ -107,8 +107,8 @@ def test_a_bad_export_sends_no_page_and_is_dead_lettered(bench, monkeypatch, fau
 )
 def test_what_our_own_limits_refuse_bans_nothing(bench, trouble, cause):
     bench.job(bench.did, JobKind.EXPORT)
-    [call] = bench.take()
-    bench.finish(call, Failure(call.url, trouble, "over the line"))
+    [attempt] = bench.take()
+    bench.finish(attempt, Failure(attempt.url, trouble, "over the line"))
     [failure] = bench.failures()
     assert (failure.cause, "over the line" in failure.detail) == (cause, True)
     assert bench.view(bench.pds) is None
@@ -161,10 +161,10 @@ def test_an_export_from_the_far_future_or_of_another_repo_is_refused(bench):
 
 def test_a_repeated_job_keeps_its_place_and_its_request(bench):
     job = bench.job(bench.did)
-    [call] = bench.take()
+    [attempt] = bench.take()
     bench.tell(job)
     assert bench.take() == []
-    bench.finish(call)
+    bench.finish(attempt)
     assert len(bench.described()) == 1
 
 
@@ -183,12 +183,12 @@ def test_a_superseded_export_sends_nothing_and_is_not_fetched_twice_at_once(benc
 def test_an_export_cancelled_between_pages_sends_no_more(bench, monkeypatch):
     monkeypatch.setattr(paging, "PAGE_BYTES", 600)
     job = bench.job(bench.did, JobKind.EXPORT)
-    [call] = bench.take()
-    pages, report = paging.verify(order_for(call.work, bench.now), bench.net.export(bench.did))
+    [attempt] = bench.take()
+    pages, report = paging.verify(order_for(attempt.work, bench.now), bench.net.export(bench.did))
 
     def send(*what):
         return bench.submit(
-            call.partition, lambda s: send_pages(s, bench.hosts.context, call, *what)
+            attempt.partition, lambda s: send_pages(s, bench.hosts.context, attempt, *what)
         )
 
     assert send(pages[:1], None)
@@ -206,14 +206,14 @@ def test_a_cancel_of_an_earlier_id_is_ignored(bench):
     assert [each.job for each in bench.described()] == [new.id]
 
 
-def test_a_job_on_the_wrong_partition_goes_to_its_hosts_owner(bench):
+def test_a_job_on_the_wrong_partition_goes_to_its_hosts_partition(bench):
     job = bench.job(bench.did)
     bench.cluster.feed("jobs", None, job, partition=bench.partition_of(elsewhere(bench)))
     bench.run()
-    assert [call.partition for call in bench.calls] == [bench.partition_of(bench.pds)]
+    assert [attempt.partition for attempt in bench.attempts] == [bench.partition_of(bench.pds)]
 
 
-def test_a_redirect_is_made_by_the_targets_owner_and_charged_to_the_target(bench):
+def test_a_redirect_is_made_by_the_targets_partition_and_charged_to_the_target(bench):
     front = elsewhere(bench)
     bench.net.fault(front, "redirect", to=bench.pds)
     bench.net.fault(bench.pds, "status", status=429, count=1)
@@ -222,8 +222,11 @@ def test_a_redirect_is_made_by_the_targets_owner_and_charged_to_the_target(bench
     assert (bench.view(front), bench.view(bench.pds).state) == (None, "paused")
     bench.advance(2)
     assert len(bench.pages()) == 1
-    for call in bench.asked("getRepo", bench.pds):
-        assert (call.partition, call.via) == (bench.partition_of(bench.pds), bench.calls[0].url)
+    for attempt in bench.asked("getRepo", bench.pds):
+        assert (attempt.partition, attempt.via) == (
+            bench.partition_of(bench.pds),
+            bench.attempts[0].url,
+        )
     bench.advance(2000)
     assert bench.rows() == []
 
@@ -243,11 +246,11 @@ def test_hurry_and_cancel_follow_a_redirect(bench):
     job = bench.job(bench.did, host=front.url)
     bench.finish(*bench.take())
     bench.tell(order(Hurry, job, priority=Priority.HAND))
-    [call] = bench.take()
-    assert call.work.priority is Priority.HAND
+    [attempt] = bench.take()
+    assert attempt.work.priority is Priority.HAND
     bench.tell(order(Cancel, job))
     bench.take()
-    bench.finish(call)
+    bench.finish(attempt)
     assert bench.described() == bench.rows() == []
 
 

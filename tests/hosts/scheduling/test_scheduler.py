@@ -27,19 +27,19 @@ def prove(bench, *names):
     """Let each host answer once, so that it gets all of its connections."""
     for host in names:
         queue(bench, host, 1, "proof")
-    while calls := bench.take():
-        for call in calls:
-            bench.finish(call, NO_COLLECTIONS)
+    while attempts := bench.take():
+        for attempt in attempts:
+            bench.finish(attempt, NO_COLLECTIONS)
 
 
-def download(bench, call, size):
+def download(bench, attempt, size):
     """Leave an export in the spool, awaiting a verifier."""
     reply = Reply("", 200, size=size)
-    bench.scheduler.answered(call, reply)
+    bench.scheduler.answered(attempt, reply)
     bench.submit(
-        call.partition, lambda s: on_outcome(s, bench.hosts.context, call, reply, bench.now)
+        attempt.partition, lambda s: on_outcome(s, bench.hosts.context, attempt, reply, bench.now)
     )
-    bench.scheduler.observed(call)
+    bench.scheduler.observed(attempt)
 
 
 def test_a_host_gets_one_request_until_it_answers_and_then_at_most_ten():
@@ -48,11 +48,11 @@ def test_a_host_gets_one_request_until_it_answers_and_then_at_most_ten():
     queue(bench, host, 20, **EXPORT)
     [first] = bench.take()
     bench.finish(first, Reply("", 404))
-    calls = bench.take()
-    assert Counter(call.export for call in calls) == {True: 5, False: 5}
+    attempts = bench.take()
+    assert Counter(attempt.export for attempt in attempts) == {True: 5, False: 5}
     bench.cluster.now += 2
     assert bench.take() == []
-    bench.scheduler.answered(calls[0], NO_COLLECTIONS)
+    bench.scheduler.answered(attempts[0], NO_COLLECTIONS)
     assert len(bench.take()) == 1, "the connection is used again before the result is committed"
 
 
@@ -74,31 +74,31 @@ def test_jobs_run_by_priority_and_a_hurry_moves_one_up():
     queue(bench, host, 1, "hand", priority=Priority.HAND)
     late = bulk[2]
     bench.tell(Hurry(host=host, did=late.did, kind=late.kind, id=late.id, priority=Priority.HAND))
-    bench.replies = dict.fromkeys(["describeRepo", "getRepo"], lambda call: Reply("", 404))
+    bench.replies = dict.fromkeys(["describeRepo", "getRepo"], lambda attempt: Reply("", 404))
     bench.run()
-    order = [call.work.name.removeprefix("did:plc:") for call in bench.calls]
+    order = [attempt.work.name.removeprefix("did:plc:") for attempt in bench.attempts]
     assert order == ["bulk0002", "hand0000", "repair0000", "bulk0000", "bulk0001"]
 
 
-def test_hosts_take_turns_at_the_prefetch_places():
+def test_hosts_take_turns_at_the_prefetch_permits():
     bench, names = Bench(verifiers=1), hosts(8)
     prove(bench, *names)
     for host in names:
         queue(bench, host, 20, **EXPORT)
-    assert Counter(call.host for call in bench.take()) == dict.fromkeys(names, 4)
+    assert Counter(attempt.host for attempt in bench.take()) == dict.fromkeys(names, 4)
 
 
-@pytest.mark.parametrize(("verifiers", "places"), [(1, 32), (12, 48)])
-def test_planned_exports_run_a_few_ahead_of_each_verifier(verifiers, places):
+@pytest.mark.parametrize(("verifiers", "prefetch_permits"), [(1, 32), (12, 48)])
+def test_planned_exports_run_a_few_ahead_of_each_verifier(verifiers, prefetch_permits):
     bench, names = Bench(verifiers=verifiers), hosts(8)
     prove(bench, *names)
     for host in names:
         queue(bench, host, 20, **EXPORT)
-    calls = bench.take()
-    for call in calls:
-        download(bench, call, 100)
+    attempts = bench.take()
+    for attempt in attempts:
+        download(bench, attempt, 100)
     bench.cluster.now += 10
-    assert (len(calls), bench.take()) == (places, [])
+    assert (len(attempts), bench.take()) == (prefetch_permits, [])
 
 
 def test_awaited_exports_go_oldest_first_and_pass_the_spools_cap():
@@ -111,75 +111,75 @@ def test_awaited_exports_go_oldest_first_and_pass_the_spools_cap():
     for host in reversed(names):
         queue(bench, host, 1, "repair", priority=Priority.REPAIR, **EXPORT)
         bench.cluster.advance(1)
-    assert [call.host for call in bench.take()] == names[::-1]
-    assert bench.scheduler.room.pauses(bench.now)["spool-full"]
+    assert [attempt.host for attempt in bench.take()] == names[::-1]
+    assert bench.scheduler.admission.pauses(bench.now)["spool-full"]
     bench.scheduler.done(big)
     assert len(bench.take()) == 4
 
 
-def test_hosts_that_never_answer_take_no_prefetch_places():
+def test_hosts_that_never_answer_take_no_prefetch_permits():
     bench, [healthy] = Bench(verifiers=1), hosts(1)
     prove(bench, healthy)
     for host in hosts(50, "dead"):
         queue(bench, host, 3, **EXPORT)
     assert len(bench.take()) == 50
     queue(bench, healthy, 20, **EXPORT)
-    assert [call.host for call in bench.take()] == [healthy] * 10
+    assert [attempt.host for attempt in bench.take()] == [healthy] * 10
 
 
-def test_hosts_that_begin_to_hang_soon_give_up_their_slots_and_places():
+def test_hosts_that_begin_to_hang_soon_give_up_their_permits():
     bench, slow, [healthy] = Bench(verifiers=1), hosts(14, "slow"), hosts(1)
     prove(bench, healthy, *slow)
     for host in slow:
         queue(bench, host, 10)
         queue(bench, host, 10, **EXPORT)
-    assert len(bench.take()) == admission.SLOTS
+    assert len(bench.take()) == admission.REQUEST_PERMITS
     queue(bench, healthy, 4)
     queue(bench, healthy, 4, **EXPORT)
     assert bench.take() == []
     bench.cluster.now = bench.scheduler.next_due()
-    assert sum(call.host == healthy for call in bench.take()) == 8
+    assert sum(attempt.host == healthy for attempt in bench.take()) == 8
 
 
 def test_the_last_half_of_the_connections_go_to_hosts_that_have_none():
     bench, names = Bench(), hosts(30)
-    bench.scheduler.room.max_connections = 20
+    bench.scheduler.admission.max_connections = 20
     prove(bench, *names)
     for host in names[:3]:
         queue(bench, host, 10)
     assert len(bench.take()) == 10
     for host in names[3:]:
         queue(bench, host, 10)
-    calls = bench.take()
-    assert len(calls) == len({call.host for call in calls}) == 10
+    attempts = bench.take()
+    assert len(attempts) == len({attempt.host for attempt in attempts}) == 10
 
 
 def test_large_exports_that_await_a_verifier_hold_up_only_their_own_host():
     bench, [heavy, light] = Bench(verifiers=1), hosts(2)
     prove(bench, heavy, light)
     queue(bench, heavy, 100, **EXPORT)
-    while calls := bench.take():
-        for call in calls:
-            download(bench, call, 10 << 20)
-    assert len(bench.asked("getRepo")) == 40  # 32 places, filled ten requests at a time
+    while attempts := bench.take():
+        for attempt in attempts:
+            download(bench, attempt, 10 << 20)
+    assert len(bench.asked("getRepo")) == 40  # 32 permits, filled ten requests at a time
     queue(bench, light, 5, **EXPORT)
-    assert [call.host for call in bench.take()] == [light] * 5
+    assert [attempt.host for attempt in bench.take()] == [light] * 5
 
 
 @pytest.mark.parametrize("why", ["operator", "lag", "disk"])
-def test_paused_exports_hold_up_no_small_call(why):
+def test_paused_exports_hold_up_no_small_request(why):
     bench = Bench()
     did = bench.net.create_account()
     bench.configure(paused=[Activity.BACKFILL] if why == "operator" else [])
-    bench.scheduler.room.repos_lags = why == "lag"
+    bench.scheduler.admission.repos_lags = why == "lag"
     if why == "disk":
-        bench.scheduler.room.disk_full(bench.now)
+        bench.scheduler.admission.disk_full(bench.now)
     bench.job(did, JobKind.EXPORT, priority=Priority.HAND)
     bench.job(did)
     bench.advance(4)
     assert (len(bench.described()), bench.pages()) == (1, [])
     bench.configure()
-    bench.scheduler.room.repos_lags = False
+    bench.scheduler.admission.repos_lags = False
     bench.advance(2)
     assert len(bench.pages()) == 1
 
@@ -190,7 +190,7 @@ def test_a_fixed_rate_spaces_all_of_a_hosts_requests():
         for kind in JobKind:
             bench.job(did, kind)
     bench.advance(6)
-    waits = [b.started - a.started for a, b in pairwise(bench.calls)]
+    waits = [b.started - a.started for a, b in pairwise(bench.attempts)]
     assert waits == pytest.approx([0.25] * 19, abs=0.01)
 
 
@@ -210,11 +210,11 @@ def test_a_request_reads_no_more_rows_among_many_hosts_and_jobs(monkeypatch):
         for other in hosts(others, "other"):
             queue(bench, other, 2)
         queue(bench, host, depth)
-        [call] = [call for call in bench.take() if call.host == host]
+        [attempt] = [attempt for attempt in bench.take() if attempt.host == host]
         reads.clear()
         for _ in range(10):
-            bench.finish(call, NO_COLLECTIONS)
-            [call] = bench.take()
+            bench.finish(attempt, NO_COLLECTIONS)
+            [attempt] = bench.take()
         assert bench.scheduler.next_due() is None or others
         return reads["rows"]
 
