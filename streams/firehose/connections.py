@@ -10,7 +10,8 @@ from streams.firehose.sources import SOURCES, Dial, Kind, Source, announce, sour
 from streams.messages import Sweep
 from streams.net.handles import is_outage
 from streams.net.outcomes import Failure, Outcome, Reply
-from streams.net.throttle import doubled, pause_end
+from streams.net.rate_limits import pause_end
+from streams.net.throttle import doubled
 from streams.net.urls import xrpc
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Step

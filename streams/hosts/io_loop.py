@@ -10,7 +10,6 @@ from functools import partial
 
 from streams import metrics
 from streams.hosts.context import HostsContext
-from streams.hosts.crawl.parse import MAX_ANSWER_BYTES
 from streams.hosts.export import spool
 from streams.hosts.export.downloads import Downloads
 from streams.hosts.jobs import refusals
@@ -108,9 +107,7 @@ class IoLoop:
             if attempt.export:
                 await self._downloads.run(partition_context, attempt)
                 return
-            outcome = await self._client.get(
-                attempt.url, timeout=attempt.timeout, limit=MAX_ANSWER_BYTES, via=attempt.via
-            )
+            outcome = await self._client.get(attempt.url, timeout=attempt.timeout, via=attempt.via)
             ended = time.time()
             self._scheduler.answered(attempt, outcome)
             await partition_context.submit(

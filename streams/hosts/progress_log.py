@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from streams.hosts.crawl.pages import TOTALS
-from streams.hosts.model.queue import BY_KIND, WorkKind
+from streams.hosts.model.queue import BY_KIND, JOB_KINDS, WorkKind
 from streams.hosts.queries import listing_states
 from streams.hosts.scheduling.scheduler import Scheduler
 from streams.logs import log_progress, rates
@@ -15,7 +15,6 @@ from streams.views.hosts import ListingState
 
 log = logging.getLogger(__name__)
 
-_JOBS = (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT)
 _LISTINGS_WAIT = {
     ListingState.BACKLOG: "too many pending repos",
     ListingState.PAUSED: "an operator's pause",
@@ -58,9 +57,11 @@ class CrawlProgress:
             total = TOTALS.get(partition_context.table, "listed")
             listed += total - self._listed[partition]
             self._listed[partition] = total
-            queued += sum(BY_KIND.get(partition_context.table, kind) for kind in _JOBS)
+            queued += sum(BY_KIND.get(partition_context.table, kind) for kind in JOB_KINDS)
             states += listing_states(partition_context.table, now)
-        counts = {"listed": listed} | {f"{kind} requests": self.requests[kind] for kind in _JOBS}
+        counts = {"listed": listed} | {
+            f"{kind} requests": self.requests[kind] for kind in JOB_KINDS
+        }
         self.requests.clear()
         if not (states or queued or any(counts.values())):
             return ""

@@ -20,13 +20,12 @@ from streams.hosts.model.host_state import (
     HostState,
     host_state_of,
 )
-from streams.hosts.model.queue import Lane, WorkKind
+from streams.hosts.model.queue import JOB_KINDS, Lane, WorkKind
 from streams.runtime.api.config import stored_config
 from streams.runtime.api.role import GaugeSample
 from streams.runtime.api.rows import SEP, Keyspace
 from streams.runtime.api.step import Table
 from streams.scope import Activity
-from streams.views import pages
 from streams.views.hosts import (
     HostHealth,
     HostsRequest,
@@ -37,8 +36,8 @@ from streams.views.hosts import (
     ListingView,
     RefusalView,
 )
+from streams.views.pages import PageRequest, PartitionPage
 
-_JOBS = (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT)
 _REFUSALS_SHOWN = 10
 _WORST_HOSTS = 5
 _WAITS = {
@@ -61,7 +60,7 @@ def host(table: Table, name: str, now: float) -> HostView | None:
     return _host_view(table, name, stored_config(table).sources, now)
 
 
-def hosts(table: Table, request: HostsRequest, now: float) -> pages.PartitionPage[HostView]:
+def hosts(table: Table, request: HostsRequest, now: float) -> PartitionPage[HostView]:
     names: Iterator[str]
     if request.troubled:
         names = (name for name, _ in _troubled(table, request.after, now, HOST_STATES))
@@ -72,14 +71,12 @@ def hosts(table: Table, request: HostsRequest, now: float) -> pages.PartitionPag
     found = list(islice(names, request.limit + 1))
     sources = stored_config(table).sources
     items = [_host_view(table, name, sources, now) for name in found[: request.limit]]
-    return pages.PartitionPage(
-        items=items, cursor=items[-1].host if len(found) > len(items) else None
-    )
+    return PartitionPage(items=items, cursor=items[-1].host if len(found) > len(items) else None)
 
 
-def jobs(table: Table, name: str, did: str, now: float) -> pages.PartitionPage[JobView]:
+def jobs(table: Table, name: str, did: str, now: float) -> PartitionPage[JobView]:
     items = []
-    for kind in _JOBS:
+    for kind in JOB_KINDS:
         if job := queue.find(table, name, kind, did):
             waiting_for, until = _job_wait(table, name, kind, now)
             view = JobView(
@@ -93,25 +90,21 @@ def jobs(table: Table, name: str, did: str, now: float) -> pages.PartitionPage[J
                 next_attempt=until,
             )
             items.append(view)
-    return pages.PartitionPage(items=items)
+    return PartitionPage(items=items)
 
 
-def listings(
-    table: Table, request: pages.PageRequest, now: float
-) -> pages.PartitionPage[ListingView]:
+def listings(table: Table, request: PageRequest, now: float) -> PartitionPage[ListingView]:
     found = LISTINGS.page(table, after=request.after, limit=request.limit + 1)
     shown = found[: request.limit]
     items = [_listing_view(table, listing, now) for _, listing in shown]
-    return pages.PartitionPage(
-        items=items, cursor=shown[-1][0] if len(found) > len(shown) else None
-    )
+    return PartitionPage(items=items, cursor=shown[-1][0] if len(found) > len(shown) else None)
 
 
 def totals(table: Table, now: float) -> HostTotals:
     others = Counter(state for _, state in _troubled(table, "", now, LIMITED))
     troubled = {**others, HostHealth.BANNED: BANNED_COUNT.get(table)}
     return HostTotals(
-        jobs={kind: queue.BY_KIND.get(table, kind) for kind in _JOBS},
+        jobs={kind: queue.BY_KIND.get(table, kind) for kind in JOB_KINDS},
         troubled={state: count for state, count in troubled.items() if count},
         listings=listing_states(table, now),
         listed=TOTALS.get(table, "listed"),
@@ -143,13 +136,12 @@ def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
     for name in nlargest(_WORST_HOSTS, depths, key=depths.__getitem__):
         yield GaugeSample(metrics.HOST_BACKLOG, depths[name], (name,))
     # Each lane's next job stands for it: that is the oldest of the lane's highest priority.
-    oldest = dict.fromkeys(_JOBS, now)
+    oldest = dict.fromkeys(JOB_KINDS, now)
     for name in depths:
-        for job in queue.first(table, name, Lane.SMALL, 1) + queue.first(
-            table, name, Lane.EXPORTS, 1
-        ):
-            if job.kind in oldest:
-                oldest[job.kind] = min(oldest[job.kind], job.queued_at)
+        for lane in (Lane.SMALL, Lane.EXPORTS):
+            for job in queue.first(table, name, lane, 1):
+                if job.kind in oldest:
+                    oldest[job.kind] = min(oldest[job.kind], job.queued_at)
     for kind, since in oldest.items():
         yield GaugeSample(metrics.QUEUE_AGE, now - since, (kind,))
 

@@ -7,21 +7,20 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from streams.identity.did.fetches import Fetch
+from streams.identity.handles.checks import Check
+from streams.net.client import Client
 from streams.runtime.api.role import PartitionContext
 from streams.runtime.api.step import Step
+from streams.settings import Settings
 
 # Requests read from the table at once. It also bounds the results that await a checkpoint.
 _AHEAD = 200
 
 
-class DidRequest(Protocol):
-    @property
-    def did(self) -> str: ...
-
-
-W = TypeVar("W", bound=DidRequest)
+W = TypeVar("W", Fetch, Check)
 
 
 class Result(NamedTuple):
@@ -33,7 +32,11 @@ class Result(NamedTuple):
 class Dispatcher(ABC, Generic[W]):
     """A request gives up its connection when it is answered, and its DID when that is committed."""
 
-    def __init__(self, partition_context: PartitionContext) -> None:
+    def __init__(
+        self, settings: Settings, client: Client, partition_context: PartitionContext
+    ) -> None:
+        self.settings = settings
+        self.client = client
         self.partition_context = partition_context
         self.in_flight = 0
         self.uncommitted: set[str] = set()
@@ -57,6 +60,11 @@ class Dispatcher(ABC, Generic[W]):
     def blocked_until(self) -> float:
         """Until when `due` holds requests back."""
         return 0
+
+    def share(self, total: int) -> int:
+        """This partition's part of a limit on the whole cluster. None goes without."""
+        each, left_over = divmod(total, self.partition_context.partitions)
+        return max(1, each + (self.partition_context.partition < left_over))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -31,9 +31,9 @@ def build(settings: Settings) -> Role:
         on_open=partial(_schedule_revalidation, settings),
         on_failure=lambda step, _: _schedule_revalidation(settings, step),
         tasks=[
-            lambda partition_context: PlcFetcher(settings, client, partition_context).run(),
-            lambda partition_context: WebFetcher(settings, client, partition_context).run(),
-            lambda partition_context: HandleChecker(settings, client, partition_context).run(),
+            lambda context: PlcFetcher(settings, client, context).run(),
+            lambda context: WebFetcher(settings, client, context).run(),
+            lambda context: HandleChecker(settings, client, context).run(),
         ],
         lifespan=lambda: client,
         queries={

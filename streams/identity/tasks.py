@@ -1,6 +1,7 @@
 """The I/O of `identity`. The directory, did:web hosts and handles each have their own permits."""
 
 import math
+from functools import cached_property
 
 from streams.atproto.limits import MAX_DOCUMENT_BYTES
 from streams.identity.did import plc_throttle
@@ -11,11 +12,8 @@ from streams.identity.handles import checks
 from streams.identity.handles.checks import Check
 from streams.identity.tables import REVALIDATION_PRIORITY, FetchLane
 from streams.net import throttle as rules
-from streams.net.client import Client
 from streams.net.handles import HandleResolution, HandleResolver
 from streams.net.outcomes import Reply
-from streams.runtime.api.role import PartitionContext
-from streams.settings import Settings
 
 # Each did:web is on a host of its own, and many of those are dead.
 _WEB_PERMITS = 64
@@ -26,16 +24,9 @@ class WebFetcher(Dispatcher[Fetch]):
 
     lane = FetchLane.WEB
 
-    def __init__(
-        self, settings: Settings, client: Client, partition_context: PartitionContext
-    ) -> None:
-        super().__init__(partition_context)
-        self.settings = settings
-        self.client = client
-        self.permits = _WEB_PERMITS
-        self._revalidation_permits = plc_throttle.share(
-            settings.handle_concurrency, partition_context.partition, partition_context.partitions
-        )
+    @property
+    def permits(self) -> int:
+        return _WEB_PERMITS
 
     def due(self, now: float, limit: int) -> list[Fetch]:
         return due_fetches(self.partition_context.table, self.settings, self.lane, now, limit)
@@ -43,7 +34,7 @@ class WebFetcher(Dispatcher[Fetch]):
     def start_at(self, request: Fetch, now: float) -> float:
         permits = self.permits
         if request.priority == REVALIDATION_PRIORITY:  # always leave a permit for a key
-            permits = min(self._revalidation_permits, max(1, permits // 2))
+            permits = min(self.share(self.settings.handle_concurrency), max(1, permits // 2))
         return now if self.in_flight < permits else math.inf
 
     async def perform(self, request: Fetch, started: float) -> Result:
@@ -61,16 +52,11 @@ class PlcFetcher(WebFetcher):
     """Fetches did:plc documents, within this partition's share of the directory's limits."""
 
     lane = FetchLane.PLC
+    _throttle = rules.Throttle()  # as it was when the queue was last read
 
-    def __init__(
-        self, settings: Settings, client: Client, partition_context: PartitionContext
-    ) -> None:
-        super().__init__(settings, client, partition_context)
-        self.permits = plc_throttle.share(
-            settings.host_concurrency, partition_context.partition, partition_context.partitions
-        )
-        self._rate = settings.host_rate.get(settings.plc, 0) / partition_context.partitions
-        self._throttle = rules.Throttle()
+    @property
+    def permits(self) -> int:
+        return self.share(self.settings.host_concurrency)
 
     def blocked_until(self) -> float:
         directory = plc_throttle.directory_of(self.partition_context.table, self.settings)
@@ -78,15 +64,19 @@ class PlcFetcher(WebFetcher):
         return plc_throttle.blocked_until(directory, self.settings)
 
     def start_at(self, request: Fetch, now: float) -> float:
+        partitions = self.partition_context.partitions
         allowed = rules.start_at(
             self._throttle,
+            self._throttle.calls,
             now,
             # The other partitions draw on the same budget, and are taken to be as busy.
-            in_flight=len(self.uncommitted) * self.partition_context.partitions + self._reserve(),
+            in_flight=len(self.uncommitted) * partitions + self._reserve(),
             last_start=self.last_start,
-            rate=self._rate,
         )
-        return max(allowed, super().start_at(request, now))
+        interval = partitions / self.settings.host_rate.get(self.settings.plc, math.inf)
+        return max(
+            allowed, self.last_start + interval if interval else 0, super().start_at(request, now)
+        )
 
     def _reserve(self) -> int:
         """What the other partitions may send before they learn that the budget is spent."""
@@ -97,16 +87,9 @@ class PlcFetcher(WebFetcher):
 class HandleChecker(Dispatcher[Check]):
     """Asks the local PDS for a DID's handle, if there is one, and asks the handle for its DID."""
 
-    def __init__(
-        self, settings: Settings, client: Client, partition_context: PartitionContext
-    ) -> None:
-        super().__init__(partition_context)
-        self._settings = settings
-        self._client = client
-        self._resolver = HandleResolver(client, settings)
-        self._permits = plc_throttle.share(
-            settings.handle_concurrency, partition_context.partition, partition_context.partitions
-        )
+    @cached_property
+    def _resolver(self) -> HandleResolver:
+        return HandleResolver(self.client, self.settings)
 
     def due(self, now: float, limit: int) -> list[Check]:
         return checks.due_checks(self.partition_context.table, now, limit)
@@ -115,19 +98,19 @@ class HandleChecker(Dispatcher[Check]):
         return checks.paused_until(self.partition_context.table)
 
     def start_at(self, request: Check, now: float) -> float:
-        return now if self.in_flight < self._permits else math.inf
+        return now if self.in_flight < self.share(self.settings.handle_concurrency) else math.inf
 
     async def perform(self, request: Check, started: float) -> Result:
         handle = await self._ask_local_pds(request.did) or request.handle
         claim = await self._resolver.resolve(handle) if handle else HandleResolution()
         return Result(
-            lambda step: checks.on_checked(step, self._settings, request, handle, claim, started),
+            lambda step: checks.on_checked(step, self.settings, request, handle, claim, started),
             may_block=claim.slow_down is not None,
         )
 
     async def _ask_local_pds(self, did: str) -> str:
-        if self._settings.local_pds is None:
+        if self.settings.local_pds is None:
             return ""
-        url = checks.local_url(self._settings.local_pds, did)
-        described = await self._client.get(url, timeout=self._settings.request_timeout)
+        url = checks.local_url(self.settings.local_pds, did)
+        described = await self.client.get(url, timeout=self.settings.request_timeout)
         return checks.local_handle(did, described)

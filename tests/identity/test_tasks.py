@@ -1,10 +1,13 @@
 """The real requests, against the simulator's sockets."""
 
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from streams.identity.did.fetches import Fetch
 from streams.identity.role import build
+from streams.identity.tasks import PlcFetcher
 from streams.messages import Handle, Identity, Lookup, decode
 from streams.runtime.testing import Cluster
 from streams.settings import Settings
@@ -83,3 +86,10 @@ async def test_a_did_web_on_loopback_needs_leave(net, allowed, resolution):
         (answer,) = await answers(cluster, Identity, 1)
     assert answer.resolution == resolution
     assert len(net.requests("document")) == allowed
+
+
+def test_partitions_share_a_fixed_rate_for_the_directory():
+    settings = Settings(plc="https://plc.test", host_rate={"plc.test": 4})
+    fetcher = PlcFetcher(settings, None, SimpleNamespace(partition=0, partitions=2))
+    fetcher.last_start = 100
+    assert fetcher.start_at(Fetch("did:plc:a", "", timeout=3), now=100) == 100.5

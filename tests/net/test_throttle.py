@@ -27,7 +27,7 @@ def test_timeouts_grow_and_the_third_in_a_row_bans():
     throttle = Throttle()
     steps = [(rules.timeout(throttle, SETTINGS), see(throttle, TIMEOUT, NOW + n)) for n in range(3)]
     assert steps == [(3, Verdict.AGAIN), (6, Verdict.AGAIN), (12, Verdict.BANNED)]
-    assert rules.start_at(throttle, NOW + 2, in_flight=0) == NOW + 17
+    assert rules.start_at(throttle, throttle.calls, NOW + 2, in_flight=0) == NOW + 17
 
 
 def test_requests_that_time_out_together_count_once():
@@ -95,7 +95,7 @@ def test_only_a_probe_ends_or_renews_a_ban():
 def test_how_long_a_429_pauses(headers, seconds):
     throttle = Throttle()
     assert see(throttle, Reply("", 429, headers)) is Verdict.PAUSED
-    assert rules.start_at(throttle, NOW, in_flight=0, export=True) == NOW + seconds
+    assert rules.start_at(throttle, throttle.exports, NOW, in_flight=0) == NOW + seconds
 
 
 def test_a_pause_is_never_shortened():
@@ -108,27 +108,23 @@ def test_a_pause_is_never_shortened():
 def test_a_budget_slows_requests_down_before_it_runs_out():
     throttle = Throttle()
     see(throttle, budget(50))
-    assert rules.start_at(throttle, NOW, in_flight=0, last_start=NOW) <= NOW
+    assert rules.start_at(throttle, throttle.calls, NOW, in_flight=0, last_start=NOW) <= NOW
     see(throttle, budget(9))
     see(throttle, budget(10))  # overtaken
-    assert rules.start_at(throttle, NOW, in_flight=0, last_start=NOW) == NOW + 10
-    assert rules.start_at(throttle, NOW, in_flight=9) == NOW + 100
-    assert rules.start_at(throttle, NOW + 100, in_flight=9) <= NOW + 100
+    assert rules.start_at(throttle, throttle.calls, NOW, in_flight=0, last_start=NOW) == NOW + 10
+    assert rules.start_at(throttle, throttle.calls, NOW, in_flight=9) == NOW + 100
+    assert rules.start_at(throttle, throttle.calls, NOW + 100, in_flight=9) <= NOW + 100
 
 
 def test_a_late_reply_from_the_last_window_does_not_spend_the_new_one():
     throttle = Throttle()
     see(throttle, budget(99))
     see(throttle, budget(0, reset=NOW))
-    assert rules.start_at(throttle, NOW, in_flight=0) <= NOW
+    assert rules.start_at(throttle, throttle.calls, NOW, in_flight=0) <= NOW
 
 
 def test_exports_have_a_budget_of_their_own():
     throttle = Throttle()
     see(throttle, budget(0), export=True)
-    assert rules.start_at(throttle, NOW, in_flight=0) <= NOW
-    assert rules.start_at(throttle, NOW, in_flight=0, export=True) == NOW + 100
-
-
-def test_a_fixed_rate_spaces_requests():
-    assert rules.start_at(Throttle(), NOW, in_flight=0, last_start=NOW, rate=4) == NOW + 0.25
+    assert rules.start_at(throttle, throttle.calls, NOW, in_flight=0) <= NOW
+    assert rules.start_at(throttle, throttle.exports, NOW, in_flight=0) == NOW + 100

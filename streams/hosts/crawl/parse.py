@@ -8,7 +8,6 @@ from streams.atproto.errors import Invalid
 from streams.atproto.origins import origin
 from streams.atproto.syntax import is_did, is_tid
 
-MAX_ANSWER_BYTES = 4 << 20
 MAX_ENTRIES = 10_000
 MAX_CURSOR = 4096
 _MAX_CID = 128

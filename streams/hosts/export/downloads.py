@@ -146,11 +146,13 @@ class Downloads:
 
         async with self._turn:
             await asyncio.sleep(0)  # one export for each turn of the loop, so that sockets are read
-            car = export.body if export.size < _IN_MEMORY_BYTES else files.car.read_bytes()
+            in_memory = export.size < _IN_MEMORY_BYTES
+            car = export.body if in_memory else files.car.read_bytes()
             try:
                 report = paginate(order_for(attempt.work, time.time()), car, keep)
             except _NotSmall:
-                files.car.write_bytes(car)
+                if in_memory:
+                    files.car.write_bytes(car)
                 return None
         self._scheduler.admission.verified(attempt, sum(map(len, pages)))
         self._scheduler.wake()

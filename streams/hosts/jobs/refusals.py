@@ -43,7 +43,7 @@ def refuse(step: Step, context: HostsContext, host: str, job: Work, said: str) -
     handlers.fail(step, context, host, job, Cause.REFUSED, detail, until)
     if job.via:
         return  # it carried no grant, so it says nothing of what we may ask directly
-    for kind in (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT):
+    for kind in queue.JOB_KINDS:
         if other := queue.find(step, host, kind, resource):
             handlers.fail(step, context, host, other, Cause.REFUSED, detail, until)
     name = host + SEP + resource

@@ -28,6 +28,7 @@ class Lane(StrEnum):
     AWAITING_PROBE = "doubted"  # failed again, and waits for a probe to show whose fault that is
 
 
+JOB_KINDS = (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT)
 _LANES = {WorkKind.EXPORT: Lane.EXPORTS, WorkKind.PROBE: Lane.PROBE}
 _METHODS = {
     WorkKind.DESCRIBE: ("com.atproto.repo.describeRepo", "repo"),

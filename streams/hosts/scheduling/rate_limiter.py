@@ -9,6 +9,7 @@ from streams.hosts.model.host_state import HostState
 from streams.hosts.model.queue import Lane, Work, WorkKind
 from streams.messages import Priority
 from streams.net import throttle
+from streams.net.rate_limits import Budget
 from streams.settings import HostSettings
 
 # Results that may await a checkpoint, for each of a host's connections.
@@ -62,7 +63,8 @@ def allowed_at(lane: LiveLane, state: HostState, settings: HostSettings, now: fl
         return math.inf
     budget, spenders = _budget_of(lane, state)
     allowed = throttle.start_at(
-        state if budget is state.calls else state.model_copy(update={"calls": budget}),
+        state,
+        budget,
         now,
         in_flight=sum(len(each.unobserved) for each in spenders),
         last_start=max(each.last_start for each in spenders),
@@ -82,12 +84,10 @@ def fixed_interval(host: LiveHost, settings: HostSettings) -> float:
 def timeout_for(work: Work, state: HostState, settings: HostSettings) -> float:
     if work.kind is WorkKind.EXPORT:
         return settings.stall_timeout
-    doublings = min(work.timeouts, settings.timeouts_to_ban - 1)
-    own = throttle.doubled(settings.request_timeout, doublings, math.inf)
-    return max(own, throttle.timeout(state, settings))
+    return throttle.timeout(state, settings, work.timeouts)
 
 
-def _budget_of(lane: LiveLane, state: HostState) -> tuple[throttle.Budget | None, list[LiveLane]]:
+def _budget_of(lane: LiveLane, state: HostState) -> tuple[Budget | None, list[LiveLane]]:
     """The budget that a lane's requests count against, and all lanes that spend it."""
     host, calls, exports = lane.host, state.calls, state.exports
     if calls and exports:

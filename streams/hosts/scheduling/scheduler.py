@@ -29,6 +29,7 @@ from streams.hosts.scheduling.rate_limiter import (
 from streams.messages import Priority
 from streams.net import throttle
 from streams.net.outcomes import Outcome, Reply
+from streams.net.rate_limits import is_429
 from streams.runtime.api.config import stored_config
 from streams.runtime.api.step import Table
 from streams.scope import Activity, Config
@@ -127,13 +128,12 @@ class Scheduler:
         if lane := self._lane_of(attempt):
             host = lane.host
             host.in_flight.discard(attempt)
-            status = 0
             if isinstance(outcome, Reply):
-                status, host.metered = outcome.status, "ratelimit-remaining" in outcome.headers
-            if throttle.host_fault(outcome) or status == 429:
+                host.metered = "ratelimit-remaining" in outcome.headers
+            if throttle.host_fault(outcome) or is_429(outcome):
                 host.uncommitted_faults.add(attempt)
                 host.proven = False
-            elif attempt.export and isinstance(outcome, Reply) and status == 200:
+            elif attempt.export and isinstance(outcome, Reply) and outcome.status == 200:
                 host.fetched.add(attempt.work.subject)
                 self.admission.fetched(attempt, outcome.size)
             self._mark_changed(host)

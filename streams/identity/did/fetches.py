@@ -4,7 +4,6 @@ A did:web stands alone, so its failure is its own. A did:plc is charged only onc
 again after the directory answered something else, and a probe sent after that has succeeded.
 """
 
-import math
 from typing import NamedTuple
 
 from streams.identity.did import plc_throttle as plc
@@ -20,6 +19,7 @@ from streams.identity.tables import (
 )
 from streams.net import throttle as rules
 from streams.net.outcomes import Outcome, Reply, Trouble
+from streams.net.rate_limits import is_429
 from streams.net.urls import document_url, is_plc
 from streams.runtime.api.step import Step, Table
 from streams.settings import Settings
@@ -45,21 +45,21 @@ def due_fetches(
 ) -> list[Fetch]:
     """The most urgent requests of the PLC or the WEB lane, whether or not they are under way."""
     directory = plc.directory_of(table, settings)
-    least = settings.request_timeout
+    throttle = directory.throttle if lane is FetchLane.PLC else rules.Throttle()
     if lane is FetchLane.PLC:
         if now < plc.blocked_until(directory, settings):
             return []
         awaiting = PENDING_FETCHES.first(table, FetchLane.AWAITING_PROBE, _FETCHES_PER_PROBE)
-        if awaiting or directory.throttle.banned_until:
+        if awaiting or throttle.banned_until:
             tickets = tuple((entry.subject, entry.item.ticket) for entry in awaiting)
             url = f"{settings.plc}/{PROBE_DID}"
-            return [Fetch(PROBE_DID, url, _timeout_after(settings, math.inf), awaiting=tickets)]
-        least = rules.timeout(directory.throttle, settings)
+            longest = rules.timeout(throttle, settings, settings.timeouts_to_ban)
+            return [Fetch(PROBE_DID, url, longest, awaiting=tickets)]
     return [
         Fetch(
             did,
             document_url(did, settings.plc) or "",
-            max(least, _timeout_after(settings, pending.strikes)),
+            rules.timeout(throttle, settings, pending.strikes),
             pending.ticket,
             pending.priority,
         )
@@ -81,7 +81,7 @@ def on_fetched(
     if not is_plc(fetch.did):
         if pending:
             _on_web_answer(step, settings, fetch.did, pending, found, outcome)
-    elif not found.outage or _is_pause(outcome):
+    elif not found.outage or is_429(outcome):
         plc.observe(step, settings, outcome, started)
         if pending and not found.outage:
             complete_lookup(step, settings, fetch.did, pending, found)
@@ -139,7 +139,7 @@ def _on_probed(
     answered = isinstance(outcome, Reply) and (
         outcome.status in NO_DOCUMENT or (outcome.ok and outcome.json() is not None)
     )
-    if answered or _is_pause(outcome):
+    if answered or is_429(outcome):
         plc.observe(step, settings, outcome, started)
     else:
         plc.ban(step, settings, rules.host_fault(outcome) or "unusable", started)
@@ -157,14 +157,5 @@ def _on_probed(
             put_pending(step, did, pending)
 
 
-def _timeout_after(settings: Settings, strikes: float) -> float:
-    doublings = int(min(strikes, settings.timeouts_to_ban - 1))
-    return rules.doubled(settings.request_timeout, doublings, math.inf)
-
-
 def _is_timeout(outcome: Outcome) -> bool:
     return rules.host_fault(outcome) == Trouble.TIMEOUT
-
-
-def _is_pause(outcome: Outcome) -> bool:
-    return isinstance(outcome, Reply) and outcome.status == 429

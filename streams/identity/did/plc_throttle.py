@@ -44,11 +44,6 @@ def directory_of(table: Table, settings: Settings) -> PlcThrottle:
     return _DIRECTORIES.get(table, settings.plc) or PlcThrottle()
 
 
-def share(total: int, partition: int, partitions: int) -> int:
-    """One partition's part of a limit on the whole cluster. None goes without."""
-    return max(1, total // partitions + (partition < total % partitions))
-
-
 def blocked_until(directory: PlcThrottle, settings: Settings) -> float:
     """Before this time nothing is sent, not even a probe."""
     throttle = directory.throttle
@@ -58,13 +53,12 @@ def blocked_until(directory: PlcThrottle, settings: Settings) -> float:
     return max(probe_at, throttle.paused_until)
 
 
-def observe(step: Step, settings: Settings, outcome: Outcome, started: float) -> Verdict:
+def observe(step: Step, settings: Settings, outcome: Outcome, started: float) -> None:
     """Let an outcome count for or against the directory."""
     directory = directory_of(step, settings)
     verdict = rules.observe(directory.throttle, outcome, settings, started=started, now=step.now)
     directory.answers += verdict in (Verdict.ANSWERED, Verdict.RECOVERED)
     _save(step, settings, directory, verdict)
-    return verdict
 
 
 def ban(step: Step, settings: Settings, cause: str, started: float) -> None:

@@ -9,7 +9,8 @@ from streams.identity.tables import CHECKS, DID_CACHE, WATCHES, Stage
 from streams.messages import INVALID_HANDLE
 from streams.net.handles import HandleResolution
 from streams.net.outcomes import Outcome, Reply
-from streams.net.throttle import Throttle, pause_end
+from streams.net.rate_limits import pause_end
+from streams.net.throttle import Throttle
 from streams.net.urls import xrpc
 from streams.runtime.api.rows import Rows
 from streams.runtime.api.step import Step, Table
