@@ -24,6 +24,7 @@ def build(settings: Settings) -> Role:
     return Role(
         name="firehose",
         handlers={"firehose-commands": _on_command},
+        timers={sources.RECONCILE: sources.reconcile},
         on_open=sources.on_open,
         tasks=[partial(follow_sources, settings, client)],
         lifespan=lambda: client,

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 from streams.messages import Dialled
 from streams.net.grants import Grants
 from streams.net.urls import stream_url
-from streams.runtime.api.config import adopt_config
+from streams.runtime.api.config import adopt_config, config_of
 from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step, Table
+from streams.runtime.api.timers import Timer
 from streams.scope import Activity, Config
 from streams.views.firehose import SourceState
 
@@ -48,6 +49,7 @@ class Source(Row):
 
 
 SOURCES = Rows("source", Source)
+RECONCILE = Timer("reconcile-sources")
 
 
 class Dial(NamedTuple):
@@ -93,23 +95,29 @@ def announce(step: Step, host: str, source: Source) -> None:
 
 
 def on_config(step: Step, config: Config) -> None:
-    """Add, remove, pause and resume the sources that this partition owns."""
-    if adopt_config(step, config) is None:
-        return
-    known = dict(all_sources(step))
-    for host in sorted(known.keys() - config.sources):
-        SOURCES.delete(step, host)
-    paused = Activity.FIREHOSE in config.paused
-    for host in config.sources:
-        if not step.owns("firehose-commands", host):
+    if adopt_config(step, config) is not None:
+        reconcile(step)
+
+
+def reconcile(step: Step, _subject: str = "") -> None:
+    """Add, remove, pause and resume this partition's sources, for as many steps as it takes."""
+    config, known = config_of(step), dict(all_sources(step))
+    owned = {host for host in config.sources if step.owns("firehose-commands", host)}
+    for host in sorted(known.keys() | owned):
+        if step.full:
+            RECONCILE.set(step, "", step.now)
+            return
+        if host not in owned:
+            SOURCES.delete(step, host)
             continue
-        source = known.get(host) or Source(epoch=config.version)
-        if paused:
+        source = known[host].model_copy() if host in known else Source(epoch=config.version)
+        if Activity.FIREHOSE in config.paused:
             source.epoch, source.state = config.version, SourceState.PAUSED
             announce(step, host, source)  # the crawl has a pause of its own
         elif source.state is SourceState.PAUSED:
             source.state, source.retry_at = SourceState.NEW, 0
-        SOURCES.put(step, host, source)
+        if source != known.get(host):
+            SOURCES.put(step, host, source)
 
 
 def on_open(step: Step) -> None:

@@ -13,6 +13,7 @@ from streams.hosts.io_loop import IoLoop
 from streams.hosts.jobs import bans, handlers, refusals
 from streams.hosts.model.host_state import REVIEW
 from streams.hosts.model.messages import Named, PageFetched, Redirected
+from streams.hosts.model.validation import check_message
 from streams.hosts.scheduling.scheduler import Scheduler
 from streams.messages import (
     Ban,
@@ -33,14 +34,23 @@ from streams.settings import Settings
 from streams.views.hosts import HostsRequest
 from streams.views.pages import PageRequest
 
-_JOB_HANDLERS: dict[type[Any], Callable[[Step, HostsContext, Any], None]] = {
-    Job: handlers.on_job,
-    Hurry: handlers.on_hurry,
-    Cancel: handlers.on_cancel,
-    Redirected: handlers.on_redirected,
-    Tallied: listings.on_pending_count,
-    Named: sources.on_named,
-    PageFetched: pages.on_fetched,
+_HANDLERS: dict[str, dict[type[Any], Callable[[Step, HostsContext, Any], None]]] = {
+    "hosts-commands": {
+        Configure: sources.on_configure,
+        Sweep: sources.on_sweep,
+        Dialled: sources.on_dialled,
+        Ban: bans.on_ban,
+        Unban: bans.on_unban,
+    },
+    "jobs": {
+        Job: handlers.on_job,
+        Hurry: handlers.on_hurry,
+        Cancel: handlers.on_cancel,
+        Redirected: handlers.on_redirected,
+        Tallied: listings.on_pending_count,
+        Named: sources.on_named,
+        PageFetched: pages.on_fetched,
+    },
 }
 
 
@@ -59,13 +69,13 @@ class Hosts:
         io_loop = IoLoop(self.context, self.scheduler)
         self.role = Role(
             name="hosts",
-            handlers={"hosts-commands": self._on_command, "jobs": self._on_job},
+            handlers=dict.fromkeys(_HANDLERS, self._route),
             low_latency_topics=("hosts-commands",),
             timers={
                 listings.NEXT: self._timer(listings.on_timer),
                 sources.SCAN: self._timer(sources.on_scan),
                 REVIEW: self._timer(bans.review),
-                bans.RELEASE: self._timer(bans.release),
+                bans.RELEASE: self._timer(bans.on_release_timer),
                 bans.SUSPECT: lambda _step, _name: None,
                 refusals.EXPIRE: self._timer(refusals.expire),
                 refusals.CLEAR: self._timer(refusals.clear),
@@ -85,31 +95,14 @@ class Hosts:
             gauges=queries.gauges,
         )
 
-    def _on_job(self, step: Step, incoming: Incoming) -> None:
-        message = decode(incoming.value, *_JOB_HANDLERS)
-        if step.owns("jobs", message.host):
-            _JOB_HANDLERS[type(message)](step, self.context, message)
+    def _route(self, step: Step, incoming: Incoming) -> None:
+        by_type = _HANDLERS[incoming.topic]
+        message = decode(incoming.value, *by_type)
+        check_message(message, len(incoming.value))
+        if isinstance(message, Configure | Sweep) or step.owns("jobs", message.host):
+            by_type[type(message)](step, self.context, message)
         else:  # written by a client that partitions otherwise: a host must have one partition
-            step.send("jobs", message.host, incoming.value)
-
-    def _on_command(self, step: Step, incoming: Incoming) -> None:
-        context = self.context
-        match decode(incoming.value, Configure, Sweep, Dialled, Ban, Unban):
-            case Configure(config=config):
-                sources.on_configure(step, context, config)
-            case Sweep(at=at):
-                sources.on_sweep(step, at)
-            case Dialled(host=host) | Ban(host=host) | Unban(host=host) if not step.owns(
-                "jobs", host
-            ):
-                step.send("hosts-commands", host, incoming.value)
-            case Dialled(host=host):
-                sources.on_dialled(step, context, host)
-            case Ban(host=host, seconds=seconds):
-                bans.on_ban(step, context, host, seconds)
-            case Unban(host=host):
-                bans.on_unban(step, context, host)
-                refusals.clear(step, context, host)
+            step.send(incoming.topic, message.host, incoming.value)
 
     def _timer(
         self, handler: Callable[[Step, HostsContext, str], None]

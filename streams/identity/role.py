@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from streams.atproto.syntax import is_did
 from streams.identity import queries
 from streams.identity.did import lookups, plc_throttle
 from streams.identity.did.plc_throttle import PlcThrottleUpdate
@@ -11,6 +12,7 @@ from streams.identity.tasks import HandleChecker, PlcFetcher, WebFetcher
 from streams.messages import Configure, Forget, Lookup, decode
 from streams.net.client import Client
 from streams.runtime.api.config import adopt_config
+from streams.runtime.api.dead_letters import BadMessage
 from streams.runtime.api.role import Role
 from streams.runtime.api.step import Incoming, Step
 from streams.settings import Settings
@@ -64,4 +66,6 @@ def _on_request(settings: Settings, step: Step, message: Incoming) -> None:
         case Lookup() as lookup:
             lookups.on_lookup(step, settings, lookup)
         case Forget(did=did):
+            if not is_did(did):
+                raise BadMessage("its did is not a DID")
             lookups.on_forget(step, settings, did)

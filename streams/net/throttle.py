@@ -10,6 +10,8 @@ The pause and the budgets of `rate_limits` run beside that, and only delay reque
 import math
 from enum import StrEnum, auto
 
+from pydantic import ConfigDict
+
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
 from streams.net.rate_limits import Budget, budget_after, pause_end
 from streams.runtime.api.rows import Row
@@ -25,6 +27,8 @@ _TIMEOUTS_LAPSE = 3600
 
 class Throttle(Row):
     """One host's throttle. The default is a healthy host."""
+
+    model_config = ConfigDict(allow_inf_nan=False)  # JSON could not store them
 
     timeouts: int = 0
     timed_out_at: float = 0

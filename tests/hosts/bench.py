@@ -62,10 +62,12 @@ def signing_key(net, did):
 class Bench:
     """Stands in for `repos` too: it answers each `Tally` with `pending`, unless that is None."""
 
-    def __init__(self, pdses=2, relays=1, **settings):
+    def __init__(self, pdses=2, relays=1, strict=True, **settings):
         self.hosts = Hosts(Settings(**settings), clock=lambda: self.now)
         self.scheduler = self.hosts.scheduler
-        self.cluster = Cluster(self.hosts.role, partitions={"hosts": PARTITIONS, "repos": 2})
+        self.cluster = Cluster(
+            self.hosts.role, partitions={"hosts": PARTITIONS, "repos": 2}, strict=strict
+        )
         self.net = Network(1, pdses=pdses, relays=relays, clock=lambda: self.now)
         self.pending = 0
         self.attempts = []

@@ -12,7 +12,7 @@ from tests.identity.driver import Resolver
 class World:
     """Two partitions of `identity` and a network, with no sockets and a clock of their own."""
 
-    def __init__(self, local=False, **settings):
+    def __init__(self, local=False, strict=True, **settings):
         self.cluster = None
         self.net = net = Network(1, clock=lambda: self.cluster.now if self.cluster else 1.8e9)
         self.settings = Settings(
@@ -21,7 +21,7 @@ class World:
             local_pds=net.pdses[0].url if local else None,
             **settings,
         )
-        self.cluster = Cluster(build(self.settings), partitions={"identity": 2})
+        self.cluster = Cluster(build(self.settings), partitions={"identity": 2}, strict=strict)
         self.resolver = Resolver(self.cluster, self.settings, net)
         dids = net.populate(24, pds=net.pdses[0])
         self.here, self.there = ([d for d in dids if partition_for(d, 2) == n] for n in (0, 1))

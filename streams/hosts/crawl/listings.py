@@ -29,7 +29,6 @@ SERVER = "describeServer"  # a listing of one page, which tells a PDS from a rel
 
 RECOUNT_INTERVAL = 1.0
 COUNT_DEADLINE = 30.0
-_MAX_LISTINGS = 10_000
 
 
 class PassTriggers(Row):
@@ -95,7 +94,7 @@ _REQUESTS = Rows("listing-requests", _Counter)
 
 
 def listings_of(table: Table, host: str) -> list[Listing]:
-    return [listing for _, listing in LISTINGS.page(table, host + SEP, limit=_MAX_LISTINGS)]
+    return [Listing.model_validate_json(value) for _, value in LISTINGS.items(table, host + SEP)]
 
 
 def triggers_of(table: Table) -> PassTriggers:
@@ -187,9 +186,14 @@ def on_timer(step: Step, context: HostsContext, key: str) -> None:
         count_pending(step, listing, ListingState.BACKLOG)
 
 
-def resume(step: Step, context: HostsContext, host: str, *states: ListingState) -> None:
-    """Let those of a host's listings go on that wait in one of `states`."""
+def resume(
+    step: Step, context: HostsContext, host: str, again: Timer, *states: ListingState
+) -> None:
+    """Let a host's listings go on that wait in one of `states`. A full step sets `again`."""
     for listing in listings_of(step, host):
+        if step.full:
+            again.set(step, host, step.now)
+            return
         if listing.state in states:
             (begin if listing.between_passes else ask)(step, context, listing)
 

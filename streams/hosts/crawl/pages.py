@@ -7,7 +7,7 @@ from streams.hosts.context import HostsContext
 from streams.hosts.crawl import listings, sources
 from streams.hosts.crawl.listings import LISTINGS, Listing
 from streams.hosts.crawl.parse import Unparsable, host_entry, json_object, read_page, repo_entry
-from streams.hosts.crawl.sources import LISTED_HOSTS, ListedHost
+from streams.hosts.crawl.sources import LISTED_HOSTS
 from streams.hosts.model.host_state import Blocked
 from streams.hosts.model.messages import Named, PageFetched
 from streams.messages import Cause, Configure, Discovered, PassEnded
@@ -49,7 +49,7 @@ def on_fetched(step: Step, context: HostsContext, page: PageFetched) -> None:
 
 
 def _identify(step: Step, context: HostsContext, listing: Listing, page: PageFetched) -> None:
-    listed_host = LISTED_HOSTS.get(step, listing.host) or ListedHost()
+    listed_host = sources.listed_host(step, listing.host)
     try:
         json_object(page.body)
         listed_host.pds = listed_host.pds or page.status == 200
@@ -57,7 +57,8 @@ def _identify(step: Step, context: HostsContext, listing: Listing, page: PageFet
         listed_host.pds = bool(listed_host.pds)
     listing.error = ""
     listings.rest(step, context, listing, ListingState.NOT_SERVED)
-    sources.reconcile(step, context, listing.host, listed_host)
+    LISTED_HOSTS.put(step, listing.host, listed_host)
+    sources.reconcile(step, context, listing.host)
 
 
 def _read(step: Step, context: HostsContext, listing: Listing, page: PageFetched) -> None:
@@ -91,7 +92,7 @@ def _discover(step: Step, host: str, entries: list[object], at: float) -> None:
     if behind := config.version - _ANNOUNCED.get(step):
         step.broadcast("discovered", Configure(config=config).encode())
         _ANNOUNCED.add(step, "", behind)
-    from_pds = bool((LISTED_HOSTS.get(step, host) or ListedHost()).pds)
+    from_pds = bool(sources.listed_host(step, host).pds)
     outcomes: Counter[str] = Counter()
     for entry in map(repo_entry, entries):
         if entry is None:

@@ -2,9 +2,10 @@
 
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl import listings
-from streams.hosts.crawl.listings import TRIGGERS, Listing, PassTriggers, listings_of, triggers_of
+from streams.hosts.crawl.listings import TRIGGERS, Listing, listings_of, triggers_of
 from streams.hosts.model.host_state import REFUSAL_COUNTS, REJECTED_GRANTS
 from streams.hosts.model.messages import Named
+from streams.messages import Configure, Dialled, Sweep
 from streams.runtime.api.config import adopt_config, config_of
 from streams.runtime.api.rows import KeySet, Row, Rows
 from streams.runtime.api.scans import Scans
@@ -23,11 +24,17 @@ class ListedHost(Row):
 
 LISTED_HOSTS = Rows("lister", ListedHost)
 SCAN = Timer("walk-listers")
+_MAX_NAMED_BY = 1000
 _DIALLED = KeySet("dialled")
 _SCAN = Scans("lister-walk", SCAN)  # carries the latest triggers to every listed host
 
 
-def on_configure(step: Step, context: HostsContext, config: Config) -> None:
+def listed_host(step: Step, host: str) -> ListedHost:
+    return LISTED_HOSTS.get(step, host) or ListedHost()
+
+
+def on_configure(step: Step, context: HostsContext, message: Configure) -> None:
+    config = message.config
     old = adopt_config(step, config)
     if old is None:
         return
@@ -38,89 +45,98 @@ def on_configure(step: Step, context: HostsContext, config: Config) -> None:
         after.excludes,
     ):
         TRIGGERS.put(step, "", triggers_of(step).model_copy(update={"scope": config.version}))
-    for source in config.sources:
-        if step.owns("jobs", source):
-            reconcile(step, context, source, LISTED_HOSTS.get(step, source) or ListedHost())
+    _add_sources(step, context)
     _start_scan(step)
     step.after_commit(lambda: context.listener.reconfigure(step.partition))
 
 
-def on_dialled(step: Step, context: HostsContext, host: str) -> None:
-    _DIALLED.add(step, host)
-    reconcile(step, context, host, LISTED_HOSTS.get(step, host) or ListedHost())
+def on_dialled(step: Step, context: HostsContext, message: Dialled) -> None:
+    _DIALLED.add(step, message.host)
+    reconcile(step, context, message.host)
 
 
 def on_named(step: Step, context: HostsContext, message: Named) -> None:
     config = config_of(step)
     if message.source not in config.sources and message.version <= config.version:
         return
-    listed_host = LISTED_HOSTS.get(step, message.host) or ListedHost()
-    if message.source in listed_host.named_by:
+    row = listed_host(step, message.host)
+    if message.source in row.named_by:
         return
-    listed_host.pds, listed_host.named_by = True, (*listed_host.named_by, message.source)
-    if message.version > config.version:
-        LISTED_HOSTS.put(
-            step, message.host, listed_host
-        )  # the configuration that is on its way arranges it
-    else:
-        reconcile(step, context, message.host, listed_host)
+    row.pds, row.named_by = True, (*row.named_by[-_MAX_NAMED_BY:], message.source)
+    LISTED_HOSTS.put(step, message.host, row)
+    if message.version <= config.version:  # or else the configuration on its way will do this
+        reconcile(step, context, message.host)
 
 
-def on_sweep(step: Step, at: float) -> None:
+def on_sweep(step: Step, _context: HostsContext, sweep: Sweep) -> None:
     triggers = triggers_of(step)
-    triggers.sweeps, triggers.swept_at = triggers.sweeps + 1, max(triggers.swept_at, at)
+    triggers.sweeps, triggers.swept_at = triggers.sweeps + 1, max(triggers.swept_at, sweep.at)
     TRIGGERS.put(step, "", triggers)
     _start_scan(step)
 
 
-def on_scan(step: Step, context: HostsContext, _subject: str) -> None:
-    for host, value in _SCAN.next_slice(step, "", LISTED_HOSTS):
-        reconcile(step, context, host, ListedHost.model_validate_json(value))
+def on_scan(step: Step, context: HostsContext, unfinished_host: str) -> None:
+    if unfinished_host:
+        reconcile(step, context, unfinished_host)
+    elif _add_sources(step, context):
+        for host, _ in _SCAN.next_slice(step, "", LISTED_HOSTS):
+            reconcile(step, context, host)
+    else:
+        SCAN.set(step, "", step.now)
 
 
-def reconcile(step: Step, context: HostsContext, host: str, listed_host: ListedHost) -> None:
-    """Save the row, and make its listings what the configuration and the triggers call for."""
-    config = config_of(step)
-    listed_host.named_by = tuple(
-        source for source in listed_host.named_by if source in config.sources
-    )
-    if not (listed_host.named_by or host in config.sources):
+def reconcile(step: Step, context: HostsContext, host: str) -> None:
+    """Make a host's row and listings what the configuration and the triggers call for."""
+    config, row = config_of(step), listed_host(step, host)
+    row.named_by = tuple(source for source in row.named_by if source in config.sources)
+    if not (row.named_by or host in config.sources):
         LISTED_HOSTS.delete(step, host)
         if not REFUSAL_COUNTS.get(step, host):
             REJECTED_GRANTS.delete(step, host)
-    elif listed_host != LISTED_HOSTS.get(step, host):
-        LISTED_HOSTS.put(step, host, listed_host)
-    wanted = _wanted(step, config, host, listed_host)
+    elif row != LISTED_HOSTS.get(step, host):
+        LISTED_HOSTS.put(step, host, row)
+    wanted = dict.fromkeys(_wanted(step, config, host, row))
     present = {listing.name: listing for listing in listings_of(step, host)}
-    for name, listing in present.items():
-        if name in wanted:
-            _apply_triggers(step, context, listing, triggers_of(step))
-        else:
-            listings.stop(step, context, listing)
-    for name in wanted:
+    for name in present | wanted:
+        if step.full:
+            SCAN.set(step, host, step.now)
+            return
         if name not in present:
             listings.begin(step, context, Listing(host=host, name=name))
+        elif name in wanted:
+            _apply_triggers(step, context, present[name])
+        else:
+            listings.stop(step, context, present[name])
 
 
-def _wanted(step: Step, config: Config, host: str, listed_host: ListedHost) -> list[str]:
+def _add_sources(step: Step, context: HostsContext) -> bool:
+    """Give each new source its row. Returns whether the step had room for them all."""
+    for source in config_of(step).sources:
+        if step.full:
+            return False
+        if step.owns("jobs", source) and LISTED_HOSTS.get(step, source) is None:
+            reconcile(step, context, source)
+    return True
+
+
+def _wanted(step: Step, config: Config, host: str, row: ListedHost) -> list[str]:
     scope = config.scope
     if scope.mode is Mode.MANUAL:
         return []
     if host not in config.sources:
-        return [listings.REPOS] if listed_host.named_by else []
+        return [listings.REPOS] if row.named_by else []
     if not _DIALLED.has(step, host):
         return []
-    if listed_host.pds is None:
+    if row.pds is None:
         return [listings.SERVER]
     signals = scope.signals if scope.mode is Mode.SIGNAL else ()
     names = [f"{listings.BY_COLLECTION}:{nsid}" for nsid in signals if not nsid.endswith("*")]
     # What looks like a relay is asked again with each pass: a proxy may have answered for a PDS.
-    return [*names, listings.REPOS, listings.HOSTS] + ([] if listed_host.pds else [listings.SERVER])
+    return [*names, listings.REPOS, listings.HOSTS] + ([] if row.pds else [listings.SERVER])
 
 
-def _apply_triggers(
-    step: Step, context: HostsContext, listing: Listing, triggers: PassTriggers
-) -> None:
+def _apply_triggers(step: Step, context: HostsContext, listing: Listing) -> None:
+    triggers = triggers_of(step)
     if listing.triggers.scope < triggers.scope:
         listings.begin(step, context, listing)
         return

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 from streams import metrics
@@ -22,12 +21,11 @@ from streams.hosts.scheduling.scheduler import Scheduler
 from streams.net.client import Client
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
 from streams.runtime.api.role import PartitionContext
-from streams.runtime.api.step import Step
+from streams.runtime.api.step import MAX_BYTES, Step
 
 log = logging.getLogger(__name__)
 
-_PAGES_PER_STEP = 7  # enough that the step waits for no other work
-_MAX_SMALL_PAGE_BYTES = 4 << 20
+_STEP_BYTES = 3584 << 10  # of a large export's pages: enough that the step waits for no other work
 # Most exports are shorter than this, and a file would cost more than verifying them.
 _IN_MEMORY_BYTES = 192 << 10
 _LAG_WAIT = 0.25
@@ -141,7 +139,7 @@ class Downloads:
 
         def keep(page: bytes) -> None:
             pages.append(page)
-            if sum(map(len, pages)) > _MAX_SMALL_PAGE_BYTES:
+            if sum(map(len, pages)) > MAX_BYTES:
                 raise _NotSmall
 
         async with self._turn:
@@ -172,11 +170,11 @@ class Downloads:
             await partition_context.submit(partial(send, pages=(), report=report))
             return
         with files.pages.open("rb") as file:
-            pages, wanted = read_pages(file), True
+            wanted = True
             while wanted:
                 while self._scheduler.admission.repos_lags:  # noqa: ASYNC110 (another role's lag has no event)
                     await asyncio.sleep(_LAG_WAIT)
-                batch = list(islice(pages, _PAGES_PER_STEP))
+                batch = list(read_pages(file, _STEP_BYTES))
                 last = not file.peek(1)
                 sent = await partition_context.submit(
                     partial(send, pages=batch, report=report if last else None)

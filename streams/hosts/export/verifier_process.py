@@ -34,8 +34,10 @@ class VerifyResponse(BaseModel):
     disk_error: str = ""
 
 
-def read_pages(file: BinaryIO) -> Iterator[bytes]:
-    while length := int.from_bytes(file.read(_LENGTH_BYTES)):
+def read_pages(file: BinaryIO, size: int) -> Iterator[bytes]:
+    """The next pages, until they come to `size` bytes."""
+    while size > 0 and (length := int.from_bytes(file.read(_LENGTH_BYTES))):
+        size -= length
         yield file.read(length)
 
 

@@ -9,7 +9,7 @@ import logging
 from streams import metrics
 from streams.hosts.context import BATCH, HostsContext
 from streams.hosts.crawl import listings
-from streams.hosts.jobs import handlers
+from streams.hosts.jobs import handlers, refusals
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import (
     FOREVER,
@@ -20,7 +20,7 @@ from streams.hosts.model.host_state import (
     why_banned,
 )
 from streams.hosts.model.queue import Lane, Work, WorkKind
-from streams.messages import Cause, HostBack, Priority
+from streams.messages import Ban, Cause, HostBack, Priority, Unban
 from streams.net.throttle import lift
 from streams.runtime.api.rows import SEP
 from streams.runtime.api.step import Step
@@ -34,9 +34,10 @@ RELEASE = Timer("release")
 SUSPECT = Timer("suspect")
 
 
-def on_ban(step: Step, context: HostsContext, host: str, seconds: float | None) -> None:
-    state = host_state_of(step, host)
-    state.by_hand_until = FOREVER if seconds is None else min(step.now + max(seconds, 0), FOREVER)
+def on_ban(step: Step, context: HostsContext, ban: Ban) -> None:
+    host, state = ban.host, host_state_of(step, ban.host)
+    seconds = FOREVER if ban.seconds is None else max(ban.seconds, 0)
+    state.by_hand_until = min(step.now + seconds, FOREVER)
     save(step, context, host, state)
     step.count(metrics.BANS, "by-hand")
     step.after_commit(lambda: log.info("%s is banned by hand", host))
@@ -44,14 +45,15 @@ def on_ban(step: Step, context: HostsContext, host: str, seconds: float | None) 
     release(step, context, host)
 
 
-def on_unban(step: Step, context: HostsContext, host: str) -> None:
-    state = host_state_of(step, host)
+def on_unban(step: Step, context: HostsContext, unban: Unban) -> None:
+    host, state = unban.host, host_state_of(step, unban.host)
     was_banned = state.banned
     lift(state)
     state.by_hand_until = 0
     save(step, context, host, state)
     if was_banned:
         announce_return(step, context, host)
+    refusals.clear(step, context, host)
 
 
 def begin_ban(step: Step, context: HostsContext, host: str, state: HostState, detail: str) -> None:
@@ -66,7 +68,7 @@ def begin_ban(step: Step, context: HostsContext, host: str, state: HostState, de
 
 def announce_return(step: Step, context: HostsContext, host: str) -> None:
     step.broadcast("repos-commands", HostBack(host=host).encode())
-    listings.resume(step, context, host, ListingState.BANNED)
+    listings.resume(step, context, host, RELEASE, ListingState.BANNED)
     step.after_commit(lambda: log.info("%s is no longer banned", host))
 
 
@@ -81,7 +83,17 @@ def release(step: Step, context: HostsContext, host: str) -> None:
     if held and (blocked := why_banned(step, context, host)):
         for job in held:
             handlers.fail(step, context, host, job, *blocked)
+            if step.full:
+                break
         RELEASE.set(step, host, step.now)
+
+
+def on_release_timer(step: Step, context: HostsContext, host: str) -> None:
+    """Go on with what the beginning or the end of a ban had no room for."""
+    if host_state_of(step, host).banned:
+        release(step, context, host)
+    else:
+        listings.resume(step, context, host, RELEASE, ListingState.BANNED)
 
 
 def review(step: Step, context: HostsContext, host: str) -> None:
@@ -126,11 +138,12 @@ def await_probe(step: Step, context: HostsContext, host: str, job: Work, detail:
 
 def on_probe_answered(step: Step, context: HostsContext, host: str, probe: Work) -> None:
     queue.remove(step, host, probe)
-    awaiting = queue.first(step, host, Lane.AWAITING_PROBE, BATCH)
-    for job in awaiting:
+    for job in queue.first(step, host, Lane.AWAITING_PROBE, BATCH):
         detail = f"{job.error}, while {host} answers other requests"
         handlers.fail(step, context, host, job, Cause.OTHER, detail)
-    if len(awaiting) == BATCH:
+        if step.full:
+            break
+    if queue.first(step, host, Lane.AWAITING_PROBE, 1):
         _queue_probe(step, context, host)
 
 

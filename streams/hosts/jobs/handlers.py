@@ -1,7 +1,6 @@
 """Jobs arriving, being withdrawn, moving with a redirect, and ending without an answer."""
 
 from streams import metrics
-from streams.atproto.origins import origin
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl import pages
 from streams.hosts.model import queue
@@ -31,8 +30,6 @@ FORGET_FORWARD = Timer("forget-forward")
 
 
 def on_job(step: Step, context: HostsContext, job: Job) -> None:
-    if origin(job.host) != job.host:
-        raise ValueError(f"the job's host must be spelled {origin(job.host)}")
     kind = WorkKind(job.kind)
     forward = FORWARDS.get(step, _forward_name(job))
     if forward and forward.id != job.id:

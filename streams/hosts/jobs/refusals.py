@@ -74,4 +74,4 @@ def clear(step: Step, context: HostsContext, host: str) -> None:
         step.broadcast("repos-commands", HostBack(host=host).encode())
         step.after_commit(lambda: log.info("What %s refused will be asked for again", host))
     # A 401 for an optional method reads as "not served", but may have been for want of a grant.
-    listings.resume(step, context, host, ListingState.REFUSED, ListingState.NOT_SERVED)
+    listings.resume(step, context, host, CLEAR, ListingState.REFUSED, ListingState.NOT_SERVED)

@@ -5,6 +5,7 @@ from typing import Any
 
 from streams import metrics
 from streams.atproto.errors import Fault
+from streams.atproto.limits import MAX_COLLECTIONS
 from streams.atproto.syntax import is_nsid, is_tid
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl import pages
@@ -187,6 +188,8 @@ def _on_answer(
 def _send_collections(step: Step, host: str, job: Work, collections: object) -> None:
     if not isinstance(collections, list):
         raise Unparsable("the answer has no list of collections")
+    if len(collections) > MAX_COLLECTIONS:
+        raise Unparsable(f"the answer has over {MAX_COLLECTIONS:,} collections")
     described = Described(did=job.name, job=job.id, collections=list(filter(is_nsid, collections)))
     queue.remove(step, host, job)
     step.send("signals", job.name, described.encode())

@@ -1,1 +1,1 @@
-"""The rows of `hosts`: each host's queue of requests, and its throttle and refusals."""
+"""The rows and messages of `hosts`: each host's queue, its throttle and its refusals."""

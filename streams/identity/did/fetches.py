@@ -144,6 +144,8 @@ def _on_probed(
     else:
         plc.ban(step, settings, rules.host_fault(outcome) or "unusable", started)
     for did, ticket in probe.awaiting:
+        if step.full:
+            return  # the rest await the next probe
         entry = PENDING_FETCHES.get(step, FetchLane.AWAITING_PROBE, did)
         if entry is None or entry.item.ticket != ticket:
             continue

@@ -7,6 +7,8 @@ The partition that began a ban probes it; the others do only if no news comes in
 import logging
 from typing import Literal
 
+from pydantic import FiniteFloat
+
 from streams import metrics
 from streams.messages import Message
 from streams.net import throttle as rules
@@ -32,7 +34,7 @@ class PlcThrottleUpdate(Message):
     type: Literal["directory"] = "directory"
     host: str
     partition: int
-    at: float
+    at: FiniteFloat
     verdict: Verdict
     throttle: Throttle
 

@@ -7,6 +7,8 @@ Each move takes a new ticket, so the answer to a check that was under way counts
 
 from typing import Literal
 
+from pydantic import FiniteFloat
+
 from streams.identity.handles import revalidation
 from streams.identity.tables import (
     CHECKS,
@@ -31,6 +33,7 @@ from streams.settings import Settings
 
 # An outage that lasts this long is not a passing one.
 _LONGEST_OUTAGE = 7 * 86400
+_MAX_PER_STEP = 500  # DIDs of one batch, or holders of one handle
 _HOLDERS = KeySet("holder")  # a verified handle, and its DID
 
 
@@ -40,7 +43,7 @@ class HandleTaken(Message):
     type: Literal["handle-taken"] = "handle-taken"
     handle: str
     did: str
-    at: float
+    at: FiniteFloat
 
 
 def on_watch(step: Step, settings: Settings, lookup: Lookup) -> None:
@@ -75,7 +78,7 @@ def on_document(
 
 def on_next_batch(settings: Settings, step: Step, _: str) -> None:
     """Take the DIDs that have rested long enough, longest overdue first."""
-    resting = CHECKS.first(step, Stage.RESTING, settings.handle_batch)
+    resting = CHECKS.first(step, Stage.RESTING, min(settings.handle_batch, _MAX_PER_STEP))
     due = [entry.subject for entry in resting if unstamp(entry.rank) <= step.now]
     revalidation.NEXT_BATCH.set(step, "", step.now + settings.handle_interval)
     if not due:
@@ -91,14 +94,15 @@ def on_next_batch(settings: Settings, step: Step, _: str) -> None:
 
 def on_taken(step: Step, settings: Settings, taken: HandleTaken) -> None:
     """A handle names one DID: any other that holds it here loses it, unless its check is newer."""
-    for name in _HOLDERS.names(step, taken.handle + SEP, limit=100):
+    holders, newest = _HOLDERS.names(step, taken.handle + SEP, limit=_MAX_PER_STEP), taken
+    for name in holders:
         did = name.partition(SEP)[2]
         watch = WATCHES.get(step, did)
         if did == taken.did or watch is None:
             continue
         if watch.verified_at > taken.at:
-            newer = HandleTaken(handle=taken.handle, did=did, at=watch.verified_at)
-            step.broadcast("identity-commands", newer.encode())
+            if watch.verified_at > newest.at:
+                newest = HandleTaken(handle=taken.handle, did=did, at=watch.verified_at)
             continue
         watch.error = "its handle now names another DID"
         _set_handle(step, did, watch, INVALID_HANDLE)
@@ -107,6 +111,8 @@ def on_taken(step: Step, settings: Settings, taken: HandleTaken) -> None:
             _rest(step, did, watch, settings.handle_interval)
         else:
             _begin(step, settings, did, watch, refresh=watch.refresh)
+    if newest is not taken or len(holders) == _MAX_PER_STEP:  # it comes back here for the rest
+        step.broadcast("identity-commands", newest.encode())
 
 
 def await_document(step: Step, settings: Settings, did: str, watch: Watch) -> None:

@@ -4,6 +4,7 @@ import orjson
 import pytest
 
 from streams import metrics
+from streams.hosts.crawl.listings import LISTINGS
 from streams.hosts.model.messages import Named
 from streams.messages import Configure, Dialled, Discovered, PassEnded, Sweep, Tallied, Tally
 from streams.net.outcomes import Reply
@@ -369,3 +370,13 @@ def test_an_operators_pause_keeps_the_cursor(one):
     one.configure(one.pds)
     one.run()
     assert one.found() == one.dids
+
+
+def test_a_listing_is_stored_under_the_names_of_format_1():
+    bench = Bench(pdses=1)
+    bench.pending, pds = None, bench.net.pdses[0]
+    bench.replies["listRepos"] = lambda _: Reply("", 200, body=b'{"repos":[],"cursor":"a"}')
+    bench.configure(pds)
+    bench.run()
+    stored = bench.cluster.table("hosts", key=pds.url).get(LISTINGS.key(f"{pds.url} listRepos"))
+    assert orjson.loads(stored).keys() >= {"orders", "tallies"}

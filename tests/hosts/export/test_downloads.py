@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from streams.hosts.export import downloads, paging
+from streams.hosts.export import downloads, paging, publish
 from streams.hosts.export.verifier_pool import HUGE_BYTES, VerifierDied, Verifiers
 from streams.hosts.export.verifier_process import VerifyRequest
 from streams.hosts.role import Hosts
 from streams.hosts.scheduling import admission
 from streams.messages import Cancel, Cause, DeadLetter, HostBack, Job, JobFailed, JobKind, Page
+from streams.runtime.api.step import MAX_BYTES
 from streams.runtime.testing import Cluster
 from streams.scope import Filter
 from streams.settings import Settings
@@ -289,3 +290,20 @@ def test_a_busy_verifier_ends_with_its_worker(sim, tmp_path):
     line = request_for(sim, tmp_path, "endless", endless=True).model_dump_json() + "\n"
     command = [sys.executable, "-m", "streams.hosts.export.verifier_process"]
     subprocess.run(command, input=line, text=True, timeout=60, check=True)
+
+
+async def test_pages_of_large_records_are_published_in_bounded_steps(sim, tmp_path, monkeypatch):
+    same = {f"com.example.note/{n:02}": {"text": "x" * 950_000} for n in range(12)}
+    did, sizes = sim.network.create_account(records=same), []
+
+    def send_pages(step, *arguments, **named):
+        sent = publish.send_pages(step, *arguments, **named)
+        sizes.append(step.size)
+        return sent
+
+    monkeypatch.setattr(downloads, "send_pages", send_pages)
+    rig = Rig(sim, tmp_path)
+    async with rig.cluster.running():
+        rig.export(did)
+        await rig.synced(did)
+    assert max(sizes) < MAX_BYTES
