@@ -27,44 +27,36 @@ _BATCH_FRAMES = 5000
 _GRANT_POLL = 1.0
 
 
-async def follow_sources(
-    settings: Settings, client: Client, partition_context: PartitionContext
-) -> None:
+async def follow_sources(settings: Settings, client: Client, context: PartitionContext) -> None:
     """Keep one follower running for each source that this partition has."""
     followers: dict[tuple[str, int], asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as group:
         while True:
-            wanted = {(host, source.epoch) for host, source in all_sources(partition_context.table)}
+            wanted = {(host, source.epoch) for host, source in all_sources(context.table)}
             for gone in followers.keys() - wanted:
                 followers.pop(gone).cancel()
             for new in wanted - followers.keys():
-                followers[new] = group.create_task(
-                    _follow(settings, client, partition_context, new[0])
-                )
-            await partition_context.changed()
+                followers[new] = group.create_task(_follow(settings, client, context, new[0]))
+            await context.changed()
 
 
-async def _follow(
-    settings: Settings, client: Client, partition_context: PartitionContext, host: str
-) -> None:
+async def _follow(settings: Settings, client: Client, context: PartitionContext, host: str) -> None:
     while True:
         now = time.time()
-        if attempt := due_dial(partition_context.table, host, now, client.grants):
-            client.trust(stored_config(partition_context.table).sources)
-            await _connect(settings, client, partition_context, attempt)
+        if attempt := due_dial(context.table, host, now, client.grants):
+            client.trust(stored_config(context.table).sources)
+            await _connect(settings, client, context, attempt)
             continue
-        source = SOURCES.get(partition_context.table, host)
+        source = SOURCES.get(context.table, host)
         wait = source.retry_at - now if source and source.retry_at > now else _GRANT_POLL
-        await partition_context.changed(min(wait, _GRANT_POLL))
+        await context.changed(min(wait, _GRANT_POLL))
 
 
 async def _connect(
-    settings: Settings, client: Client, partition_context: PartitionContext, attempt: Dial
+    settings: Settings, client: Client, context: PartitionContext, attempt: Dial
 ) -> None:
     async def fail(outcome: Outcome) -> None:
-        await partition_context.submit(
-            lambda step: connections.on_failed(step, settings, attempt, outcome)
-        )
+        await context.submit(lambda step: connections.on_failed(step, settings, attempt, outcome))
 
     timeout = 2 * settings.request_timeout
     kind: Kind = attempt.kind
@@ -86,10 +78,8 @@ async def _connect(
         if isinstance(socket, Reply | Failure):
             await fail(socket)
             return
-        await partition_context.submit(
-            lambda step: connections.on_connected(step, settings, attempt, kind)
-        )
-        await _Stream(settings, attempt, socket).run(partition_context)
+        await context.submit(lambda step: connections.on_connected(step, settings, attempt, kind))
+        await _Stream(settings, attempt, socket).run(context)
 
 
 async def _kind_by_listing(client: Client, host: str, timeout: float) -> Kind:
@@ -112,13 +102,13 @@ class _Stream:
         self._received = asyncio.Event()
         self._drained = asyncio.Event()
 
-    async def run(self, partition_context: PartitionContext) -> None:
+    async def run(self, context: PartitionContext) -> None:
         async with asyncio.TaskGroup() as group:
             reader = group.create_task(self._read())
             wanted = True
             while wanted:
                 await self._received.wait()
-                wanted = await partition_context.submit(self._hand_over)
+                wanted = await context.submit(self._hand_over)
             reader.cancel()
 
     def _hand_over(self, step: Step) -> bool:

@@ -38,9 +38,9 @@ class CrawlProgress:
         self._listed: dict[int, int] = {}  # each partition's total at the last line
         self._since = time.time()
 
-    def open(self, partition_context: PartitionContext) -> None:
-        self._partitions[partition_context.partition] = partition_context
-        self._listed[partition_context.partition] = TOTALS.get(partition_context.table, "listed")
+    def open(self, context: PartitionContext) -> None:
+        self._partitions[context.partition] = context
+        self._listed[context.partition] = TOTALS.get(context.table, "listed")
 
     def close(self, partition: int) -> None:
         del self._partitions[partition], self._listed[partition]
@@ -53,12 +53,12 @@ class CrawlProgress:
         seconds, self._since = max(now - self._since, 0.001), now
         listed = queued = 0
         states: Counter[ListingState] = Counter()
-        for partition, partition_context in self._partitions.items():
-            total = TOTALS.get(partition_context.table, "listed")
+        for partition, context in self._partitions.items():
+            total = TOTALS.get(context.table, "listed")
             listed += total - self._listed[partition]
             self._listed[partition] = total
-            queued += sum(BY_KIND.get(partition_context.table, kind) for kind in JOB_KINDS)
-            states += listing_states(partition_context.table, now)
+            queued += sum(BY_KIND.get(context.table, kind) for kind in JOB_KINDS)
+            states += listing_states(context.table, now)
         counts = {"listed": listed} | {
             f"{kind} requests": self.requests[kind] for kind in JOB_KINDS
         }

@@ -32,12 +32,10 @@ class Result(NamedTuple):
 class Dispatcher(ABC, Generic[W]):
     """A request gives up its connection when it is answered, and its DID when that is committed."""
 
-    def __init__(
-        self, settings: Settings, client: Client, partition_context: PartitionContext
-    ) -> None:
+    def __init__(self, settings: Settings, client: Client, context: PartitionContext) -> None:
         self.settings = settings
         self.client = client
-        self.partition_context = partition_context
+        self.context = context
         self.in_flight = 0
         self.uncommitted: set[str] = set()
         self.last_start = 0.0
@@ -63,8 +61,8 @@ class Dispatcher(ABC, Generic[W]):
 
     def share(self, total: int) -> int:
         """This partition's part of a limit on the whole cluster. None goes without."""
-        each, left_over = divmod(total, self.partition_context.partitions)
-        return max(1, each + (self.partition_context.partition < left_over))
+        each, left_over = divmod(total, self.context.partitions)
+        return max(1, each + (self.context.partition < left_over))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -100,7 +98,7 @@ class Dispatcher(ABC, Generic[W]):
         self.in_flight -= 1
         self._uncommitted_faults += result.may_block
         self._wake.set()
-        await self.partition_context.submit(result.handle)
+        await self.context.submit(result.handle)
         self._uncommitted_faults -= result.may_block
         self.uncommitted.remove(request.did)
         self._stale = True
@@ -108,6 +106,6 @@ class Dispatcher(ABC, Generic[W]):
 
     async def _notice_commits(self) -> None:
         while True:
-            await self.partition_context.changed()
+            await self.context.changed()
             self._stale = True
             self._wake.set()

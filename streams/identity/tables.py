@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from streams.messages import Priority, Resolution
 from streams.net.urls import is_plc
-from streams.runtime.api.queues import Queue, QueueEntry
+from streams.runtime.api.queues import Queue
 from streams.runtime.api.rows import Counters, Row, Rows, stamp
 from streams.runtime.api.step import Step, Table
 
@@ -44,9 +44,7 @@ class PendingFetch(Row):
 class FetchLane(StrEnum):
     PLC = "plc"
     WEB = "web"
-    AWAITING_PROBE = (
-        "trial"  # failed again: a probe will show whether the DID or the directory is at fault
-    )
+    AWAITING_PROBE = "trial"  # failed again: a probe will show whose fault that is
 
 
 class Stage(StrEnum):
@@ -93,7 +91,7 @@ def lane_of(did: str) -> FetchLane:
 
 
 def pending_fetch(table: Table, did: str) -> PendingFetch | None:
-    entry: QueueEntry[PendingFetch] | None = PENDING_FETCHES.get(table, lane_of(did), did)
+    entry = PENDING_FETCHES.get(table, lane_of(did), did)
     entry = entry or PENDING_FETCHES.get(table, FetchLane.AWAITING_PROBE, did)
     return entry.item if entry else None
 

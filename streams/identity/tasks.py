@@ -29,7 +29,7 @@ class WebFetcher(Dispatcher[Fetch]):
         return _WEB_PERMITS
 
     def due(self, now: float, limit: int) -> list[Fetch]:
-        return due_fetches(self.partition_context.table, self.settings, self.lane, now, limit)
+        return due_fetches(self.context.table, self.settings, self.lane, now, limit)
 
     def start_at(self, request: Fetch, now: float) -> float:
         permits = self.permits
@@ -59,12 +59,12 @@ class PlcFetcher(WebFetcher):
         return self.share(self.settings.host_concurrency)
 
     def blocked_until(self) -> float:
-        directory = plc_throttle.directory_of(self.partition_context.table, self.settings)
+        directory = plc_throttle.directory_of(self.context.table, self.settings)
         self._throttle = directory.throttle
         return plc_throttle.blocked_until(directory, self.settings)
 
     def start_at(self, request: Fetch, now: float) -> float:
-        partitions = self.partition_context.partitions
+        partitions = self.context.partitions
         allowed = rules.start_at(
             self._throttle,
             self._throttle.calls,
@@ -92,10 +92,10 @@ class HandleChecker(Dispatcher[Check]):
         return HandleResolver(self.client, self.settings)
 
     def due(self, now: float, limit: int) -> list[Check]:
-        return checks.due_checks(self.partition_context.table, now, limit)
+        return checks.due_checks(self.context.table, now, limit)
 
     def blocked_until(self) -> float:
-        return checks.paused_until(self.partition_context.table)
+        return checks.paused_until(self.context.table)
 
     def start_at(self, request: Check, now: float) -> float:
         return now if self.in_flight < self.share(self.settings.handle_concurrency) else math.inf

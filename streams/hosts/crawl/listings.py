@@ -175,9 +175,7 @@ def on_timer(step: Step, context: HostsContext, key: str) -> None:
     if listing.between_passes:
         begin(step, context, listing)
     elif listing.pending_counts is not None:
-        _send_count_request(
-            step, listing, listing.state
-        )  # the same id, so that late answers still count
+        _send_count_request(step, listing, listing.state)  # the same id: late answers still count
     elif listing.state is not ListingState.BACKLOG:
         ask(step, context, listing)
     elif queue.BY_HOST.get(step, listing.host) > context.settings.resume_pending:

@@ -15,7 +15,7 @@ from streams.messages import Page
 from streams.scope import Filter
 
 PAGE_BYTES = 512 << 10
-MAX_FLAWS = 20
+MAX_BAD_RECORDS = 20
 _RECORD_OVERHEAD = 44  # a CID, and CBOR's three headers
 
 
@@ -35,17 +35,17 @@ class BadRecord(BaseModel):
 
 
 class Report(BaseModel):
-    """With a `fault` the export is refused. `flaws` are the first records that cannot be read."""
+    """With a `fault` the export is refused. `bad_records` are the first that cannot be read."""
 
     fault: Fault | None = None
     detail: str = ""
-    flaws: list[BadRecord] = []
-    flaw_count: int = 0
+    bad_records: list[BadRecord] = []
+    bad_record_count: int = 0
 
     def note(self, fault: Fault, detail: str) -> None:
-        self.flaw_count += 1
-        if len(self.flaws) < MAX_FLAWS:
-            self.flaws.append(BadRecord(fault=fault, detail=detail))
+        self.bad_record_count += 1
+        if len(self.bad_records) < MAX_BAD_RECORDS:
+            self.bad_records.append(BadRecord(fault=fault, detail=detail))
 
 
 def verify(order: Order, car: Buffer) -> tuple[list[bytes], Report]:
@@ -66,7 +66,7 @@ def paginate(order: Order, car: Buffer, keep: Callable[[bytes], object]) -> Repo
         return Report(fault=error.fault, detail=str(error))
     for path in export.bad_paths:
         report.note(Fault.BAD_RECORD, f"The key {quoted(path)} is not a record's path.")
-    report.flaw_count += export.bad_path_count - len(export.bad_paths)
+    report.bad_record_count += export.bad_path_count - len(export.bad_paths)
     return report
 
 

@@ -41,9 +41,9 @@ def send_pages(
     for page in pages:
         step.send("snapshots", job.name, page)
     if report:
-        for flaw in report.flaws:
-            dead_letter(step, job.name, flaw.fault, flaw.detail)
-        if more := report.flaw_count - len(report.flaws):
+        for record in report.bad_records:
+            dead_letter(step, job.name, record.fault, record.detail)
+        if more := report.bad_record_count - len(report.bad_records):
             detail = f"{more:,} more records of this export cannot be read."
             dead_letter(step, job.name, Fault.BAD_RECORD, detail)
         queue.remove(step, attempt.host, job)

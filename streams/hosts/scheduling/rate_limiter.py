@@ -40,9 +40,7 @@ class LiveHost:
     lanes: dict[Lane, LiveLane] = field(default_factory=dict)
     state: HostState | None = None  # None: to be read again
     in_flight: set[Attempt] = field(default_factory=set)
-    uncommitted_faults: set[Attempt] = field(
-        default_factory=set
-    )  # bad news that the table does not yet have
+    uncommitted_faults: set[Attempt] = field(default_factory=set)
     fetched: set[str] = field(default_factory=set)
     proven: bool = False
     metered: bool = False  # its last reply had RateLimit headers

@@ -115,13 +115,13 @@ def test_what_our_own_limits_refuse_bans_nothing(bench, trouble, cause):
 
 
 def test_unreadable_records_cost_only_themselves_and_a_few_letters(bench):
-    bad = {bench.net.write_unreadable(bench.did) for _ in range(paging.MAX_FLAWS + 5)}
+    bad = {bench.net.write_unreadable(bench.did) for _ in range(paging.MAX_BAD_RECORDS + 5)}
     bench.job(bench.did, JobKind.EXPORT)
     bench.run()
     [page], letters = bench.pages(), bench.letters()
     assert {path for path, text in zip(page.paths, page.records, strict=True) if not text} == bad
     assert len(page.paths) == 30 + len(bad)
-    assert len(letters) == paging.MAX_FLAWS + 1
+    assert len(letters) == paging.MAX_BAD_RECORDS + 1
     assert min(bad) in letters[0].detail
     assert letters[-1].detail.startswith("5 more")
 
