@@ -3,6 +3,8 @@
 import ast
 import inspect
 import re
+import subprocess
+import sys
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -109,6 +111,9 @@ def trespasses(text):
                 if is_theirs(whole):
                     imported.add(each.asname or each.name.partition(".")[0])
                     found += filter(is_private, whole.split("."))
+    if imported:  # it may have a subclass of theirs
+        inherited = {node.attr for node in attributes(text, on_self=True)} - defined(text)
+        found += inherited & forbidden_names()
     stored = [n for n in nodes(text) if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Store]
     return found + [n.attr for n in stored if ast.unparse(n).partition(".")[0] in imported]
 
@@ -126,6 +131,7 @@ def test_no_other_folder_patches_the_libraries_or_uses_their_private_names():
     [
         "self._consumer._coordinator.close()",
         "producer._txn_manager",
+        "import aiokafka\nclass Ours(aiokafka.AIOKafkaConsumer):\n  def a(self): self._coordinator",
         "from aiokafka.record._crecords import cutil",
         "from aiokafka.producer import sender\nsender.BACKOFF_OVERRIDE = 0",
     ],
@@ -179,3 +185,11 @@ def test_tuning_reaches_the_level_of_a_batch_and_the_back_off(monkeypatch):
     assert list(inspect.signature(codec.lz4_encode).parameters) == ["payload", "level"]
     assert sender.BACKOFF_OVERRIDE < 0.02
     assert "return BACKOFF_OVERRIDE" in inspect.getsource(sender.AddPartitionsToTxnHandler)
+
+
+def test_our_own_processes_are_tuned():
+    program = (
+        "from aiokafka import codec; from streams.cli.connect.kafka import plain_errors\n"
+        "with plain_errors(): print(codec.lz4_encode.__defaults__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(0,)\n"
