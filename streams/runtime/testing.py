@@ -1,11 +1,21 @@
-"""Roles on an in-memory cluster, for tests: the real executor, with no broker and no real clock."""
+"""Roles on an in-memory cluster, for tests: the real checkpoint, with no broker and no clock."""
 
 import asyncio
+import math
 import time
 from bisect import bisect_left, insort
-from collections import Counter, defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
@@ -13,11 +23,14 @@ from pydantic import BaseModel
 from streams.messages import M, Message, decode
 from streams.metrics import Metric
 from streams.runtime.api.role import PartitionContext, Role
-from streams.runtime.api.step import Headers, Incoming, Item, Step, partition_for
-from streams.runtime.api.timers import upcoming
-from streams.runtime.engine.executor import MAX_INPUTS, Executor, Submission
-from streams.runtime.kafka.topics import declared
+from streams.runtime.api.step import Headers, Incoming, Item, Output, Step, murmur2, partition_for
+from streams.runtime.engine.changelog import ChangelogRestorer
+from streams.runtime.engine.checkpoint import Checkpoint, WorkerContext
+from streams.runtime.engine.executor import MAX_INPUTS
+from streams.runtime.kafka.fetcher import LONG_POLL, FetchedBatch
+from streams.runtime.kafka.topics import changelog_of, declared
 from streams.runtime.worker.gauges import Series, combined
+from streams.settings import Settings
 
 T = TypeVar("T")
 
@@ -27,27 +40,37 @@ _MAX_ROUNDS = 100_000
 
 
 class MemoryTable:
+    """In the place of RocksDB."""
+
     def __init__(self) -> None:
-        self.rows: dict[bytes, bytes] = {}
+        self.wipe()
+
+    @property
+    def rows(self) -> dict[bytes, bytes]:
+        """The role's rows, without the runtime's own."""
+        return {key: value for key, value in self._rows.items() if not key.startswith(b"\0")}
+
+    def wipe(self) -> None:
+        self._rows: dict[bytes, bytes] = {}
         self._keys: list[bytes] = []
 
     def get(self, key: bytes) -> bytes | None:
-        return self.rows.get(key)
+        return self._rows.get(key)
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[Item]:
         keys = self._keys
         at = bisect_left(keys, max(prefix, start))
         while at < len(keys) and (key := keys[at]).startswith(prefix):
-            yield key, self.rows[key]
+            yield key, self._rows[key]
             at = bisect_left(keys, key + b"\0")
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         for key, value in changes.items():
             if value is not None:
-                if key not in self.rows:
+                if key not in self._rows:
                     insort(self._keys, key)
-                self.rows[key] = value
-            elif self.rows.pop(key, None) is not None:
+                self._rows[key] = value
+            elif self._rows.pop(key, None) is not None:
                 del self._keys[bisect_left(self._keys, key)]
 
 
@@ -65,31 +88,39 @@ def blank_step(table: MemoryTable | None = None, role: str = "repos", now: float
     )
 
 
-class _Partition:
-    """One partition of one role. It is also the `PartitionContext` that the role's tasks see."""
+class _MemoryLog:
+    """In the place of Kafka: the topics, and every partition's producer."""
 
-    def __init__(self, cluster: "Cluster", role: Role, partition: int, partitions: int) -> None:
-        self.role = role
-        self.partition = partition
-        self.partitions = partitions
-        self.table = MemoryTable()
-        self.offsets = dict.fromkeys(role.handlers, 0)
-        self.executor: Executor | None = None
-        self.next_timer: float | None = None
-        self.committed = asyncio.Event()
-        self._cluster = cluster
+    def __init__(self, clock: Callable[[], float]) -> None:
+        # By topic and partition. Under the partition None are all of a topic's, in order.
+        self.messages: defaultdict[tuple[str, int | None], list[Incoming]] = defaultdict(list)
+        self.appended = asyncio.Event()
+        self._clock = clock
 
-    async def submit(self, work: Callable[[Step], T]) -> T:
-        await asyncio.sleep(0)
-        return self._cluster.submit(self.role.name, work, partition=self.partition)
+    async def commit(self, outputs: Iterable[Output], last: Output) -> int:
+        now = self._clock()
+        for topic, partition, key, value, headers in (*outputs, last):
+            message = Incoming(topic, key, cast("bytes", value), headers, now)
+            self.messages[topic, partition].append(message)
+            self.messages[topic, None].append(message)
+        self.appended.set()
+        return len(self.messages[last[:2]]) - 1
 
-    async def changed(self, timeout: float | None = None) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self.committed.wait()
+    def fetch(self, topic: str, partition: int, start: int, limit: int) -> FetchedBatch:
+        log = self.messages[topic, partition]
+        stop = min(start + max(limit, 0), len(log))
+        batch = FetchedBatch(topic, partition, start, stop, len(log), self._clock())
+        batch.complete = stop == len(log)
+        batch.messages, batch.offsets = log[start:stop], list(range(start, stop))
+        return batch
 
-    async def lag(self, role: str, topic: str) -> int:
-        return self._cluster.lags.get((role, topic), self._cluster.backlog(role, topic))
+
+@dataclass
+class _MemoryPartition:
+    context: WorkerContext
+    number: int
+    restorer: ChangelogRestorer
+    checkpoint: Checkpoint | None = None  # None until it is opened, and after a crash
 
 
 class Cluster:
@@ -115,44 +146,53 @@ class Cluster:
         self.partitions = declared().counts(by_role)
         self.partitions |= {topic: by_role[role.name] for role in roles for topic in role.handlers}
         self._roles = {role.name: role for role in roles}
-        self._parts = {
-            role.name: [
-                _Partition(self, role, number, by_role[role.name])
-                for number in range(by_role[role.name])
-            ]
-            for role in roles
-        }
-        self._timer_batch = timer_batch
         self._strict = strict
-        self._logs: defaultdict[tuple[str, int | None], list[Incoming]] = defaultdict(list)
+        self._running = False
+        self._log = _MemoryLog(self._time)
         self._taken: Counter[str] = Counter()
         self._counts: defaultdict[Series, float] = defaultdict(float)
-        self._stirred: asyncio.Event | None = None  # set while `running`
+        self._parts: dict[str, list[_MemoryPartition]] = {}
+        settings = Settings.model_construct(retry_batch=timer_batch, commit_interval=_TICK)
+        for role in roles:
+            context = WorkerContext(
+                role,
+                settings,
+                self.partitions | {changelog_of(role.name): by_role[role.name]},
+                self._lag,
+                wake=self._log.appended.set,
+                clock=self._time,
+                count=self._count,
+                on_error=self._failed,
+            )
+            self._parts[role.name] = [
+                _MemoryPartition(context, n, ChangelogRestorer(MemoryTable(), "", math.inf, now))
+                for n in range(by_role[role.name])
+            ]
 
     def feed(
         self,
         topic: str,
-        key: str | None,
+        key: str | bytes | None,
         value: bytes | Message,
         headers: Headers = (),
         partition: int | None = None,
     ) -> None:
         """Send a message. With neither key nor partition, it goes to every partition."""
         count = self.partitions[topic]
+        key = key.encode() if isinstance(key, str) else key
         if partition is None and key is not None:
-            partition = partition_for(key, count)
+            partition = murmur2(key) % count
         raw = value.encode() if isinstance(value, Message) else value
-        message = Incoming(topic, None if key is None else key.encode(), raw, headers, self._time())
         for number in range(count) if partition is None else (partition,):
-            self._append(number, message)
+            _finish(self._log.commit((), (topic, number, key, raw, headers)))
 
     def messages(self, topic: str, partition: int | None = None) -> list[Incoming]:
         """Everything sent so far, in order. A tombstone's value is None."""
-        return list(self._logs[topic, partition])
+        return list(self._log.messages[topic, partition])
 
     def take(self, topic: str) -> list[Incoming]:
         """What was sent since the last call."""
-        new = self._logs[topic, None][self._taken[topic] :]
+        new = self._log.messages[topic, None][self._taken[topic] :]
         self._taken[topic] += len(new)
         return new
 
@@ -160,14 +200,17 @@ class Cluster:
         return [decode(message.value, *types) for message in self.take(topic)]
 
     def backlog(self, role: str, topic: str) -> int:
+        """How many messages lie beyond the role's committed offsets."""
         parts = self._parts.get(role, ())
-        return sum(len(self._logs[topic, p.partition]) - p.offsets.get(topic, 0) for p in parts)
+        records = (part.restorer.checkpointed() for part in parts)
+        handled = sum(record.offsets.get(topic, 0) for record in records if record)
+        return len(self._log.messages[topic, None]) - handled if parts else 0
 
     def table(self, role: str, *, key: str | None = None, partition: int = 0) -> MemoryTable:
-        return self._part(role, key, partition).table
+        return cast("MemoryTable", self._part(role, key, partition).restorer.store)
 
     def owner(self, role: str, partition: int = 0) -> PartitionContext:
-        return self._parts[role][partition]
+        return self._open(self._parts[role][partition])
 
     def query(
         self,
@@ -178,11 +221,13 @@ class Cluster:
         key: str | None = None,
         partition: int = 0,
     ) -> BaseModel | None:
-        return self._roles[role].queries[name](self._part(role, key, partition).table, params or {})
+        table = self.table(role, key=key, partition=partition)
+        return self._roles[role].queries[name](table, params or {})
 
     def gauges(self, role: str) -> dict[Series, float]:
         read = self._roles[role].gauges
-        return combined(each for p in self._parts[role] for each in read(p.table, self._time()))
+        tables = (part.restorer.store for part in self._parts[role])
+        return combined(sample for table in tables for sample in read(table, self._time()))
 
     def count(self, metric: Metric, *labels: str) -> float:
         """What committed steps have added to a counter."""
@@ -190,19 +235,19 @@ class Cluster:
 
     def crash(self, role: str, partition: int = 0) -> None:
         """Lose all that is not in the table."""
-        self._parts[role][partition].executor = None
+        self._parts[role][partition].checkpoint = None
 
     def submit(
         self, role: str, work: Callable[[Step], T], *, key: str | None = None, partition: int = 0
     ) -> T:
         """Commit a step that does only `work`."""
-        part, submission = self._part(role, key, partition), Submission(work)
-        executor, step = self._begin(part)
-        executor.perform(step, submission)
-        if submission.error:
-            raise submission.error
-        self._commit(part, step)
-        return cast("T", submission.result)
+        checkpoint = self._open(self._part(role, key, partition))
+        submission = checkpoint.enqueue(work)
+        self._fetch(checkpoint, (), 0)
+        while not submission.committed.is_set():
+            checkpoint.fill((), timers=False)
+            _finish(checkpoint.flush())
+        return cast("T", submission.outcome())
 
     def step(
         self,
@@ -215,36 +260,31 @@ class Cluster:
     ) -> bool:
         """Run one step if there is anything to do. With `lose`, crash before it is committed."""
         part = self._parts[role][partition]
-        self._open(part)
-        most = MAX_INPUTS if limit is None else limit
-        inputs = {
-            topic: deque(waiting)
-            for topic, at in part.offsets.items()
-            if (topics is None or topic in topics)
-            and (waiting := self._logs[topic, partition][at : at + most])
-        }
-        timers = part.next_timer is not None and part.next_timer < self._time()
-        if not inputs and not timers:
+        checkpoint = self._open(part)
+        waiting = [
+            topic
+            for topic, buffer in checkpoint.buffers.items()
+            if (buffer.messages or buffer.position < len(self._log.messages[topic, partition]))
+            and (topics is None or topic in topics)
+        ]
+        if not waiting and checkpoint.next_timer >= self._time():
             return False
-        offered = {topic: len(messages) for topic, messages in inputs.items()}
-        executor, step = self._begin(part)
-        executor.run(step, deque(), inputs, timers=timers)
-        if lose:
-            self.crash(role, partition)
-            return True
-        for topic, left in inputs.items():
-            part.offsets[topic] += offered[topic] - len(left)
-        self._commit(part, step)
+        self._fetch(checkpoint, waiting, MAX_INPUTS if limit is None else limit)
+        part.checkpoint = None  # a step that raises is lost too
+        checkpoint.fill(waiting)
+        if not lose:
+            _finish(checkpoint.flush())
+            part.checkpoint = checkpoint
         return True
 
     def settle(self) -> None:
         """Run until no message waits and no timer is due, or all but due."""
         for _ in range(_MAX_ROUNDS):
-            busy = self._round()
+            stepped = [self.step(p.context.role.name, p.number) for p in self._all_parts()]
             due = self.next_timer()
             if due is not None and due <= self.now + 2 * _TICK:
                 self.now = max(self.now, due + _TICK)
-            elif not busy:
+            elif not any(stepped):
                 return
         raise AssertionError(f"the roles are still busy after {_MAX_ROUNDS} rounds")
 
@@ -258,20 +298,20 @@ class Cluster:
         self.now = max(self.now, end)
 
     def next_timer(self) -> float | None:
-        times = (part.next_timer for parts in self._parts.values() for part in parts)
-        return min((due for due in times if due is not None), default=None)
+        due = min([self._open(part).next_timer for part in self._all_parts()], default=math.inf)
+        return None if due == math.inf else due
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Run the roles' background tasks and steps by the wall clock, during a block."""
-        self._stirred = stirred = asyncio.Event()
+        """Run the checkpoints and the roles' tasks as a worker does, during a block."""
         async with AsyncExitStack() as stack:
             for role in self._roles.values():
                 await stack.enter_async_context(role.lifespan())
-            parts = [part for parts in self._parts.values() for part in parts]
-            for part in parts:
-                self._open(part)
-            jobs = [self._pump(stirred), *(task(p) for p in parts for task in p.role.tasks)]
+            self._running = True
+            jobs = [self._keep_fetching()]
+            for part in self._all_parts():
+                checkpoint = self._open(part)
+                jobs += [checkpoint.run(), *(task(checkpoint) for task in part.context.role.tasks)]
             tasks = [asyncio.create_task(job) for job in jobs]
             try:
                 yield
@@ -279,73 +319,61 @@ class Cluster:
                 for task in tasks:
                     task.cancel()
                 outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-                self._stirred = None
+                self._running = False
+                for part in self._all_parts():
+                    part.checkpoint = None
                 for outcome in outcomes:
                     if isinstance(outcome, Exception):
                         raise outcome
 
-    async def _pump(self, stirred: asyncio.Event) -> None:
+    async def _keep_fetching(self) -> None:
         while True:
-            stirred.clear()
-            self._round()
-            await asyncio.sleep(0)
-            due = self.next_timer()
+            await asyncio.sleep(_TICK)  # as with Kafka, tasks start before any message comes
+            self._log.appended.clear()
+            for checkpoint in map(self._open, self._all_parts()):
+                self._fetch(checkpoint, checkpoint.buffers, MAX_INPUTS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(due and max(due - time.time(), 0) + _TICK):
-                    await stirred.wait()
+                async with asyncio.timeout(LONG_POLL):
+                    await self._log.appended.wait()
 
-    def _round(self) -> bool:
-        stepped = [self.step(r, n) for r, parts in self._parts.items() for n in range(len(parts))]
-        return any(stepped)
+    def _fetch(self, checkpoint: Checkpoint, topics: Collection[str], limit: int) -> None:
+        """Fill the buffers of `topics` up to `limit`, and the others enough for a watermark."""
+        for topic, buffer in checkpoint.buffers.items():
+            room = (limit if topic in topics else 1) - len(buffer.messages)
+            checkpoint.accept(self._log.fetch(topic, checkpoint.partition, buffer.position, room))
 
-    def _time(self) -> float:
-        if self._stirred:
-            self.now = time.time()
-        return self.now
+    def _open(self, part: _MemoryPartition) -> Checkpoint:
+        if part.checkpoint is None:
+            part.checkpoint = Checkpoint(part.context, part.number, part.restorer, self._log)
+            _finish(part.checkpoint.open())
+        return part.checkpoint
 
-    def _part(self, role: str, key: str | None, partition: int) -> _Partition:
+    def _part(self, role: str, key: str | None, partition: int) -> _MemoryPartition:
         parts = self._parts[role]
         return parts[partition if key is None else partition_for(key, len(parts))]
 
-    def _open(self, part: _Partition) -> Executor:
-        if part.executor is None:
-            part.executor = Executor(
-                part.role, part.partition, self.partitions, self._timer_batch, self._failed
-            )
-            _, step = self._begin(part)
-            part.role.on_open(step)
-            self._commit(part, step)
-        return part.executor
+    def _all_parts(self) -> list[_MemoryPartition]:
+        return [part for parts in self._parts.values() for part in parts]
 
-    def _begin(self, part: _Partition) -> tuple[Executor, Step]:
-        executor, now = self._open(part), self._time()
-        watermarks = {
-            topic: log[at].time if at < len(log := self._logs[topic, part.partition]) else now
-            for topic, at in part.offsets.items()
-        }
-        return executor, executor.begin(part.table, now, watermarks)
+    def _time(self) -> float:
+        if self._running:
+            self.now = time.time()
+        return self.now
 
-    def _commit(self, part: _Partition, step: Step) -> None:
-        for topic, number, key, value, headers in step.outputs:
-            self._append(number, Incoming(topic, key, cast("bytes", value), headers, step.now))
-        part.table.write(step.changes)
-        part.next_timer = next((due.time for due in upcoming(part.table, 1)), None)
-        for series, amount in step.counted().items():
-            self._counts[series] += amount
-        for callback in step._callbacks:
-            callback()
-        part.committed.set()
-        part.committed = asyncio.Event()
-        if self._stirred:
-            self._stirred.set()
+    async def _lag(self, role: str, topic: str) -> int:
+        return self.lags.get((role, topic), self.backlog(role, topic))
 
-    def _append(self, partition: int, message: Incoming) -> None:
-        self._logs[message.topic, partition].append(message)
-        self._logs[message.topic, None].append(message)
-        if self._stirred:
-            self._stirred.set()
+    def _count(self, metric: Metric, *labels: str, amount: float) -> None:
+        self._counts[metric, labels] += amount
 
     def _failed(self, error: Exception) -> None:
         if self._strict:
             raise error
         self.failures.append(error)
+
+
+def _finish(commit: Coroutine[Any, Any, object]) -> None:
+    """Run a commit with no event loop, which it does not need: memory never makes it wait."""
+    with suppress(StopIteration):
+        commit.send(None)
+        raise AssertionError("a commit to memory had to wait")

@@ -221,9 +221,9 @@ class Step:
             totals[metric, labels] = totals.get((metric, labels), 0) + amount
         return totals
 
-    def committed(self) -> None:
+    def committed(self, count: Callable[..., None] = Metric.add) -> None:
         """Called by the checkpoint when the step is durable and the table has been written."""
         for (metric, labels), amount in self.counted().items():
-            metric.add(*labels, amount=amount)
+            count(metric, *labels, amount=amount)
         for callback in self._callbacks:
             callback()

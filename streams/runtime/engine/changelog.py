@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Mapping
+from typing import Protocol
 
 from pydantic import ConfigDict, Field
 
 from streams.runtime.api.rows import Row, encode_row
-from streams.runtime.engine.store import Store
+from streams.runtime.api.step import Table
 from streams.runtime.kafka.fetcher import FetchedBatch
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,14 @@ _PROGRESS = b"\0progress"
 # A copy with fewer records than this left to apply can take over at once.
 WARM_WITHIN = 20_000
 _SAVE_INTERVAL = 60
+
+
+class LocalTable(Table, Protocol):
+    """Where a partition's rows are kept: a `Store`, or memory in tests."""
+
+    def write(self, changes: Mapping[bytes, bytes | None]) -> None: ...
+
+    def wipe(self) -> None: ...
 
 
 class CheckpointRecord(Row):
@@ -50,7 +59,7 @@ class ChangelogRestorer:
     because it may have missed deletions that compaction has since removed.
     """
 
-    def __init__(self, store: Store, name: str, tombstone_life: float, now: float) -> None:
+    def __init__(self, store: LocalTable, name: str, tombstone_life: float, now: float) -> None:
         self.store = store
         self.position = 0
         self.end: int | None = None

@@ -6,15 +6,15 @@ import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import Protocol, TypeVar, cast
 
 from streams import metrics
 from streams.runtime.api.role import Role
 from streams.runtime.api.rows import encode_row
-from streams.runtime.api.step import Step, Table
+from streams.runtime.api.step import Output, Step, Table
 from streams.runtime.api.sweeps import start_sweep
 from streams.runtime.api.timers import upcoming
 from streams.runtime.engine.changelog import CHECKPOINT, ChangelogRestorer, CheckpointRecord
@@ -22,7 +22,6 @@ from streams.runtime.engine.commit_policy import CommitPolicy
 from streams.runtime.engine.executor import Executor, Submission
 from streams.runtime.engine.input_buffer import InputBuffer
 from streams.runtime.kafka.fetcher import FetchedBatch
-from streams.runtime.kafka.producer import TransactionalProducer
 from streams.runtime.kafka.topics import changelog_of
 from streams.settings import Settings
 
@@ -35,6 +34,12 @@ HEAVY_BYTES = 256 << 10
 HEAVY_WRITES = 1000
 
 
+class Producer(Protocol):
+    """Where transactions go: a `TransactionalProducer`, or memory in tests."""
+
+    async def commit(self, outputs: Iterable[Output], last: Output) -> int: ...
+
+
 @dataclass(frozen=True)
 class WorkerContext:
     """What the partitions of one worker share."""
@@ -44,6 +49,9 @@ class WorkerContext:
     counts: Mapping[str, int]  # partitions, by topic
     lag: Callable[[str, str], Awaitable[int]]
     wake: Callable[[], None]  # tells the fetcher that more is wanted
+    clock: Callable[[], float] = time.time  # the time that handlers and timers see
+    count: Callable[..., None] = metrics.Metric.add  # takes what committed steps have counted
+    on_error: Callable[[Exception], None] | None = None  # is told what handlers raise
 
     @property
     def changelog(self) -> str:
@@ -62,7 +70,7 @@ class Checkpoint:
         context: WorkerContext,
         partition: int,
         restorer: ChangelogRestorer,
-        producer: TransactionalProducer,
+        producer: Producer,
     ) -> None:
         self.partition = partition
         self.partitions = context.counts[context.changelog]
@@ -80,10 +88,10 @@ class Checkpoint:
         self._restorer = restorer
         self._producer = producer
         self._executor = Executor(
-            self._role, partition, context.counts, context.settings.retry_batch
+            self._role, partition, context.counts, context.settings.retry_batch, context.on_error
         )
         self._work: deque[Submission] = deque()
-        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._step: Step | None = None  # begun, and not yet committed
         self._arrived = asyncio.Event()
         self._changed = asyncio.Event()
         self._stopping = False
@@ -91,14 +99,14 @@ class Checkpoint:
     async def submit(self, work: Callable[[Step], T]) -> T:
         if self._stopping:
             raise asyncio.CancelledError
-        submission, done = Submission(work), asyncio.get_running_loop().create_future()
-        self._work.append(submission)
-        self._waiting.append(done)
+        submission = self.enqueue(work)
+        await submission.committed.wait()
+        return cast("T", submission.outcome())
+
+    def enqueue(self, work: Callable[[Step], object]) -> Submission:
+        self._work.append(submission := Submission(work))
         self._arrived.set()
-        await done
-        if submission.error:
-            raise submission.error
-        return cast("T", submission.result)
+        return submission
 
     async def changed(self, timeout: float | None = None) -> None:
         await _wait(self._changed, math.inf if timeout is None else timeout)
@@ -121,30 +129,53 @@ class Checkpoint:
         step = self._begin()
         self._role.on_open(step)
         self._note_timer(step)
-        await self._commit(step, 0)
+        await self._commit(step)
 
     async def run(self) -> None:
+        """Fill steps as work arrives, and commit each when the policy says."""
         interval = self._context.settings.commit_interval
         policy = CommitPolicy(self._role, interval)
-        step: Step | None = None
-        not_before, served = 0.0, 0
+        not_before, submitted = 0.0, False
         while not self._stopping:
             await asyncio.sleep(not_before - time.monotonic())
             await self._until_needed(policy.deadline)
             began, low_latency = time.monotonic(), self._has_low_latency_input()
-            step = step or self._begin()
-            size, writes = step.size, step.writes
-            served += self._fill(step)
+            size, writes = (self._step.size, self._step.writes) if self._step else (0, 0)
+            queued = len(self._work)
+            step = self.fill(self.buffers)
+            submitted |= len(self._work) < queued
             heavy = step.size - size > HEAVY_BYTES or step.writes - writes > HEAVY_WRITES
             behind = heavy or any(buffer.messages for buffer in self.buffers.values())
             not_before = began if behind else began + interval
-            policy.filled(step, began, low_latency=low_latency, submitted=served > 0)
+            policy.filled(step, began, low_latency=low_latency, submitted=submitted)
             if began >= policy.deadline:
-                await self._commit(step, served)
+                await self.flush()
                 policy.committed(step, time.monotonic())
-                step, served = None, 0
+                submitted = False
+        await self.flush()
+
+    def fill(self, topics: Collection[str], *, timers: bool = True) -> Step:
+        """Add due timers, submitted work and the messages of `topics` to the open step."""
+        step = self._step = self._step or self._begin()
+        step.now = max(step.now, self._context.clock())
+        step.watermarks = {topic: buffer.watermark() for topic, buffer in self.buffers.items()}
+        self._report_losses(step)
+        buffers = {topic: self.buffers[topic] for topic in topics}
+        held_back = not all(buffer.has_room for buffer in buffers.values())
+        inputs = {topic: buffer.messages for topic, buffer in buffers.items()}
+        self._executor.run(step, self._work, inputs, timers=timers and self.next_timer < step.now)
+        for buffer in buffers.values():
+            buffer.taken()
+        if held_back:
+            self._context.wake()
+        self._note_timer(step)
+        return step
+
+    async def flush(self) -> None:
+        """Commit the open step, if there is one."""
+        step, self._step = self._step, None
         if step:
-            await self._commit(step, served)
+            await self._commit(step)
 
     def _has_low_latency_input(self) -> bool:
         topics = self._role.low_latency_topics
@@ -156,30 +187,16 @@ class Checkpoint:
             if any(buffer.messages for buffer in self.buffers.values()):
                 break
             # Timers go by the wall clock, which may jump.
-            wait = min(self.next_timer + 0.001 - time.time(), deadline - time.monotonic(), 5)
+            until_timer = self.next_timer + 0.001 - self._context.clock()
+            wait = min(until_timer, deadline - time.monotonic(), 5)
             if wait <= 0:
                 break
             await _wait(self._arrived, max(wait, 0.001))
         self._arrived.clear()
 
     def _begin(self) -> Step:
-        return self._executor.begin(self.table, time.time(), dict.fromkeys(self.buffers, 0.0))
-
-    def _fill(self, step: Step) -> int:
-        """Do what waits, and return how many submissions that included."""
-        step.now = max(step.now, time.time())
-        step.watermarks = {topic: buffer.watermark() for topic, buffer in self.buffers.items()}
-        self._report_losses(step)
-        held_back = not all(buffer.has_room for buffer in self.buffers.values())
-        submitted = len(self._work)
-        inputs = {topic: buffer.messages for topic, buffer in self.buffers.items()}
-        self._executor.run(step, self._work, inputs, timers=self.next_timer < step.now)
-        for buffer in self.buffers.values():
-            buffer.taken()
-        if held_back:
-            self._context.wake()
-        self._note_timer(step)
-        return submitted - len(self._work)
+        watermarks = dict.fromkeys(self.buffers, 0.0)
+        return self._executor.begin(self.table, self._context.clock(), watermarks)
 
     def _note_timer(self, step: Step) -> None:
         self.next_timer = next((due.time for due in upcoming(step, 1)), math.inf)
@@ -193,7 +210,7 @@ class Checkpoint:
         if lost:
             start_sweep(step, "overtaken")
 
-    async def _commit(self, step: Step, served: int) -> None:
+    async def _commit(self, step: Step) -> None:
         """Make a step take effect. The order here is what keeps each change once and in order."""
         # 1. Note how far the inputs have been handled. No offset passes a loss unreported.
         self._report_losses(step)
@@ -216,11 +233,7 @@ class Checkpoint:
             metrics.CHECKPOINT_TIME.observe(time.monotonic() - began, self._role.name)
 
         # 4. And only now does anyone hear of it.
-        step.committed()
-        for _ in range(served):
-            done = self._waiting.popleft()
-            if not done.done():
-                done.set_result(None)
+        step.committed(self._context.count)
         self._changed.set()
         self._changed = asyncio.Event()
 

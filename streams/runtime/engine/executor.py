@@ -1,9 +1,10 @@
-"""Runs a role's handlers for one step. No I/O: the checkpoint and the test harness share it."""
+"""Runs a role's handlers for one step. It does no I/O."""
 
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -37,6 +38,13 @@ class Submission:
     work: Callable[[Step], Any]
     result: Any = None
     error: Exception | None = None
+    committed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def outcome(self) -> Any:
+        """What the work returned or raised."""
+        if self.error:
+            raise self.error
+        return self.result
 
 
 class Executor:
@@ -99,11 +107,11 @@ class Executor:
                 self._fire_all(step, due)
             elif source == _WORK:
                 while work and not step.full:
-                    self.perform(step, work.popleft())
+                    self._perform(step, work.popleft())
             else:
                 room -= self._handle(step, source, inputs[source], room)
 
-    def perform(self, step: Step, submission: Submission) -> None:
+    def _perform(self, step: Step, submission: Submission) -> None:
         savepoint = step.savepoint()
         try:
             submission.result = submission.work(step)
@@ -111,6 +119,7 @@ class Executor:
         except Exception as error:
             step.rollback(savepoint)
             submission.error = error
+        step.after_commit(submission.committed.set)
 
     def _handle(self, step: Step, topic: str, messages: deque[Incoming], room: int) -> int:
         handler = self._role.handlers[topic]

@@ -36,6 +36,7 @@ def test_the_comparison_waits_for_frames_that_are_already_in_the_topic(stage):
     stage.cluster.now -= 1
     stage.cluster.feed("frames", did, stage.frames()[0])
     stage.cluster.now += 60
+    stage.cluster.crash("repos")  # a watermark never goes back, but a new owner starts with none
     stage.cluster.step("repos", topics=[])
     stage.run()
     assert stage.jobs() == []
