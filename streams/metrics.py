@@ -97,7 +97,7 @@ CHECKPOINT_FAILURES = _counter(
     "checkpoint_failures", "Times that a Kafka error made a partition start over.", "role"
 )
 PARTITIONS = _gauge(
-    "partitions", "Partitions here that are active, restoring or standby.", "role", "state"
+    "partitions", "Partitions here that are active, restoring, standby or stopped.", "role", "state"
 )
 PARTITION_COUNT = _highest("role_partitions", "Partitions that the role has in all.", "role")
 RESTORE_REMAINING = _gauge(

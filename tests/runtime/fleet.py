@@ -36,7 +36,7 @@ class Worker:
         self.process = None
         self._http = fleet.http
 
-    def start(self):
+    def start(self, **environment):
         variables = {f"STANDPIPE_{k.upper()}": str(v) for k, v in self.settings.items()}
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
@@ -44,7 +44,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=os.environ | variables,
+                env=os.environ | variables | environment,
                 cwd=ROOT,
                 start_new_session=True,
             )
@@ -134,8 +134,11 @@ class Fleet:
         self.http.close()
 
     def start(self, **settings):
+        return self.add(**settings).start()
+
+    def add(self, **settings):
         self.workers.append(Worker(self, f"worker-{len(self.workers)}", settings))
-        return self.workers[-1].start()
+        return self.workers[-1]
 
     def frames(self, count):
         """Make up messages, and expect them in `events`."""

@@ -6,6 +6,7 @@ is lost, repeated or out of order changes every link after it.
 
 import hashlib
 import logging
+import os
 import sys
 import time
 
@@ -22,6 +23,8 @@ CHAINS = Keyspace("chain")
 CHORES = Keyspace("chore")
 COUNTERS = Counters("tally")
 ALARM = Timer("alarm")
+# Stands for a release with a bug.
+FAULTY = bool(os.environ.get("TOY_FAULTY"))
 
 
 class Answer(BaseModel):
@@ -38,7 +41,7 @@ def on_frame(step, message):
     step.put(CHAINS.key(name), link(before, message.value))
     COUNTERS.add(step, "frames", 1)
     step.send("events", name, link(before, message.value) + message.value, message.headers)
-    if message.value == b"poison":
+    if message.value == b"poison" or (FAULTY and message.value.startswith(b"hard")):
         raise RuntimeError("poisoned")
 
 

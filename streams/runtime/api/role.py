@@ -71,7 +71,8 @@ class Role:
 
     name: str
     # By input topic, most urgent first. A handler that raises is undone and its message
-    # dead-lettered; `on_failure` then gets the message's key or the timer's subject.
+    # dead-lettered; `on_failure` then gets the message's key or the timer's subject. One that
+    # raises for most keys stops the partition (see `error_limit`), unless it raises `BadMessage`.
     handlers: Mapping[str, Handler]
     timers: Mapping[Timer, Callable[[Step, str], None]] = field(default_factory=dict)
     on_failure: Callable[[Step, str], None] = _nothing

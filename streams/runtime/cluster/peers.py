@@ -97,7 +97,7 @@ class Peers:
         return answers
 
     async def unready(self) -> dict[str, str]:
-        """For each role of which some partition is not owned, restored and in touch: why."""
+        """For each role of which some partition is not owned, restored and working: why."""
         roles = list(declared().partitions)
         reasons = await asyncio.gather(*map(self._unready, roles))
         return {role: why for role, why in zip(roles, reasons, strict=True) if why}
@@ -129,6 +129,8 @@ class Peers:
                 )
             except Unavailable as error:
                 return f"The owner of partitions {theirs}: {error}."
+            if stopped := [status.stopped[number] for number in theirs if number in status.stopped]:
+                return " ".join(stopped)
             if waiting := [number for number in theirs if number not in status.working]:
                 return f"Partitions {waiting} are restoring, moving or waiting for Kafka."
         return None

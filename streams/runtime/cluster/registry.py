@@ -44,6 +44,7 @@ class WorkerStatus(Row):
     working: list[int]
     restoring: list[int]
     standby: list[int]
+    stopped: dict[int, str] = {}  # noqa: RUF012  # for too many handler errors: why, by partition
 
 
 @dataclass

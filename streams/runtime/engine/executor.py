@@ -6,15 +6,16 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from traceback import walk_tb
 from typing import Any
 
-from pydantic import ValidationError
-
 from streams import metrics
+from streams.messages import Page, decode
 from streams.runtime.api.dead_letters import BadMessage, dead_letter
 from streams.runtime.api.role import Role
 from streams.runtime.api.step import Incoming, Savepoint, Step, Table
 from streams.runtime.api.timers import Due, Timer, due_by
+from streams.runtime.engine.error_limit import ErrorLimit
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ MAX_TIMER_DELAY = 3600.0
 
 # Topics have no spaces, so these cannot be mistaken for one.
 _TIMERS, _WORK = "due timers", "submitted work"
+_DECODERS = (decode.__code__, Page.decode.__code__)
 
 
 @dataclass(slots=True)
@@ -66,6 +68,7 @@ class Executor:
         self._partitions = partitions
         self._timer_batch = timer_batch
         self._failed = failed
+        self._limit = ErrorLimit()
         self._memo: dict[str, Any] = {}
         self._timers = {timer.kind: handler for timer, handler in role.timers.items()}
         self._passed_over = dict.fromkeys((_TIMERS, _WORK, *role.handlers), 0)
@@ -91,7 +94,10 @@ class Executor:
         *,
         timers: bool = True,
     ) -> None:
-        """Fill `step`, taking from the left of `work` and `inputs` whatever it gets through."""
+        """Fill `step`, taking from the left of `work` and `inputs` whatever it gets through.
+
+        After `TooManyErrors` the step must be dropped, so that what it took is read again.
+        """
         due = due_by(step, step.now, self._timer_batch) if timers else []
         waiting = {_TIMERS: due, _WORK: work, **inputs}
         passed = self._passed_over
@@ -110,6 +116,7 @@ class Executor:
                     self._perform(step, work.popleft())
             else:
                 room -= self._handle(step, source, inputs[source], room)
+        self._limit.check(step.now)
 
     def _perform(self, step: Step, submission: Submission) -> None:
         savepoint = step.savepoint()
@@ -122,7 +129,7 @@ class Executor:
         step.after_commit(submission.committed.set)
 
     def _handle(self, step: Step, topic: str, messages: deque[Incoming], room: int) -> int:
-        handler = self._role.handlers[topic]
+        handler, what = self._role.handlers[topic], f"a message of {topic}"
         taken = 0
         while messages and taken < room and not step.full:
             message = messages.popleft()
@@ -132,12 +139,13 @@ class Executor:
             savepoint = step.savepoint()
             try:
                 handler(step, message)
-                if step.size - savepoint.size > MAX_MESSAGE:
+                if step.size != savepoint.size:
                     _check_sizes(step, savepoint)
+                    self._limit.handled(what, message.key)
             except Exception as error:
                 step.rollback(savepoint)
                 subject = (message.key or b"").decode(errors="replace")
-                self._refuse(step, f"a message of {topic}", subject, error, message)
+                self._refuse(step, what, subject, error, message)
         step.count(metrics.MESSAGES, topic, amount=taken)
         return taken
 
@@ -150,7 +158,7 @@ class Executor:
                 self._fire(step, timer, due.subject)
 
     def _fire(self, step: Step, timer: Timer, subject: str) -> None:
-        name = (timer.kind, subject)
+        name, what = (timer.kind, subject), f"the {timer.kind} timer"
         delay, rest_until = self._resting.get(name, (0.0, 0.0))
         if step.now < rest_until:
             timer.set(step, subject, rest_until)
@@ -165,20 +173,23 @@ class Executor:
             _check_sizes(step, savepoint)
         except Exception as error:
             step.rollback(savepoint)
-            self._refuse(step, f"the {timer.kind} timer", subject, error)
+            self._refuse(step, what, subject, error)
             # Dropping the timer would end its work for good; firing it at once would spin.
             delay = min(max(delay * 2, FIRST_TIMER_DELAY), MAX_TIMER_DELAY)
             self._resting[name] = (delay, step.now + delay)
             timer.set(step, subject, max(step.now + delay, timer.due(step, subject) or 0))
         else:
             self._resting.pop(name, None)
+            self._limit.handled(what, subject)
 
     def _refuse(
         self, step: Step, what: str, subject: str, error: Exception, message: Incoming | None = None
     ) -> None:
         if self._failed:
             self._failed(error)
-        malformed = isinstance(error, BadMessage | ValidationError) and message is not None
+        malformed = message is not None and _is_fault_of(message, error)
+        if not malformed:
+            self._limit.failed(what, message.key if message else subject, error, step.now)
         reason = "bad-message" if malformed else "handler-error"
         dead_letter(step, subject, reason, f"{type(error).__name__}: {error}", message)
         trace = None if malformed else error
@@ -194,6 +205,17 @@ class Executor:
             step.after_commit(
                 partial(log.error, "Could not recover %.200r", subject, exc_info=second)
             )
+
+
+def _is_fault_of(message: Incoming, error: Exception) -> bool:
+    """Whether the handler said so, or could not even decode the key or the value.
+
+    The error's type would not tell: a row that this release cannot read raises the same.
+    """
+    if isinstance(error, UnicodeDecodeError) and error.object == message.key:
+        return True
+    frames = walk_tb(error.__traceback__)
+    return isinstance(error, BadMessage) or any(frame.f_code in _DECODERS for frame, _ in frames)
 
 
 def _check_sizes(step: Step, savepoint: Savepoint) -> None:

@@ -1,4 +1,4 @@
-"""A partition's life on one worker: standing by, restoring, active, and starting over."""
+"""A partition's life on one worker: standing by, restoring, active, starting over, stopped."""
 
 import asyncio
 import logging
@@ -8,9 +8,10 @@ from typing import Literal
 
 from streams import metrics
 from streams.runtime.api.role import GaugeSample
-from streams.runtime.api.step import Output
+from streams.runtime.api.step import Output, Table
 from streams.runtime.engine.changelog import BARRIER, ChangelogRestorer
 from streams.runtime.engine.checkpoint import Checkpoint, WorkerContext
+from streams.runtime.engine.error_limit import TooManyErrors
 from streams.runtime.engine.store import Store
 from streams.runtime.kafka.fetcher import FetchedBatch
 from streams.runtime.kafka.producer import CommitFailed, TransactionalProducer, writer
@@ -18,7 +19,7 @@ from streams.runtime.kafka.topics import tombstone_life
 
 log = logging.getLogger(__name__)
 
-State = Literal["active", "restoring", "standby"]
+State = Literal["active", "restoring", "standby", "stopped"]
 
 FIRST_RETRY_DELAY = 0.25
 MAX_RETRY_DELAY = 2.0
@@ -37,6 +38,7 @@ class Partition:
         life = tombstone_life(context.settings, context.changelog)
         self.restorer = ChangelogRestorer(store, self.name, life, time.time())
         self.state: State = "standby"
+        self.why_stopped = ""
         self.checkpoint: Checkpoint | None = None
         self._context = context
         self._followed = asyncio.Event()
@@ -57,6 +59,11 @@ class Partition:
         return not all(
             each.has_room and each.fetched_at for each in self.checkpoint.buffers.values()
         )
+
+    @property
+    def table(self) -> Table | None:
+        """Its rows, if this worker can speak for them."""
+        return self.restorer.store if self.state in ("active", "stopped") else None
 
     def working(self, now: float) -> bool:
         """Whether it is restored and in touch with Kafka."""
@@ -90,6 +97,8 @@ class Partition:
                 except CommitFailed as error:
                     metrics.CHECKPOINT_FAILURES.add(self._context.role.name)
                     delay = self._start_over(error, delay)
+                except TooManyErrors as error:
+                    await self._stay_stopped(error)
                 await asyncio.sleep(delay)
                 await confirm()
         finally:
@@ -99,6 +108,16 @@ class Partition:
         async with writer(self._context.settings, self._context.role.name, self.number) as producer:
             await self._restore(producer, announcement)
             await self._work(Checkpoint(self._context, self.number, self.restorer, producer))
+
+    async def _stay_stopped(self, error: TooManyErrors) -> None:
+        """Do nothing but answer queries until cancelled: the same code would fail the same way."""
+        self.state = "stopped"
+        self.why_stopped = (
+            f"{self.name} has stopped: {error}. Its input is kept in Kafka. "
+            "Restart the worker with a release that does not have this fault."
+        )
+        log.error("%s", self.why_stopped, exc_info=error.__cause__)
+        await asyncio.Event().wait()
 
     def _start_over(self, error: CommitFailed, delay: float) -> float:
         """Say why, once for a run of failures, and return how long to wait."""
@@ -163,4 +182,5 @@ class Partition:
                 yield GaugeSample(
                     metrics.STAGE_BACKLOG, max(buffer.end - buffer.offset, 0), (topic,)
                 )
-            yield from role.gauges(checkpoint.table, now)
+        if (table := self.table) is not None:
+            yield from role.gauges(table, now)

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
+from typing import get_args
 
 from streams import metrics
 from streams.runtime.api.role import GaugeSample
 from streams.runtime.api.step import Table
 from streams.runtime.cluster.registry import Announcement, WorkerStatus
 from streams.runtime.engine.checkpoint import WorkerContext
-from streams.runtime.engine.partition import Partition
+from streams.runtime.engine.partition import Partition, State
 from streams.runtime.engine.state_directory import StateDirectory
 from streams.runtime.group.assignment import Assignment, MemberMetadata
 from streams.runtime.group.membership import Membership
@@ -160,15 +161,17 @@ class PartitionManager:
     def table(self, number: int) -> Table | None:
         """A partition's rows, if this worker can speak for it."""
         partition = self._partitions.get(number)
-        return partition.restorer.store if partition and partition.state == "active" else None
+        return partition.table if partition else None
 
     def status(self) -> WorkerStatus:
         now = time.time()
         working = {n for n, p in self._partitions.items() if p.state == "active" and p.working(now)}
+        stopped = {n: p.why_stopped for n, p in self._partitions.items() if p.state == "stopped"}
         return WorkerStatus(
             working=sorted(working),
-            restoring=sorted(self._assignment.active - working),
+            restoring=sorted(self._assignment.active - working - stopped.keys()),
             standby=sorted(self._assignment.standby),
+            stopped=stopped,
         )
 
     def unready(self) -> str | None:
@@ -177,15 +180,18 @@ class PartitionManager:
             return "stopping"
         if not self._assignment.epoch or not self.membership.in_touch:
             return "not a member of its consumer group"
-        if restoring := self.status().restoring:
-            return f"partitions {restoring} are restoring or waiting for Kafka"
+        status = self.status()
+        if status.stopped:
+            return "\n".join(status.stopped.values())
+        if status.restoring:
+            return f"partitions {status.restoring} are restoring or waiting for Kafka"
         return None
 
     def samples(self, now: float) -> Iterator[GaugeSample]:
         role = self._context.role.name
         yield GaugeSample(metrics.PARTITION_COUNT, self._announcement.partitions, (role,))
         yield GaugeSample(metrics.RESTORE_REMAINING, 0, (role,))
-        for state in ("active", "restoring", "standby"):
+        for state in get_args(State):
             yield GaugeSample(metrics.PARTITIONS, 0, (role, state))
         for partition in self._partitions.values():
             yield from partition.samples(now)

@@ -209,6 +209,46 @@ def test_a_task_that_raises_stops_the_worker_and_peers_then_give_no_partial_answ
         assert "the chore went wrong" in worker.log()
 
 
+def test_a_bug_that_hits_every_message_stops_the_partition_and_a_mended_release_goes_on(
+    kafka, prefix, tmp_path
+):
+    async def ask(fleet):
+        async with Peers(fleet.settings) as peers:
+
+            async def told():
+                return said.strip() == (await peers.unready()).get("repos")
+
+            await async_wait_until(told)
+            return await peers.ask("repos", "frames")
+
+    with Fleet(tmp_path, kafka, prefix, partitions=1) as fleet:
+        worker = fleet.add().start(TOY_FAULTY="1").wait_ready()
+        fleet.feed(5)
+        fleet.assert_exact()
+        hard = [fleet.expect(key, b"hard") for key in KEYS]
+        producer = fleet.producer(
+            **{"transactional.id": prefix + "feeder"}
+        )  # so that all come at once
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        for key, value in hard:
+            producer.produce(prefix + "frames", value, key)
+        producer.commit_transaction(60)
+        wait_until(lambda: worker.metric("partitions", state="stopped") == 1)
+
+        said = fleet.http.get(f"{worker.url}/ready").text
+        for part in ("repos partition 0", "frames", "RuntimeError('poisoned')", "Restart"):
+            assert part in said
+        assert (worker.probe("/ready"), worker.probe("/live")) == (503, 200)
+        assert asyncio.run(ask(fleet)) == {"value": 5}
+        assert worker.stop() == 0
+        assert worker.log().count("has stopped") == 1
+
+        worker.start().wait_ready()
+        fleet.assert_exact()
+        assert fleet.reader("dead-letters").read() == []
+
+
 def test_ctrl_c_stops_a_worker_quietly(kafka, prefix, tmp_path):
     with Fleet(tmp_path, kafka, prefix) as fleet:
         worker = fleet.start().wait_ready()
