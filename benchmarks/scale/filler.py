@@ -1,7 +1,7 @@
 """Fills the changelogs with more repos than could be synced in a benchmark's time.
 
 The real handlers of `repos` and `identity` take one repo to its state. The rows that they wrote
-are then copied under other DIDs, handles and hosts, and the tallies raised to match.
+are then copied under other DIDs, handles and hosts, and the counters raised to match.
 """
 
 import re
@@ -35,7 +35,7 @@ from streams.simulator.network import Network
 ROLES = ("repos", "identity")
 _RECORDS = 10  # in each repo: the size of the record index is not what is measured here
 _METHOD = "did:plc:"
-_is_tally = re.compile(rb"\x01\d+").fullmatch
+_is_counter = re.compile(rb"\x01\d+").fullmatch
 
 
 class Model:
@@ -69,13 +69,13 @@ class Model:
 
         self._name, self._host = did.removeprefix(_METHOD).encode(), truth.pds.encode()
         self._rows: dict[str, list[tuple[bytes, bytes]]] = {role: [] for role in ROLES}
-        self.tallies: dict[str, dict[bytes, int]] = {role: {} for role in ROLES}
+        self.counters: dict[str, dict[bytes, int]] = {role: {} for role in ROLES}
         for role in ROLES:
             for key, value in cluster.table(role).rows.items():
                 if self._name in key:
                     self._rows[role].append((key, value))
-                elif key not in empty[role] and _is_tally(value):
-                    self.tallies[role][key] = int(value[1:])
+                elif key not in empty[role] and _is_counter(value):
+                    self.counters[role][key] = int(value[1:])
 
     def rows(self, role: str, did: str, pds: str) -> Iterator[tuple[bytes, bytes]]:
         name, host = did.removeprefix(_METHOD).encode(), pds.encode()
@@ -110,7 +110,7 @@ def fill(broker: str, config: Config, count: int, failing: int, hosts: Sequence[
                     producer.produce(topic, stored[each, CHECKPOINT], CHECKPOINT, each)
                 producer.flush()
         for (partition, model), times in placed.items():
-            for key, each in model.tallies[role].items():
+            for key, each in model.counters[role].items():
                 total = int((stored.get((partition, key)) or b"\0010")[1:]) + each * times
                 stored[partition, key] = value = b"\1%d" % total
                 producer.produce(topic, value, key, partition)

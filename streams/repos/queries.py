@@ -93,7 +93,7 @@ def _view(table: Table, repo: Repo) -> RepoView:
         did=repo.did,
         state=repo.shown_state,
         tracked=repo.tracked,
-        by_hand=repo.by_hand,
+        by_hand=repo.pinned,
         active=not repo.inactive,
         status=repo.status or HostingStatus.ACTIVE,
         handle=repo.handle,
@@ -112,7 +112,7 @@ def _view(table: Table, repo: Repo) -> RepoView:
 
 
 def _waits(repo: Repo) -> Iterator[str]:
-    if repo.erasing:
+    if repo.purging:
         yield "its records to be deleted from the topic"
     if repo.lookup:
         yield "its DID to be resolved"

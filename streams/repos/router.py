@@ -35,7 +35,7 @@ from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import note_host_back, on_job_failed
 from streams.repos.model.repo import REPOS, Reason
-from streams.repos.sync.purge import erase_some
+from streams.repos.sync.purge import purge_some
 from streams.repos.tables.strictness import on_strict
 from streams.runtime.api.role import Handler
 from streams.runtime.api.step import Incoming, Step
@@ -91,17 +91,17 @@ class Handlers:
         repo = REPOS.get(step, subject) if is_did(subject) else None
         if repo is None:
             return
-        visit = unit_of_work.begin(step, self._settings, subject, repo)
-        visit.cancel_job("a handler failed")
+        txn = unit_of_work.begin(step, self._settings, subject, repo)
+        txn.cancel_job("a handler failed")
         if repo.tracked:
-            visit.resync(Reason.FAULT)
+            txn.resync(Reason.FAULT)
         unit_of_work.WAKE.clear(step, subject)
         repo.wake = None
-        unit_of_work.finish(visit, not_before=step.now + self._settings.retry_urgent_delay)
+        unit_of_work.finish(txn, not_before=step.now + self._settings.retry_urgent_delay)
 
     def _deliver(self, step: Step, handler: Callable[[RepoTxn, A], None], message: A) -> None:
-        unit_of_work.if_known(
-            step, self._settings, message.did, lambda visit: handler(visit, message)
+        unit_of_work.edit_if_known(
+            step, self._settings, message.did, lambda txn: handler(txn, message)
         )
 
     def _on_identities(self, step: Step, message: Incoming) -> None:
@@ -118,8 +118,8 @@ class Handlers:
         match decode(message.value, Discovered, Tally, PassEnded, Configure):
             case Discovered() as entry:
                 discovery.on_discovered(self._settings, step, entry)
-            case Tally() as tally:
-                discovery.on_tally(step, tally)
+            case Tally() as question:
+                discovery.count_pending(step, question)
             case PassEnded(lister=lister, started=started):
                 start_scan(step, ScanKind.MISSED, lister, at=started)
             case Configure(config=config):
@@ -150,14 +150,14 @@ class Handlers:
                 on_strict(step, news)
 
     def _on_wake(self, step: Step, did: str) -> None:
-        def go_on(visit: RepoTxn) -> None:
-            visit.repo.wake = None
-            if visit.repo.parked:
-                merge_parked(visit)
-            elif visit.repo.erasing:
-                erase_some(visit)
+        def go_on(txn: RepoTxn) -> None:
+            txn.repo.wake = None
+            if txn.repo.parked:
+                merge_parked(txn)
+            elif txn.repo.purging:
+                purge_some(txn)
 
-        unit_of_work.if_known(step, self._settings, did, go_on)
+        unit_of_work.edit_if_known(step, self._settings, did, go_on)
 
     def _on_sweep_due(self, step: Step, _subject: str) -> None:
         start_scan(step, ScanKind.SWEEP)

@@ -66,7 +66,7 @@ class History:
         tombstone = net.tombstone
         net.tombstone = lambda did: (net.delete_account if ":web:" in did else tombstone)(did)
         self.config = Config()
-        self.by_hand, self.kept_out = set(), set()
+        self.pinned, self.removed = set(), set()
 
     def _clock(self):
         return self.machine.cluster.now if self.machine else START
@@ -137,11 +137,11 @@ class History:
         self.log.append(repr(order))
         self.cluster.feed("repos-commands", getattr(order, "did", None), order)
         if isinstance(order, Track):
-            self.by_hand.add(order.did)
-            self.kept_out.discard(order.did)
+            self.pinned.add(order.did)
+            self.removed.discard(order.did)
         elif isinstance(order, Untrack):
-            self.by_hand.discard(order.did)
-            self.kept_out |= {order.did} if order.keep_out else set()
+            self.pinned.discard(order.did)
+            self.removed |= {order.did} if order.keep_out else set()
 
     def problems(self):
         fold = Fold()
@@ -172,11 +172,11 @@ class History:
             # Only a listing finds a signal in an account that comes back and writes nothing.
             signalled = self.lossy and scope.signal_in(truth.collections)
             found = truth.active and (scope.everyone or signalled)
-            unwanted = did in scope.excludes or did in self.kept_out
-            if unwanted or (scope.mode is Mode.MANUAL and did not in self.by_hand):
+            unwanted = did in scope.excludes or did in self.removed
+            if unwanted or (scope.mode is Mode.MANUAL and did not in self.pinned):
                 if did in tracked:
                     yield f"{did} is tracked against orders"
-            elif (found or did in self.by_hand) and did not in tracked:
+            elif (found or did in self.pinned) and did not in tracked:
                 yield f"{did} is not tracked"
 
     def _wrongly_indexed(self, tracked):

@@ -11,18 +11,18 @@ from streams.atproto.limits import MAX_FUTURE_SECONDS
 from streams.messages import Head
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
-from streams.repos.lifecycle.tracking import set_standing
-from streams.repos.model.repo import Erase, HostingStatus, Reason, SentJob
-from streams.repos.model.states import Event
+from streams.repos.lifecycle.tracking import set_tracking
+from streams.repos.model.repo import HostingStatus, Purge, Reason, SentJob
+from streams.repos.model.states import Trigger
 from streams.repos.sync.events import announce
 from streams.repos.sync.live import drain
 from streams.repos.tables import buffer
 from streams.repos.tables.collections import set_collections
 
 
-def on_account(visit: RepoTxn, frame: AccountFrame, pds: str | None) -> None:
-    repo, step = visit.repo, visit.step
-    sign_of_life(visit, news=True)
+def on_account(txn: RepoTxn, frame: AccountFrame, pds: str | None) -> None:
+    repo, step = txn.repo, txn.step
+    sign_of_life(txn, news=True)
     if pds is not None and pds != repo.pds:
         repo.refresh = repo.refresh or bool(repo.pds)  # if it has moved there, that PDS is asked
         step.count(metrics.OUTCOMES, "account", "foreign")
@@ -33,98 +33,101 @@ def on_account(visit: RepoTxn, frame: AccountFrame, pds: str | None) -> None:
         repo.status is HostingStatus.DELETED
         or not repo.status_at < at < step.now + MAX_FUTURE_SECONDS
     ):
-        visit.check()
+        txn.check()
         step.count(metrics.OUTCOMES, "account", "head-check")
         return
     repo.status_at = at
-    set_status(visit, HostingStatus.DEACTIVATED if status is HostingStatus.DELETED else status)
+    set_status(txn, HostingStatus.DEACTIVATED if status is HostingStatus.DELETED else status)
     # A short absence, such as a migration's, is over before anyone need ask.
-    visit.check(
-        wait=0 if status in (HostingStatus.ACTIVE, HostingStatus.DELETED) else visit.settings.grace
+    txn.check(
+        wait=0 if status in (HostingStatus.ACTIVE, HostingStatus.DELETED) else txn.settings.grace
     )
     step.count(metrics.OUTCOMES, "account", "applied")
     if frame.active:
-        drain(visit)
+        drain(txn)
 
 
-def on_head(visit: RepoTxn, head: Head) -> None:
-    repo = visit.repo
+def on_head(txn: RepoTxn, head: Head) -> None:
+    repo = txn.repo
     job = repo.job
     if job is None or job.id != head.job:
         return
     repo.job_retry = None
     if head.status == HostingStatus.ACTIVE:
         repo.job = None
-        confirm_served(visit, job)
-        _compare(visit, head, job)
-        drain(visit)
+        confirm_served(txn, job)
+        _compare(txn, head, job)
+        drain(txn)
         return
-    visit.count_check("inactive")
+    txn.count_check("inactive")
     outdated = repo.check is not None  # there has been news since the job was sent
-    visit.requeue_job(f"its PDS says that it is {HostingStatus.inactive(head.status)}")
+    txn.requeue_job(f"its PDS says that it is {HostingStatus.inactive(head.status)}")
     if not outdated:
         repo.check, repo.checked_at = None, job.sent
-        repo.claim, repo.claimed, repo.refresh = (
+        repo.unconfirmed_status, repo.unconfirmed_serial, repo.refresh = (
             HostingStatus.inactive(head.status),
             repo.serial,
             True,
         )
 
 
-def confirm_served(visit: RepoTxn, job: SentJob) -> None:
+def confirm_served(txn: RepoTxn, job: SentJob) -> None:
     """The PDS has answered a job as it does for an active account."""
-    repo = visit.repo
+    repo = txn.repo
     repo.checked_at, repo.status_at = job.sent, max(repo.status_at, job.sent)
-    set_status(visit, HostingStatus.ACTIVE)
+    set_status(txn, HostingStatus.ACTIVE)
 
 
-def confirm_unserved(visit: RepoTxn, status: HostingStatus) -> None:
+def confirm_unserved(txn: RepoTxn, status: HostingStatus) -> None:
     """The DID's own PDS, or its tombstone, says that the account is not served."""
-    repo = visit.repo
+    repo = txn.repo
     if not repo.tracked:
         repo.status = status
         if repo.candidate:
-            visit.count_check("no-signal")
-            set_standing(visit, Event.NO_SIGNAL, f"the account is {status}")
+            txn.count_check("no-signal")
+            set_tracking(txn, Trigger.NO_SIGNAL, f"the account is {status}")
         return
-    repo.claim, repo.status_at = HostingStatus.UNKNOWN, max(repo.status_at, repo.checked_at)
-    set_status(visit, status)
-    buffer.release_all(visit.step, repo)  # a head check finds what they held if the account returns
+    repo.unconfirmed_status, repo.status_at = (
+        HostingStatus.UNKNOWN,
+        max(repo.status_at, repo.checked_at),
+    )
+    set_status(txn, status)
+    buffer.release_all(txn.step, repo)  # a head check finds what they held if the account returns
 
 
-def set_status(visit: RepoTxn, status: HostingStatus) -> None:
+def set_status(txn: RepoTxn, status: HostingStatus) -> None:
     """Announce a tracked account's status, and stop or resume work on it."""
-    repo = visit.repo
+    repo = txn.repo
     if status is repo.status:
         return
     if status is not HostingStatus.ACTIVE:
-        visit.cancel_job(f"the account is {status}")
-        if repo.resync or repo.doubts:
+        txn.cancel_job(f"the account is {status}")
+        if repo.resync or repo.maybe_empty:
             repo.root = ""  # so it is fetched when the account returns
-        repo.resync, repo.recount, repo.doubts = None, None, ()
-        visit.move(Event.UNSERVED, f"the account is {status}")
+        repo.resync, repo.describe, repo.maybe_empty = None, None, ()
+        txn.move(Trigger.UNSERVED, f"the account is {status}")
     repo.status = status
-    announce(visit.step, repo)
+    announce(txn.step, repo)
     if status is HostingStatus.DELETED:
-        forget_content(visit)
+        forget_content(txn)
     elif status is HostingStatus.ACTIVE and not (repo.root or repo.resync):
-        visit.cancel_job("the account is served again")
-        visit.resync(Reason.RETURN)
+        txn.cancel_job("the account is served again")
+        txn.resync(Reason.RETURN)
 
 
-def forget_content(visit: RepoTxn) -> None:
+def forget_content(txn: RepoTxn) -> None:
     """Delete all of a repo's records from `events` and from the indexes."""
-    visit.repo.root = ""
-    set_collections(visit.step, visit.repo, set())
-    visit.erase(Erase.ALL)
+    txn.repo.root = ""
+    set_collections(txn.step, txn.repo, set())
+    txn.purge(Purge.ALL)
 
 
-def _compare(visit: RepoTxn, head: Head, job: SentJob) -> None:
-    repo = visit.repo
+def _compare(txn: RepoTxn, head: Head, job: SentJob) -> None:
+    repo = txn.repo
     passed_through = job.rev != repo.rev and job.rev <= head.rev <= repo.rev
     if repo.root and (head.commit == repo.commit or passed_through):
-        visit.count_check("same")
+        txn.count_check("same")
         return
-    visit.count_check("differs")
+    txn.count_check("differs")
     # A newer head may only be ahead of its frames. Any other is a restored backup.
-    visit.resync(Reason.HEAD, target=head.rev if head.rev > repo.high else "")
+    txn.resync(Reason.HEAD, target=head.rev if head.rev > repo.max_rev else "")

@@ -12,7 +12,7 @@ from streams.messages import Page
 from streams.repos.handlers.accounts import confirm_served
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.model.repo import SentJob
-from streams.repos.model.states import Event
+from streams.repos.model.states import Trigger
 from streams.repos.sync.events import RecordChange, emit_records, emit_synced
 from streams.repos.sync.live import drain
 from streams.repos.tables import records
@@ -22,52 +22,52 @@ from streams.runtime.api.rows import SEP, Keyspace
 _PARKED = Keyspace("parked")
 
 
-def on_page(visit: RepoTxn, page: Page) -> None:
-    repo = visit.repo
+def on_page(txn: RepoTxn, page: Page) -> None:
+    repo = txn.repo
     if repo.job is None or repo.job.id != page.job:
         return
-    if repo.parked or not _merge(visit, page):
-        visit.step.put(_PARKED.key(f"{repo.did}{SEP}{repo.next_id():012d}"), page.encode())
+    if repo.parked or not _merge(txn, page):
+        txn.step.put(_PARKED.key(f"{repo.did}{SEP}{repo.next_id():012d}"), page.encode())
         repo.parked += 1
 
 
-def merge_parked(visit: RepoTxn) -> None:
+def merge_parked(txn: RepoTxn) -> None:
     """Go on with the first parked page."""
-    step, repo = visit.step, visit.repo
+    step, repo = txn.step, txn.repo
     name, value = next(_PARKED.items(step, repo.did + SEP))
     page = Page.decode(value)
-    if _merge(visit, page):
+    if _merge(txn, page):
         _PARKED.delete(step, name)
         repo.parked -= 1
     else:
         step.put(_PARKED.key(name), page.encode())
 
 
-def _merge(visit: RepoTxn, page: Page) -> bool:
+def _merge(txn: RepoTxn, page: Page) -> bool:
     """Return True when the page is dealt with; otherwise it has been cut down to what remains."""
-    step, repo = visit.step, visit.repo
+    step, repo = txn.step, txn.repo
     job = repo.job
     if job is None or job.id != page.job:
         return True
     if page.number == 0:
         job.commit, job.page = page.commit, 0
         repo.rev, repo.commit, repo.root = page.rev, "", ""
-        confirm_served(visit, job)
+        confirm_served(txn, job)
     if (page.commit, page.number) != (job.commit, job.page):
         return True  # a page was lost, so the job's deadline will start it again
-    job.deadline = max(job.deadline, step.now + visit.settings.request_deadline / 2)
-    while not _merge_window(visit, page):
+    job.deadline = max(job.deadline, step.now + txn.settings.request_deadline / 2)
+    while not _merge_window(txn, page):
         if step.full:
             return False
     job.page += 1
     if page.upto is None:
-        _complete(visit, page, job)
+        _complete(txn, page, job)
     return True
 
 
-def _merge_window(visit: RepoTxn, page: Page) -> bool:
+def _merge_window(txn: RepoTxn, page: Page) -> bool:
     """Merge the start of a page's range and cut it off the page. Return True if that was all."""
-    step, repo = visit.step, visit.repo
+    step, repo = txn.step, txn.repo
     end = page.upto or records.END
     window = records.read(step, repo.did, page.after, end)
     count = bisect_right(page.paths, window.upto)
@@ -87,16 +87,16 @@ def _merge_window(visit: RepoTxn, page: Page) -> bool:
     return window.upto == end
 
 
-def _complete(visit: RepoTxn, page: Page, job: SentJob) -> None:
-    step, repo = visit.step, visit.repo
-    repo.job = repo.job_retry = repo.resync = repo.recount = None
-    repo.exported, repo.doubts = job.id, ()
+def _complete(txn: RepoTxn, page: Page, job: SentJob) -> None:
+    step, repo = txn.step, txn.repo
+    repo.job = repo.job_retry = repo.resync = repo.describe = None
+    repo.export_id, repo.maybe_empty = job.id, ()
     repo.listed_by_pds = repo.listed_by_relay = ""
     # An export wins at any rev, but one from the future must not mask honest commits.
     if not is_far_future(page.rev, step.now):
-        repo.high = max(repo.high, page.rev)
-    visit.reach(page.rev, page.commit, page.root)
-    visit.move(Event.SYNCED, "its export was merged")
+        repo.max_rev = max(repo.max_rev, page.rev)
+    txn.reach(page.rev, page.commit, page.root)
+    txn.move(Trigger.SYNCED, "its export was merged")
     set_collections(step, repo, set(page.collections))
     emit_synced(step, repo)
-    drain(visit)
+    drain(txn)

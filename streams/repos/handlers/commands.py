@@ -31,15 +31,15 @@ def on_configure(settings: Settings, step: Step, config: Config) -> None:
         start_scan(step, ScanKind.RESCOPE)
         return
     for did in sorted(toggled):
-        unit_of_work.if_known(step, settings, did, lambda _visit: None)
+        unit_of_work.edit_if_known(step, settings, did, lambda _txn: None)
 
 
 def on_track(settings: Settings, step: Step, order: Track) -> None:
-    with unit_of_work.visiting(step, settings, order.did, REPOS.get(step, order.did)) as visit:
-        repo = visit.repo
-        repo.by_hand, repo.kept_out, repo.hearsay = True, False, False
-        start_afresh(visit)
-        reconsider(visit)
+    with unit_of_work.edit_repo(step, settings, order.did, REPOS.get(step, order.did)) as txn:
+        repo = txn.repo
+        repo.pinned, repo.removed, repo.host_unverified = True, False, False
+        start_afresh(txn)
+        reconsider(txn)
         if repo.resync:
             repo.resync.priority = Priority.HAND
 
@@ -48,18 +48,18 @@ def on_untrack(settings: Settings, step: Step, order: Untrack) -> None:
     repo = REPOS.get(step, order.did)
     if repo is None and not order.keep_out:
         return
-    with unit_of_work.visiting(step, settings, order.did, repo) as visit:
-        visit.repo.by_hand = False
-        visit.repo.kept_out = visit.repo.kept_out or order.keep_out
-        reconsider(visit)
-        if order.purge and not visit.repo.tracked:
-            forget_content(visit)
+    with unit_of_work.edit_repo(step, settings, order.did, repo) as txn:
+        txn.repo.pinned = False
+        txn.repo.removed = txn.repo.removed or order.keep_out
+        reconsider(txn)
+        if order.purge and not txn.repo.tracked:
+            forget_content(txn)
 
 
-def on_resync(visit: RepoTxn, _order: Resync) -> None:
-    repo = visit.repo
-    start_afresh(visit)
+def on_resync(txn: RepoTxn, _order: Resync) -> None:
+    repo = txn.repo
+    start_afresh(txn)
     if repo.tracked:
-        visit.resync(Reason.HAND)
+        txn.resync(Reason.HAND)
     if repo.inactive or repo.candidate:
-        visit.check(Priority.HAND)
+        txn.check(Priority.HAND)

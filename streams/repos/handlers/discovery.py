@@ -6,10 +6,10 @@ from streams.messages import Described, Discovered, Priority, Tallied, Tally
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
-from streams.repos.lifecycle.tracking import introduce, set_standing
+from streams.repos.lifecycle.tracking import introduce, set_tracking
 from streams.repos.model.repo import REPOS, HostingStatus, Repo
-from streams.repos.model.states import Event
-from streams.repos.sync.apply import settle_doubts
+from streams.repos.model.states import Trigger
+from streams.repos.sync.apply import drop_emptied
 from streams.repos.tables import indexes
 from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter
@@ -35,62 +35,62 @@ def on_discovered(settings: Settings, step: Step, entry: Discovered) -> None:
         return
     scope = config_of(step).scope
     repo = REPOS.get(step, entry.did)
-    by_hand = scope.mode is Mode.MANUAL and not entry.lister
-    if entry.did in scope.excludes or (repo is not None and repo.kept_out):
+    pinned = scope.mode is Mode.MANUAL and not entry.lister
+    if entry.did in scope.excludes or (repo is not None and repo.removed):
         step.count(metrics.DISCOVERIES, "excluded")
         return
-    if repo is None and not by_hand and (not entry.active or scope.mode is Mode.MANUAL):
+    if repo is None and not pinned and (not entry.active or scope.mode is Mode.MANUAL):
         step.count(metrics.DISCOVERIES, "ignored")
         return
     step.count(metrics.DISCOVERIES, "new" if repo is None else "known")
-    with unit_of_work.visiting(step, settings, entry.did, repo) as visit:
-        visit.repo.by_hand = visit.repo.by_hand or by_hand
+    with unit_of_work.edit_repo(step, settings, entry.did, repo) as txn:
+        txn.repo.pinned = txn.repo.pinned or pinned
         if entry.active:
-            introduce(visit, entry.lister if entry.from_pds else None)
-        if not entry.from_pds or entry.lister == visit.repo.host:
-            _on_listed(visit, entry)
+            introduce(txn, entry.lister if entry.from_pds else None)
+        if not entry.from_pds or entry.lister == txn.repo.host:
+            _on_listed(txn, entry)
 
 
-def on_tally(step: Step, tally: Tally) -> None:
-    pending = indexes.PENDING.get(step, tally.host)
-    answer = Tallied(host=tally.host, id=tally.id, partition=step.partition, pending=pending)
-    step.send("jobs", tally.host, answer.encode())
+def count_pending(step: Step, question: Tally) -> None:
+    pending = indexes.PENDING.get(step, question.host)
+    answer = Tallied(host=question.host, id=question.id, partition=step.partition, pending=pending)
+    step.send("jobs", question.host, answer.encode())
 
 
-def on_described(visit: RepoTxn, answer: Described) -> None:
-    repo = visit.repo
+def on_described(txn: RepoTxn, answer: Described) -> None:
+    repo = txn.repo
     if repo.job is None or repo.job.id != answer.job:
         return
     repo.job = repo.job_retry = None
     if repo.tracked:
-        if not repo.recount:  # or there are later deletes, and another answer is to come
-            settle_doubts(visit, answer.collections)
+        if not repo.describe:  # or there are later deletes, and another answer is to come
+            drop_emptied(txn, answer.collections)
         return
     repo.status = HostingStatus.UNKNOWN
-    repo.signal = visit.scope.signal_in(answer.collections)
+    repo.signal = txn.scope.signal_in(answer.collections)
     if repo.signal and repo.key:
-        visit.count_check("matched")
-        set_standing(visit, Event.WANTED, f"it has {repo.signal}")
+        txn.count_check("matched")
+        set_tracking(txn, Trigger.WANTED, f"it has {repo.signal}")
     elif repo.signal:
         repo.check = None  # it is tracked once its document confirms the host that answered
     elif repo.check is None:
-        visit.count_check("no-signal")
-        set_standing(visit, Event.NO_SIGNAL, "it has no signal collection")
+        txn.count_check("no-signal")
+        set_tracking(txn, Trigger.NO_SIGNAL, "it has no signal collection")
 
 
-def _on_listed(visit: RepoTxn, entry: Discovered) -> None:
+def _on_listed(txn: RepoTxn, entry: Discovered) -> None:
     """Act on an entry from a relay or from the repo's own PDS."""
-    repo = visit.repo
+    repo = txn.repo
     # `listReposByCollection` gives no rev, and says nothing of repos that it leaves out.
     complete = entry.from_pds or bool(entry.rev)
-    if entry.lister and (entry.from_pds or (not repo.lister and (complete or visit.new))):
+    if entry.lister and (entry.from_pds or (not repo.lister and (complete or txn.new))):
         repo.lister = entry.lister
     if repo.tracked and complete:
-        if indexes.group_of(repo) == entry.lister == visit.before.placing.group:
-            indexes.mark(visit.step, repo, entry.at)
-        _compare(visit, entry)
+        if indexes.group_of(repo) == entry.lister == txn.before.keys.group:
+            indexes.note_listed(txn.step, repo, entry.at)
+        _compare(txn, entry)
     elif entry.active and (repo.candidate or repo.state is State.NO_SIGNAL):
-        _recheck(visit, entry)
+        _recheck(txn, entry)
 
 
 def _note_rev(repo: Repo, entry: Discovered) -> bool:
@@ -104,32 +104,32 @@ def _note_rev(repo: Repo, entry: Discovered) -> bool:
     return changed
 
 
-def _recheck(visit: RepoTxn, entry: Discovered) -> None:
+def _recheck(txn: RepoTxn, entry: Discovered) -> None:
     """Check for a signal again only if the repo has changed since the last check."""
-    repo = visit.repo
+    repo = txn.repo
     changed = _note_rev(repo, entry)
     if repo.state is State.NO_SIGNAL and (changed or repo.inactive):
-        set_standing(visit, Event.CANDIDATE, "it has changed since its last check")
+        set_tracking(txn, Trigger.CANDIDATE, "it has changed since its last check")
     elif changed and not repo.signal:
-        visit.check(Priority.BULK)
-        sign_of_life(visit)
+        txn.check(Priority.BULK)
+        sign_of_life(txn)
 
 
-def _compare(visit: RepoTxn, entry: Discovered) -> None:
+def _compare(txn: RepoTxn, entry: Discovered) -> None:
     """Call for a head check if a listing disagrees with our copy, once frames have had time."""
-    repo = visit.repo
+    repo = txn.repo
     if repo.resync and (repo.job is None or entry.at <= repo.job.sent):
         if _note_rev(repo, entry):
-            sign_of_life(visit)
+            sign_of_life(txn)
         return  # the export to come is later than this listing
-    ahead = entry.active and not repo.inactive and entry.rev > repo.high
+    ahead = entry.active and not repo.inactive and entry.rev > repo.max_rev
     if ahead:
-        visit.check(Priority.BULK, target=entry.rev)
-    elif (entry.from_pds or repo.lister != repo.pds) and _disagrees(repo, entry, visit.step.now):
-        visit.check(Priority.BULK, wait=visit.settings.grace)
+        txn.check(Priority.BULK, target=entry.rev)
+    elif (entry.from_pds or repo.lister != repo.pds) and _disagrees(repo, entry, txn.step.now):
+        txn.check(Priority.BULK, wait=txn.settings.grace)
     else:
         return
-    sign_of_life(visit)
+    sign_of_life(txn)
 
 
 def _disagrees(repo: Repo, entry: Discovered, now: float) -> bool:

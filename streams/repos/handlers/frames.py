@@ -7,9 +7,9 @@ from streams.repos.handlers.accounts import on_account
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
-from streams.repos.lifecycle.tracking import introduce, set_standing
+from streams.repos.lifecycle.tracking import introduce, set_tracking
 from streams.repos.model.repo import REPOS, Repo
-from streams.repos.model.states import Event
+from streams.repos.model.states import Trigger
 from streams.repos.sync.live import on_signed, refuse, speaking_pds
 from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter
@@ -34,22 +34,22 @@ def on_frame(settings: Settings, step: Step, message: Incoming) -> None:
     except Invalid as error:
         step.count(metrics.OUTCOMES, "any", "invalid")
         if tracked:
-            with unit_of_work.visiting(step, settings, did, repo) as visit:
-                refuse(visit, error, message)
+            with unit_of_work.edit_repo(step, settings, did, repo) as txn:
+                refuse(txn, error, message)
         else:
             dead_letter(step, did, error.fault, str(error), message)
         return
     if frame is None or not (tracked or scope.everyone or _writes_signal(scope, frame)):
         step.count(metrics.OUTCOMES, "any", "untracked")
         return
-    visit = unit_of_work.begin(step, settings, did, repo)
-    _route(visit, frame, message)
-    unit_of_work.finish(visit)
+    txn = unit_of_work.begin(step, settings, did, repo)
+    _route(txn, frame, message)
+    unit_of_work.finish(txn)
 
 
 def _may_promote(scope: Scope, did: str, repo: Repo | None, raw: bytes) -> bool:
     """Whether a frame could make its repo tracked, told without decoding it."""
-    if scope.mode is Mode.MANUAL or did in scope.excludes or (repo is not None and repo.kept_out):
+    if scope.mode is Mode.MANUAL or did in scope.excludes or (repo is not None and repo.removed):
         return False
     return scope.everyone or any(signal.rstrip("*").encode() in raw for signal in scope.signals)
 
@@ -69,24 +69,24 @@ def _writes_signal(scope: Scope, frame: Frame) -> bool:
     return bool(scope.signal_in(op.path.partition("/")[0] for op in frame.ops if op.cid))
 
 
-def _route(visit: RepoTxn, frame: Frame, message: Incoming) -> None:
-    repo = visit.repo
-    if repo.hearsay or not repo.tracked:
-        introduce(visit, speaking_pds(message))
+def _route(txn: RepoTxn, frame: Frame, message: Incoming) -> None:
+    repo = txn.repo
+    if repo.host_unverified or not repo.tracked:
+        introduce(txn, speaking_pds(message))
     if not repo.tracked:
         if not (
-            repo.state in (State.DISCOVERED, State.NO_SIGNAL) and _writes_signal(visit.scope, frame)
+            repo.state in (State.DISCOVERED, State.NO_SIGNAL) and _writes_signal(txn.scope, frame)
         ):
-            visit.step.count(metrics.OUTCOMES, "any", "untracked")
+            txn.step.count(metrics.OUTCOMES, "any", "untracked")
             return
         # The frame promotes the repo once it is verified. If it cannot be, the PDS is asked.
-        set_standing(visit, Event.CANDIDATE, "a frame writes to a signal collection")
-        visit.check()
+        set_tracking(txn, Trigger.CANDIDATE, "a frame writes to a signal collection")
+        txn.check()
     if isinstance(frame, AccountFrame):
-        on_account(visit, frame, speaking_pds(message))
+        on_account(txn, frame, speaking_pds(message))
     elif isinstance(frame, IdentityFrame):
         repo.refresh = True
-        sign_of_life(visit, news=True)
-        visit.step.count(metrics.OUTCOMES, "identity", "refresh")
+        sign_of_life(txn, news=True)
+        txn.step.count(metrics.OUTCOMES, "identity", "refresh")
     else:
-        on_signed(visit, frame, message)
+        on_signed(txn, frame, message)

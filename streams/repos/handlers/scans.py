@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 # A repo whose listing has not named it for this many sweep intervals is checked by itself.
 STALE_INTERVALS = 24
-SCAN = Timer("walk")
+SCAN = Timer("walk")  # as stored
 _SCANS = Scans("walk", SCAN)
 
 
@@ -58,74 +58,78 @@ def on_scan(settings: Settings, step: Step, name: str) -> None:
     plan = _plan(settings, ScanKind(kind), host, cursor.at)
     for row, value in _SCANS.next_slice(step, name, plan.rows, plan.under):
         if plan.picks_row(value):
-            _visit(settings, step, plan, row.rpartition(SEP)[2])
+            _scan_one(settings, step, plan, row.rpartition(SEP)[2])
 
 
-def _visit(settings: Settings, step: Step, plan: _ScanPlan, did: str) -> None:
-    mark = step.savepoint()
+def _scan_one(settings: Settings, step: Step, plan: _ScanPlan, did: str) -> None:
+    savepoint = step.savepoint()
     try:
         repo = REPOS.get(step, did)
         if repo is not None and plan.picks_repo(repo):
-            with unit_of_work.visiting(step, settings, did, repo) as visit:
-                plan.act(visit)
+            with unit_of_work.edit_repo(step, settings, did, repo) as txn:
+                plan.act(txn)
     except Exception as error:  # one bad row must not stop the scan
         log.exception("Skipping %s in a scan over the repos", did)
-        step.rollback(mark)
+        step.rollback(savepoint)
         dead_letter(step, did, "handler-error", repr(error))
 
 
 def _plan(settings: Settings, kind: ScanKind, host: str, at: float) -> _ScanPlan:
-    def marked_before(time: float) -> Callable[[bytes], bool]:
+    def listed_before(time: float) -> Callable[[bytes], bool]:
         return lambda value: unstamp(value[1:].decode()) < time - 0.001
 
     def unchecked(repo: Repo) -> bool:
         gone = (
-            repo.status is HostingStatus.DELETED and not repo.by_hand
+            repo.status is HostingStatus.DELETED and not repo.pinned
         )  # a listing shows its return
         return not gone and max(repo.checked_at, repo.job.sent if repo.job else 0) <= at
 
     tracked = "tracked" + SEP
     stale = at - STALE_INTERVALS * settings.sweep_interval
     return {
-        ScanKind.RESCOPE: _ScanPlan(REPOS, "", lambda _visit: None, picks_repo=_cannot_wait),
+        ScanKind.RESCOPE: _ScanPlan(REPOS, "", lambda _txn: None, picks_repo=_cannot_wait),
         ScanKind.UNLIST: _ScanPlan(indexes.LISTS, tracked, _unlist),
         ScanKind.RESYNC: _ScanPlan(
             indexes.LISTS, tracked, _resync, picks_repo=lambda r: host in ("", r.pds)
         ),
         ScanKind.SWEEP: _ScanPlan(
-            indexes.MARKS, indexes.UNLISTED + SEP, _check, picks_repo=unchecked
+            indexes.LAST_LISTED, indexes.UNLISTED + SEP, _check, picks_repo=unchecked
         ),
-        ScanKind.STALE: _ScanPlan(indexes.MARKS, "http", _check_unlisted, marked_before(stale)),
-        ScanKind.MISSED: _ScanPlan(indexes.MARKS, host + SEP, _check_unlisted, marked_before(at)),
+        ScanKind.STALE: _ScanPlan(
+            indexes.LAST_LISTED, "http", _check_unlisted, listed_before(stale)
+        ),
+        ScanKind.MISSED: _ScanPlan(
+            indexes.LAST_LISTED, host + SEP, _check_unlisted, listed_before(at)
+        ),
         ScanKind.HOST_BACK: _ScanPlan(indexes.LISTS, f"waiting{SEP}{host}{SEP}", _end_wait),
     }[kind]
 
 
 def _cannot_wait(repo: Repo) -> bool:
-    """Visiting a repo applies the new scope. The rest meet it when a listing names them again."""
+    """Loading a repo applies the new scope. The rest meet it when a listing names them again."""
     return repo.tracked or repo.candidate or bool(repo.announced or repo.records) or not repo.lister
 
 
-def _unlist(visit: RepoTxn) -> None:
-    visit.repo.lister = ""
+def _unlist(txn: RepoTxn) -> None:
+    txn.repo.lister = ""
 
 
-def _check(visit: RepoTxn) -> None:
-    visit.check(Priority.BULK)
+def _check(txn: RepoTxn) -> None:
+    txn.check(Priority.BULK)
 
 
-def _check_unlisted(visit: RepoTxn) -> None:
-    _unlist(visit)
-    if visit.repo.status is not HostingStatus.DELETED:
-        _check(visit)
+def _check_unlisted(txn: RepoTxn) -> None:
+    _unlist(txn)
+    if txn.repo.status is not HostingStatus.DELETED:
+        _check(txn)
 
 
-def _resync(visit: RepoTxn) -> None:
-    if visit.repo.tracked:
-        start_afresh(visit)
-        visit.resync(Reason.HAND, priority=Priority.BULK)
+def _resync(txn: RepoTxn) -> None:
+    if txn.repo.tracked:
+        start_afresh(txn)
+        txn.resync(Reason.HAND, priority=Priority.BULK)
 
 
-def _end_wait(visit: RepoTxn) -> None:
-    if retry := visit.repo.job_retry:
-        retry.due = min(retry.due, visit.step.now)
+def _end_wait(txn: RepoTxn) -> None:
+    if retry := txn.repo.job_retry:
+        retry.due = min(retry.due, txn.step.now)

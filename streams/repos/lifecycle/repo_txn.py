@@ -3,8 +3,8 @@
 from streams import metrics
 from streams.messages import Cancel, JobKind, Priority
 from streams.repos.model import states
-from streams.repos.model.repo import Erase, HostingStatus, PendingRequest, Reason, Repo
-from streams.repos.model.states import Event
+from streams.repos.model.repo import HostingStatus, PendingRequest, Purge, Reason, Repo
+from streams.repos.model.states import Trigger
 from streams.repos.tables import indexes
 from streams.runtime.api.config import config_of
 from streams.runtime.api.step import Step
@@ -15,7 +15,7 @@ _PRIORITIES = {Reason.HAND: Priority.HAND, Reason.FILTER: Priority.BULK}
 
 
 class RepoTxn:
-    """A repo's row, loaded for changing. `life.visit` makes one and saves it afterwards."""
+    """A repo's row, loaded for changing. `unit_of_work.edit_repo` makes one and saves it afterwards."""
 
     __slots__ = ("before", "repo", "scope", "settings", "step", "why")
 
@@ -29,14 +29,14 @@ class RepoTxn:
 
     @property
     def new(self) -> bool:
-        return self.before.placing.state is None
+        return self.before.keys.state is None
 
-    def move(self, event: Event, why: str) -> None:
-        state = states.after(self.repo.state, event)
+    def move(self, trigger: Trigger, why: str) -> None:
+        state = states.after(self.repo.state, trigger)
         if state is not self.repo.state:
             self.repo.state, self.why = state, why
 
-    def need(self, priority: Priority, *, target: str = "", wait: float = 0) -> PendingRequest:
+    def request(self, priority: Priority, *, target: str = "", wait: float = 0) -> PendingRequest:
         """A need that arises now. With a `target`, frames get the grace period to meet it."""
         now = self.step.now
         due = now + (self.settings.grace if target else wait)
@@ -47,12 +47,14 @@ class RepoTxn:
     ) -> None:
         """Ask the PDS: for a tracked repo's status and head, or a candidate's collections."""
         repo = self.repo
-        repo.claim = HostingStatus.UNKNOWN  # what the PDS said before is in doubt again
+        repo.unconfirmed_status = (
+            HostingStatus.UNKNOWN
+        )  # what the PDS said before is in doubt again
         if repo.tombstoned:
             repo.refresh = True
         elif repo.tracked or repo.candidate:
-            need = self.need(priority, target=target, wait=wait)
-            repo.check = repo.check.merged(need) if repo.check else need
+            request = self.request(priority, target=target, wait=wait)
+            repo.check = repo.check.merged(request) if repo.check else request
 
     def resync(self, reason: Reason, *, target: str = "", priority: Priority | None = None) -> None:
         """Mark a repo desynchronized and queue its export, unless commits reach `target`."""
@@ -64,10 +66,10 @@ class RepoTxn:
         elif repo.state is State.SYNCING:
             self.check(priority)  # the export under way may be too old to show it
         else:
-            need = self.need(priority, target=target)
-            need.reason = reason
-            repo.resync = repo.resync.merged(need) if repo.resync else need
-            self.move(Event.BROKE, reason)
+            request = self.request(priority, target=target)
+            request.reason = reason
+            repo.resync = repo.resync.merged(request) if repo.resync else request
+            self.move(Trigger.BROKE, reason)
 
     def reach(self, rev: str, commit: str, root: str) -> None:
         """Record that the copy is now that of this commit."""
@@ -77,14 +79,14 @@ class RepoTxn:
             repo.check = None
         if repo.resync and "" < repo.resync.target <= rev:
             repo.resync = None
-            self.move(Event.MENDED, "late commits closed the gap")
+            self.move(Trigger.MENDED, "late commits closed the gap")
 
-    def erase(self, what: Erase) -> None:
+    def purge(self, what: Purge) -> None:
         """Start deleting records from `events`, from the first path on."""
         repo = self.repo
         if repo.records:
-            repo.erasing = Erase.ALL if Erase.ALL in (what, repo.erasing) else what
-            repo.erased_to = ""
+            repo.purging = Purge.ALL if Purge.ALL in (what, repo.purging) else what
+            repo.purged_to = ""
 
     def cancel_job(self, why: str) -> None:
         """Withdraw the job that is out, if any. What called for it still stands."""
@@ -101,11 +103,13 @@ class RepoTxn:
         if job is None:
             return
         if job.kind is JobKind.EXPORT:
-            self.move(Event.POSTPONED if job.need.reason is Reason.FIRST else Event.BROKE, why)
+            self.move(
+                Trigger.POSTPONED if job.request.reason is Reason.FIRST else Trigger.BROKE, why
+            )
         elif job.kind is JobKind.DESCRIBE and repo.tracked:
-            repo.recount = job.need
+            repo.describe = job.request
         else:
-            repo.check = job.need.merged(repo.check) if repo.check else job.need
+            repo.check = job.request.merged(repo.check) if repo.check else job.request
 
     def count_check(self, outcome: str) -> None:
         metric = metrics.HEAD_CHECKS if self.repo.tracked else metrics.SIGNAL_CHECKS

@@ -15,7 +15,7 @@ from streams.repos.model.repo import (
     SentLookup,
     SentRequest,
 )
-from streams.repos.model.states import Event
+from streams.repos.model.states import Trigger
 
 # A repo gets this many requests of one kind at once. After that the gaps between them double,
 # from the grace period, until it has been quiet for a while.
@@ -24,14 +24,14 @@ QUIET_GRACES = 20
 LOOKUP = "lookup"
 
 
-def advance(visit: RepoTxn) -> float | None:
+def advance(txn: RepoTxn) -> float | None:
     """Send what is due, and return when there is next something to do."""
-    repo = visit.repo
-    times = [time for time in (_look_up(visit), _ask_host(visit)) if time is not None]
-    if repo.erasing or repo.parked:
-        times.append(visit.step.now)
+    repo = txn.repo
+    times = [time for time in (_look_up(txn), _ask_host(txn)) if time is not None]
+    if repo.purging or repo.parked:
+        times.append(txn.step.now)
     if repo.bursts:
-        repo.bursts = {kind: b for kind, b in repo.bursts.items() if not _quiet(visit, kind, b)}
+        repo.bursts = {kind: b for kind, b in repo.bursts.items() if not _quiet(txn, kind, b)}
     return min(times, default=None)
 
 
@@ -41,7 +41,9 @@ def wants_lookup(repo: Repo) -> bool:
     if repo.tracked:
         return not (repo.tombstoned or (repo.key and repo.watched))
     # A signal check at the PDS that listed the DID needs no look-up.
-    return repo.candidate and not repo.key and bool(repo.held or repo.signal or not repo.hint)
+    return (
+        repo.candidate and not repo.key and bool(repo.held or repo.signal or not repo.listed_host)
+    )
 
 
 def next_job(repo: Repo) -> tuple[JobKind, PendingRequest] | None:
@@ -49,15 +51,15 @@ def next_job(repo: Repo) -> tuple[JobKind, PendingRequest] | None:
         return JobKind.EXPORT, repo.resync  # which tells all that a check would
     if repo.check:
         return JobKind.HEAD if repo.tracked else JobKind.DESCRIBE, repo.check
-    if repo.recount:
-        return JobKind.DESCRIBE, repo.recount
+    if repo.describe:
+        return JobKind.DESCRIBE, repo.describe
     return None
 
 
 def asked_priority(repo: Repo) -> Priority:
     """The most urgent reason that the repo has for a request."""
-    needs = (repo.resync, repo.check, repo.job and repo.job.need)
-    return min((need.priority for need in needs if need), default=Priority.BULK)
+    needs = (repo.resync, repo.check, repo.job and repo.job.request)
+    return min((request.priority for request in needs if request), default=Priority.BULK)
 
 
 def _priority(repo: Repo) -> Priority:
@@ -65,21 +67,21 @@ def _priority(repo: Repo) -> Priority:
     return min(asked_priority(repo), Priority.REPAIR if repo.held else Priority.BULK)
 
 
-def _look_up(visit: RepoTxn) -> float | None:
-    repo, now = visit.repo, visit.step.now
+def _look_up(txn: RepoTxn) -> float | None:
+    repo, now = txn.repo, txn.step.now
     if sent := repo.lookup:
         if now >= sent.deadline or _priority(repo) < sent.priority:
-            _send_lookup(visit, sent)
+            _send_lookup(txn, sent)
         return sent.deadline
     if not wants_lookup(repo):
         repo.lookup_retry = None
         return None
     retry = repo.lookup_retry
-    ready = retry.due if retry else _flood_ends(visit, LOOKUP)
+    ready = retry.due if retry else _flood_ends(txn, LOOKUP)
     if now < ready:
         return ready
     if repo.refresh and not retry:
-        _note_request(visit, LOOKUP)
+        _note_request(txn, LOOKUP)
     repo.lookup = sent = SentLookup(
         id=repo.next_id(),
         sent=now,
@@ -89,24 +91,24 @@ def _look_up(visit: RepoTxn) -> float | None:
         watch=repo.tracked,
     )
     repo.refresh = False
-    _send_lookup(visit, sent)
+    _send_lookup(txn, sent)
     return sent.deadline
 
 
-def _send_lookup(visit: RepoTxn, sent: SentLookup) -> None:
-    repo = visit.repo
-    _renew(visit, sent)
+def _send_lookup(txn: RepoTxn, sent: SentLookup) -> None:
+    repo = txn.repo
+    _renew(txn, sent)
     lookup = Lookup(
         did=repo.did, id=sent.id, fresh=sent.fresh, watch=sent.watch, priority=sent.priority
     )
-    visit.step.send("lookups", repo.did, lookup.encode())
+    txn.step.send("lookups", repo.did, lookup.encode())
 
 
-def _ask_host(visit: RepoTxn) -> float | None:
-    repo, step = visit.repo, visit.step
+def _ask_host(txn: RepoTxn) -> float | None:
+    repo, step = txn.repo, txn.step
     if job := repo.job:
         if step.now >= job.deadline:
-            _send_job(visit, job)
+            _send_job(txn, job)
         elif (priority := _priority(repo)) < job.priority:
             job.priority = priority
             hurry = Hurry(host=job.host, did=repo.did, kind=job.kind, id=job.id, priority=priority)
@@ -116,37 +118,41 @@ def _ask_host(visit: RepoTxn) -> float | None:
     if wanted is None:
         repo.job_retry = None
         return None
-    kind, need = wanted
+    kind, request = wanted
     if _blocked(repo, kind):
         return None
-    ready = _ready(visit, kind, need)
-    return ready if step.now < ready else _start_job(visit, kind, need).deadline
+    ready = _ready(txn, kind, request)
+    return ready if step.now < ready else _start_job(txn, kind, request).deadline
 
 
 def _blocked(repo: Repo, kind: JobKind) -> bool:
     """Whether a job must wait for a look-up or an erasure, either of which wakes the repo."""
-    if not (repo.key if repo.tracked else repo.host) or repo.claim:
+    if not (repo.key if repo.tracked else repo.host) or repo.unconfirmed_status:
         return True
     if kind is not JobKind.EXPORT:
         return False
     key_in_doubt = repo.job_retry is not None and repo.job_retry.cause is Cause.SIGNATURE
-    return repo.erasing is not None or (key_in_doubt and (repo.refresh or repo.lookup is not None))
+    return repo.purging is not None or (key_in_doubt and (repo.refresh or repo.lookup is not None))
 
 
-def _ready(visit: RepoTxn, kind: JobKind, need: PendingRequest) -> float:
+def _ready(txn: RepoTxn, kind: JobKind, request: PendingRequest) -> float:
     """The earliest time for a job."""
-    step, retry = visit.step, visit.repo.job_retry
-    if need.target and step.watermarks.get("frames", step.now) < need.since:
-        return max(need.due, step.now + visit.settings.grace)  # the backlog may still mend it
+    step, retry = txn.step, txn.repo.job_retry
+    if request.target and step.watermarks.get("frames", step.now) < request.since:
+        return max(request.due, step.now + txn.settings.grace)  # the backlog may still mend it
     if retry:
-        return max(need.due, retry.due)
-    return need.due if need.priority is Priority.HAND else max(need.due, _flood_ends(visit, kind))
+        return max(request.due, retry.due)
+    return (
+        request.due
+        if request.priority is Priority.HAND
+        else max(request.due, _flood_ends(txn, kind))
+    )
 
 
-def _start_job(visit: RepoTxn, kind: JobKind, need: PendingRequest) -> SentJob:
-    repo, now = visit.repo, visit.step.now
-    if not repo.job_retry and need.priority is Priority.REPAIR:
-        _note_request(visit, kind)
+def _start_job(txn: RepoTxn, kind: JobKind, request: PendingRequest) -> SentJob:
+    repo, now = txn.repo, txn.step.now
+    if not repo.job_retry and request.priority is Priority.REPAIR:
+        _note_request(txn, kind)
     repo.job = job = SentJob(
         id=repo.next_id(),
         sent=now,
@@ -154,58 +160,58 @@ def _start_job(visit: RepoTxn, kind: JobKind, need: PendingRequest) -> SentJob:
         priority=_priority(repo),
         kind=kind,
         host=repo.host,
-        need=need,
+        request=request,
         rev=repo.rev,
     )
     if kind is JobKind.EXPORT:
-        need.target, repo.check = "", None
-        reason = need.reason or Reason.FIRST
-        visit.move(Event.EXPORT_ASKED, reason)
-        visit.step.count(metrics.RESYNCS, reason)
-    elif need is repo.check:
+        request.target, repo.check = "", None
+        reason = request.reason or Reason.FIRST
+        txn.move(Trigger.EXPORT_ASKED, reason)
+        txn.step.count(metrics.RESYNCS, reason)
+    elif request is repo.check:
         repo.check = None
     else:
-        repo.recount = None
-    _send_job(visit, job)
+        repo.describe = None
+    _send_job(txn, job)
     return job
 
 
-def _send_job(visit: RepoTxn, sent: SentJob) -> None:
-    repo = visit.repo
-    _renew(visit, sent)
+def _send_job(txn: RepoTxn, sent: SentJob) -> None:
+    repo = txn.repo
+    _renew(txn, sent)
     job = Job(host=sent.host, did=repo.did, kind=sent.kind, id=sent.id, priority=sent.priority)
     if sent.kind is JobKind.EXPORT:
-        job.key, job.filter = repo.key, visit.scope.filter
-    visit.step.send("jobs", sent.host, job.encode())
+        job.key, job.filter = repo.key, txn.scope.filter
+    txn.step.send("jobs", sent.host, job.encode())
 
 
-def _renew(visit: RepoTxn, sent: SentRequest) -> None:
+def _renew(txn: RepoTxn, sent: SentRequest) -> None:
     """Set the next deadline. Waits double, as a long queue is likelier than a lost message."""
-    now = visit.step.now
-    sent.deadline = now + max(visit.settings.request_deadline, now - sent.sent)
-    sent.priority = min(sent.priority, _priority(visit.repo))
+    now = txn.step.now
+    sent.deadline = now + max(txn.settings.request_deadline, now - sent.sent)
+    sent.priority = min(sent.priority, _priority(txn.repo))
 
 
-def _gap(visit: RepoTxn, kind: str, burst: Burst) -> float:
+def _gap(txn: RepoTxn, kind: str, burst: Burst) -> float:
     if burst.count < FREE_REQUESTS:
         return 0
-    settings = visit.settings
+    settings = txn.settings
     # Only exports are dear. A long wait for anything else would let forged frames delay real ones.
     longest = settings.flood_max_delay if kind == JobKind.EXPORT else settings.grace * QUIET_GRACES
     return float(min(settings.grace * 2 ** min(burst.count - FREE_REQUESTS, 40), longest))
 
 
-def _quiet(visit: RepoTxn, kind: str, burst: Burst) -> bool:
-    rest = visit.settings.grace * QUIET_GRACES + 2 * _gap(visit, kind, burst)
-    return visit.step.now > burst.last + rest
+def _quiet(txn: RepoTxn, kind: str, burst: Burst) -> bool:
+    rest = txn.settings.grace * QUIET_GRACES + 2 * _gap(txn, kind, burst)
+    return txn.step.now > burst.last + rest
 
 
-def _flood_ends(visit: RepoTxn, kind: str) -> float:
-    burst = visit.repo.bursts.get(kind)
-    return 0 if burst is None else burst.last + _gap(visit, kind, burst)
+def _flood_ends(txn: RepoTxn, kind: str) -> float:
+    burst = txn.repo.bursts.get(kind)
+    return 0 if burst is None else burst.last + _gap(txn, kind, burst)
 
 
-def _note_request(visit: RepoTxn, kind: str) -> None:
-    burst = visit.repo.bursts.get(kind)
-    count = 0 if burst is None or _quiet(visit, kind, burst) else burst.count
-    visit.repo.bursts[kind] = Burst(count=count + 1, last=visit.step.now)
+def _note_request(txn: RepoTxn, kind: str) -> None:
+    burst = txn.repo.bursts.get(kind)
+    count = 0 if burst is None or _quiet(txn, kind, burst) else burst.count
+    txn.repo.bursts[kind] = Burst(count=count + 1, last=txn.step.now)

@@ -25,37 +25,35 @@ def note_host_back(step: Step, host: str) -> None:
     _RETURNS.put(step, host, _Return(at=step.now))
 
 
-def on_job_failed(visit: RepoTxn, failure: JobFailed) -> None:
-    repo, step = visit.repo, visit.step
+def on_job_failed(txn: RepoTxn, failure: JobFailed) -> None:
+    repo, step = txn.repo, txn.step
     if repo.job is None or repo.job.id != failure.job:
         return
     if failure.cause in (Cause.HOST, Cause.REFUSED):
-        repo.job_retry = _wait_for_host(visit, failure, repo.job)
+        repo.job_retry = _wait_for_host(txn, failure, repo.job)
     else:
-        repo.job_retry = charge(visit, repo.job_retry, failure.cause, failure.detail)
-    visit.requeue_job(repo.job_retry.error)
+        repo.job_retry = charge(txn, repo.job_retry, failure.cause, failure.detail)
+    txn.requeue_job(repo.job_retry.error)
     # The account may have moved. A crawl of a dead host does not ask that of every DID each time.
-    old = repo.pds != "" and step.now - repo.resolved_at > visit.settings.identity_ttl
-    if failure.cause is Cause.SIGNATURE or repo.rev or repo.by_hand or repo.held or old:
+    old = repo.pds != "" and step.now - repo.resolved_at > txn.settings.identity_ttl
+    if failure.cause is Cause.SIGNATURE or repo.rev or repo.pinned or repo.held or old:
         repo.refresh = True
 
 
-def charge(visit: RepoTxn, last: Retry | None, cause: Cause, detail: str) -> Retry:
+def charge(txn: RepoTxn, last: Retry | None, cause: Cause, detail: str) -> Retry:
     """Count a failed attempt against the repo, and set the time of the next."""
-    settings, step = visit.settings, visit.step
+    settings, step = txn.settings, txn.step
     attempts = (last.attempts if last else 0) + 1
     spent = attempts >= settings.retry_attempts
-    delay = (
-        settings.failed_retry_delay if spent else _first_delay(visit, cause) * 2 ** (attempts - 1)
-    )
+    delay = settings.failed_retry_delay if spent else _first_delay(txn, cause) * 2 ** (attempts - 1)
     step.count(metrics.RETRIES, cause)
     if attempts == settings.retry_attempts:
         step.count(metrics.GIVEN_UP)
-        visit.why = detail[:MAX_ERROR]
+        txn.why = detail[:MAX_ERROR]
     return Retry(
         since=last.since if last else step.now,
         at=step.now,
-        due=step.now + delay * (1 + _jitter(visit)),
+        due=step.now + delay * (1 + _jitter(txn)),
         attempts=attempts,
         cause=cause,
         error=detail[:MAX_ERROR],
@@ -63,33 +61,33 @@ def charge(visit: RepoTxn, last: Retry | None, cause: Cause, detail: str) -> Ret
     )
 
 
-def sign_of_life(visit: RepoTxn, *, news: bool = False) -> None:
+def sign_of_life(txn: RepoTxn, *, news: bool = False) -> None:
     """Bring forward the next attempt at a failed repo; with `news` of the account, at any repo.
 
     The gap after the last attempt still doubles, so a busy repo that always fails costs little.
     """
-    settings = visit.settings
-    for retry in (visit.repo.lookup_retry, visit.repo.job_retry):
+    settings = txn.settings
+    for retry in (txn.repo.lookup_retry, txn.repo.job_retry):
         if retry and not retry.host and (retry.spent or news):
             beyond = min(max(retry.attempts - settings.retry_attempts, 0), 40)
             gap = min(settings.retry_urgent_delay * 2**beyond, settings.flood_max_delay)
             retry.due = min(retry.due, retry.at + gap)
 
 
-def start_afresh(visit: RepoTxn) -> None:
+def start_afresh(txn: RepoTxn) -> None:
     """Forget all failures, because a person has asked for the repo."""
-    visit.repo.lookup_retry = visit.repo.job_retry = None
+    txn.repo.lookup_retry = txn.repo.job_retry = None
 
 
-def _wait_for_host(visit: RepoTxn, failure: JobFailed, job: SentJob) -> Retry:
-    last, now = visit.repo.job_retry, visit.step.now
-    back = _RETURNS.get(visit.step, job.host)
+def _wait_for_host(txn: RepoTxn, failure: JobFailed, job: SentJob) -> Retry:
+    last, now = txn.repo.job_retry, txn.step.now
+    back = _RETURNS.get(txn.step, job.host)
     retry_at = now if back and back.at > job.sent else failure.retry_at
-    visit.step.count(metrics.RETRIES, failure.cause)
+    txn.step.count(metrics.RETRIES, failure.cause)
     return Retry(
         since=last.since if last else now,
         at=now,
-        due=max(retry_at, now + visit.settings.grace),
+        due=max(retry_at, now + txn.settings.grace),
         attempts=last.attempts if last else 0,
         cause=failure.cause,
         error=failure.detail[:MAX_ERROR],
@@ -98,10 +96,10 @@ def _wait_for_host(visit: RepoTxn, failure: JobFailed, job: SentJob) -> Retry:
     )
 
 
-def _first_delay(visit: RepoTxn, cause: Cause) -> float:
-    settings = visit.settings
-    repair = visit.repo.rev != "" and cause is Cause.IDENTITY
-    if cause is Cause.CUT or repair or asked_priority(visit.repo) is not Priority.BULK:
+def _first_delay(txn: RepoTxn, cause: Cause) -> float:
+    settings = txn.settings
+    repair = txn.repo.rev != "" and cause is Cause.IDENTITY
+    if cause is Cause.CUT or repair or asked_priority(txn.repo) is not Priority.BULK:
         return settings.retry_urgent_delay
     return {
         Cause.IDENTITY: settings.retry_identity_delay,
@@ -110,8 +108,8 @@ def _first_delay(visit: RepoTxn, cause: Cause) -> float:
     }.get(cause, settings.retry_other_delay)
 
 
-def _jitter(visit: RepoTxn) -> float:
+def _jitter(txn: RepoTxn) -> float:
     """Spreads repos that failed together. It is a hash, so that handlers stay repeatable."""
-    low, high = visit.settings.retry_min_jitter, visit.settings.retry_max_jitter
-    share = zlib.crc32(f"{visit.repo.did} {visit.repo.serial}".encode()) / 2**32
+    low, high = txn.settings.retry_min_jitter, txn.settings.retry_max_jitter
+    share = zlib.crc32(f"{txn.repo.did} {txn.repo.serial}".encode()) / 2**32
     return low + (high - low) * share

@@ -3,8 +3,8 @@
 from streams.messages import Forget, JobKind, Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.model import states
-from streams.repos.model.repo import Erase, HostingStatus, Reason
-from streams.repos.model.states import TRACKED, Event
+from streams.repos.model.repo import HostingStatus, Purge, Reason
+from streams.repos.model.states import TRACKED, Trigger
 from streams.repos.tables import buffer
 from streams.repos.tables.collections import collections_of
 from streams.runtime.api.rows import Row, Rows
@@ -26,111 +26,111 @@ def remember_scope(step: Step, scope: Scope) -> None:
     _PAST_SCOPES.put(step, str(scope.version), past)
 
 
-def reconcile(visit: RepoTxn) -> None:
+def reconcile(txn: RepoTxn) -> None:
     """Apply the changes between the scope that a row was saved under and the present one."""
-    repo, scope = visit.repo, visit.scope
-    past = _PAST_SCOPES.get(visit.step, str(repo.scope))
+    repo, scope = txn.repo, txn.scope
+    past = _PAST_SCOPES.get(txn.step, str(repo.scope_version))
     old = past.scope if past else Scope()
-    repo.scope = scope.version
+    repo.scope_version = scope.version
     was_tracked = repo.tracked
     if (old.mode, old.signals) != (scope.mode, scope.signals):
         repo.listed_by_pds = repo.listed_by_relay = ""
         if repo.candidate or repo.state is State.NO_SIGNAL:
-            set_standing(visit, Event.DROPPED, "the signals changed")
-    reconsider(visit)
+            set_tracking(txn, Trigger.DROPPED, "the signals changed")
+    reconsider(txn)
     if was_tracked and repo.tracked and old.filter != scope.filter:
-        _refilter(visit, old)
+        _refilter(txn, old)
 
 
-def introduce(visit: RepoTxn, pds: str | None) -> None:
+def introduce(txn: RepoTxn, pds: str | None) -> None:
     """Take note that a source named the repo. A PDS is believed only if the DID names it too."""
-    repo = visit.repo
+    repo = txn.repo
     if pds is None or pds == repo.pds:
-        repo.hearsay = False
+        repo.host_unverified = False
     elif not repo.host:
-        repo.hint, repo.hearsay = pds, visit.new
+        repo.listed_host, repo.host_unverified = pds, txn.new
     elif pds != repo.host:
         repo.refresh = True  # it may have moved there
     if not repo.tracked:
-        reconsider(visit)
+        reconsider(txn)
 
 
-def reconsider(visit: RepoTxn) -> None:
-    """Give a repo the standing that the scope calls for."""
-    verdict = _verdict(visit)
+def reconsider(txn: RepoTxn) -> None:
+    """Give a repo the state that the scope calls for."""
+    verdict = _verdict(txn)
     if verdict is not None:
-        set_standing(visit, *verdict)
+        set_tracking(txn, *verdict)
 
 
-def _verdict(visit: RepoTxn) -> tuple[Event, str] | None:
-    repo, scope = visit.repo, visit.scope
+def _verdict(txn: RepoTxn) -> tuple[Trigger, str] | None:
+    repo, scope = txn.repo, txn.scope
     if repo.did in scope.excludes:
-        return Event.EXCLUDED, "excluded"
-    if repo.by_hand:
-        return Event.WANTED, "added by hand"
-    if repo.kept_out:
-        return Event.DROPPED, "removed by hand"
+        return Trigger.EXCLUDED, "excluded"
+    if repo.pinned:
+        return Trigger.WANTED, "added by hand"
+    if repo.removed:
+        return Trigger.DROPPED, "removed by hand"
     if scope.mode is Mode.MANUAL:
-        return Event.DROPPED, "not added by hand"
-    if repo.hearsay and repo.pds:
-        return Event.DROPPED, "named only by a PDS that is not its own"
+        return Trigger.DROPPED, "not added by hand"
+    if repo.host_unverified and repo.pds:
+        return Trigger.DROPPED, "named only by a PDS that is not its own"
     if scope.everyone:
-        return Event.WANTED, "every repo is wanted"
+        return Trigger.WANTED, "every repo is wanted"
     if repo.tracked:
-        known = sorted(collections_of(visit.step, repo.did))
+        known = sorted(collections_of(txn.step, repo.did))
         repo.signal = scope.signal_in([repo.signal, *known])
         if repo.signal:
             return None
         if repo.root and not repo.resync:
-            return Event.NO_SIGNAL, "it has no signal collection"
+            return Trigger.NO_SIGNAL, "it has no signal collection"
     if repo.state is State.NO_SIGNAL:
         return None
-    return Event.CANDIDATE, "it may have a signal collection"
+    return Trigger.CANDIDATE, "it may have a signal collection"
 
 
-def set_standing(visit: RepoTxn, event: Event, why: str) -> None:
-    """Make a repo tracked, a candidate or neither, dropping the work of its former standing."""
-    repo = visit.repo
-    state = states.after(repo.state, event)
+def set_tracking(txn: RepoTxn, trigger: Trigger, why: str) -> None:
+    """Make a repo tracked, a candidate or neither, dropping the work of its former state."""
+    repo = txn.repo
+    state = states.after(repo.state, trigger)
     if state is repo.state:
         return
-    visit.cancel_job(why)
-    visit.move(event, why)
-    repo.check = repo.resync = repo.recount = repo.job_retry = None
-    repo.claim = HostingStatus.UNKNOWN
+    txn.cancel_job(why)
+    txn.move(trigger, why)
+    repo.check = repo.resync = repo.describe = repo.job_retry = None
+    repo.unconfirmed_status = HostingStatus.UNKNOWN
     if state in TRACKED:
-        _start_tracking(visit)
+        _start_tracking(txn)
         return
     # The record index stays, so tracking the repo again emits only the difference.
-    repo.root, repo.signal, repo.doubts = "", "", ()
-    buffer.release_all(visit.step, repo)
+    repo.root, repo.signal, repo.maybe_empty = "", "", ()
+    buffer.release_all(txn.step, repo)
     if repo.watched or (repo.lookup and repo.lookup.watch):
         repo.watched, repo.lookup = False, None
-        visit.step.send("lookups", repo.did, Forget(did=repo.did).encode())
+        txn.step.send("lookups", repo.did, Forget(did=repo.did).encode())
     if state is State.DISCOVERED:
         repo.tombstoned = False
-        visit.check(Priority.BULK)
+        txn.check(Priority.BULK)
     else:
         repo.refresh, repo.lookup, repo.lookup_retry = False, None, None
 
 
-def _start_tracking(visit: RepoTxn) -> None:
-    repo = visit.repo
+def _start_tracking(txn: RepoTxn) -> None:
+    repo = txn.repo
     repo.status, repo.tombstoned = HostingStatus.UNKNOWN, False
     if repo.announced:
         repo.refresh = True  # its `#identity` frames were ignored while it was not tracked
-    visit.resync(Reason.FIRST, priority=Priority.HAND if repo.by_hand else Priority.BULK)
+    txn.resync(Reason.FIRST, priority=Priority.HAND if repo.pinned else Priority.BULK)
 
 
-def _refilter(visit: RepoTxn, old: Scope) -> None:
-    repo = visit.repo
+def _refilter(txn: RepoTxn, old: Scope) -> None:
+    repo = txn.repo
     if repo.job and repo.job.kind is JobKind.EXPORT:
-        visit.cancel_job("the filter changed")
-    names = collections_of(visit.step, repo.did)
+        txn.cancel_job("the filter changed")
+    names = collections_of(txn.step, repo.did)
     before = set(filter(old.filter.wants, names))
-    now = set(filter(visit.scope.filter.wants, names))
+    now = set(filter(txn.scope.filter.wants, names))
     # After an interrupted export, the index may hold collections that are not yet listed.
     if before - now or not repo.root:
-        visit.erase(Erase.UNWANTED)
+        txn.purge(Purge.UNWANTED)
     if now - before:
-        visit.resync(Reason.FILTER)
+        txn.resync(Reason.FILTER)

@@ -17,25 +17,25 @@ WAKE = Timer("wake")
 
 
 @contextmanager
-def visiting(step: Step, settings: Settings, did: str, repo: Repo | None) -> Iterator[RepoTxn]:
+def edit_repo(step: Step, settings: Settings, did: str, repo: Repo | None) -> Iterator[RepoTxn]:
     """Work on a repo whose row has been read, or on a new one. Afterwards its needs go out."""
-    visit = begin(step, settings, did, repo)
-    yield visit
-    finish(visit)
+    txn = begin(step, settings, did, repo)
+    yield txn
+    finish(txn)
 
 
 def begin(step: Step, settings: Settings, did: str, repo: Repo | None) -> RepoTxn:
-    visit = RepoTxn(step, settings, repo or Repo(did=did), new=repo is None)
+    txn = RepoTxn(step, settings, repo or Repo(did=did), new=repo is None)
     if repo is None:
-        visit.repo.scope = visit.scope.version
-    elif repo.scope != visit.scope.version:
-        reconcile(visit)
-    return visit
+        txn.repo.scope_version = txn.scope.version
+    elif repo.scope_version != txn.scope.version:
+        reconcile(txn)
+    return txn
 
 
-def finish(visit: RepoTxn, *, not_before: float = 0) -> None:
-    repo, step = visit.repo, visit.step
-    wake = advance(visit)
+def finish(txn: RepoTxn, *, not_before: float = 0) -> None:
+    repo, step = txn.repo, txn.step
+    wake = advance(txn)
     if wake is not None:
         wake = max(wake, not_before)
     if wake != repo.wake:
@@ -44,12 +44,14 @@ def finish(visit: RepoTxn, *, not_before: float = 0) -> None:
             WAKE.clear(step, repo.did)
         else:
             WAKE.set(step, repo.did, wake)
-    indexes.save(step, repo, visit.before, visit.why or "a request succeeded")
+    indexes.save(step, repo, txn.before, txn.why or "a request succeeded")
 
 
-def if_known(step: Step, settings: Settings, did: str, act: Callable[[RepoTxn], object]) -> None:
-    """Visit a repo if it has a row."""
+def edit_if_known(
+    step: Step, settings: Settings, did: str, act: Callable[[RepoTxn], object]
+) -> None:
+    """Edit a repo if it has a row."""
     repo = REPOS.get(step, did)
     if repo is not None:
-        with visiting(step, settings, did, repo) as visit:
-            act(visit)
+        with edit_repo(step, settings, did, repo) as txn:
+            act(txn)

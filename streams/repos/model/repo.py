@@ -47,7 +47,7 @@ class HostingStatus(StrEnum):
         return next((status for status in known if status == text), cls.DEACTIVATED)
 
 
-class Erase(StrEnum):
+class Purge(StrEnum):
     ALL = "all"
     UNWANTED = "unwanted"
 
@@ -92,7 +92,7 @@ class SentLookup(SentRequest):
 class SentJob(SentRequest):
     kind: JobKind
     host: str
-    need: PendingRequest  # what it answers; put back if it fails
+    request: PendingRequest = field(name="need")  # what it answers; put back if it fails
     rev: str = ""  # our rev when it was sent
     # For an export: the commit whose pages are arriving, and the number of the next.
     commit: str = ""
@@ -122,14 +122,18 @@ class Burst(_Part):
 class Repo(_Part, tag_field="v", tag=1):
     did: str
     state: State = State.UNTRACKED
-    scope: int = 0  # the version of the scope that the row and its records agree with
+    scope_version: int = field(
+        default=0, name="scope"
+    )  # the version of the scope that the row and its records agree with
 
     # Why it is or is not tracked
-    by_hand: bool = False
-    kept_out: bool = False
+    pinned: bool = field(default=False, name="by_hand")
+    removed: bool = field(default=False, name="kept_out")
     signal: str = ""  # the collection that matched
-    hint: str = ""  # the PDS that first named it
-    hearsay: bool = False  # only `hint` has named it, and its document has not confirmed that
+    listed_host: str = field(default="", name="hint")  # the PDS that first named it
+    host_unverified: bool = field(
+        default=False, name="hearsay"
+    )  # only `listed_host` has named it, and its document has not confirmed that
     lister: str = ""  # the host whose listing vouches for it
     # The revs that its PDS and the relays last listed, while we have no copy to compare with
     listed_by_pds: str = ""
@@ -142,14 +146,16 @@ class Repo(_Part, tag_field="v", tag=1):
     tombstoned: bool = False
     watched: bool = False  # `identity` keeps its handle up to date
     resolved_at: float = 0
-    refreshed: int = 0  # the id of the last fresh look-up that was answered
+    fresh_lookup_id: int = field(
+        default=0, name="refreshed"
+    )  # the id of the last fresh look-up that was answered
 
     # Hosting
     status: HostingStatus = HostingStatus.UNKNOWN
     status_at: float = 0
     # What the PDS said, until a look-up with an id above `claimed` shows that it is still its PDS
-    claim: HostingStatus = HostingStatus.UNKNOWN
-    claimed: int = 0
+    unconfirmed_status: HostingStatus = field(default=HostingStatus.UNKNOWN, name="claim")
+    unconfirmed_serial: int = field(default=0, name="claimed")
     announced: str = ""  # the handle and status last written to `events`
     in_directory: bool = False  # its collections are listed
 
@@ -157,23 +163,29 @@ class Repo(_Part, tag_field="v", tag=1):
     rev: str = ""
     commit: str = ""
     root: str = ""
-    high: str = ""  # the highest rev ever taken in: it tells duplicates, and never falls
+    max_rev: str = field(
+        default="", name="high"
+    )  # the highest rev ever taken in: it tells duplicates, and never falls
     records: int = 0
-    exported: int = 0  # the id of the last export that was completed
+    export_id: int = field(
+        default=0, name="exported"
+    )  # the id of the last export that was completed
     checked_at: float = 0  # when the last answered export or head check was sent
     held: int = 0
     held_bytes: int = 0
     held_since: float = 0
     parked: int = 0  # pages that wait to be merged
-    erasing: Erase | None = None
-    erased_to: str = ""
-    doubts: tuple[str, ...] = ()  # collections that may have become empty
+    purging: Purge | None = field(default=None, name="erasing")
+    purged_to: str = field(default="", name="erased_to")
+    maybe_empty: tuple[str, ...] = field(
+        default=(), name="doubts"
+    )  # collections that may have become empty
 
     # Needs and requests
     refresh: bool = False  # resolve the DID afresh
     check: PendingRequest | None = None  # a head check or, for a candidate, a signal check
     resync: PendingRequest | None = None  # stays until the export is complete
-    recount: PendingRequest | None = None  # settle `doubts`
+    describe: PendingRequest | None = field(default=None, name="recount")  # settle `doubts`
     serial: int = 0
     lookup: SentLookup | None = None
     job: SentJob | None = None
@@ -196,7 +208,7 @@ class Repo(_Part, tag_field="v", tag=1):
 
     @property
     def host(self) -> str:
-        return self.pds or self.hint
+        return self.pds or self.listed_host
 
     @property
     def retry(self) -> Retry | None:

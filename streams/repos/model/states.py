@@ -8,7 +8,7 @@ are spent; the repo goes on from where it was when one succeeds. Hosting status 
 deleted...) is a separate field: an account that is not served rests in `active`, since there is
 nothing to fetch.
 
-An event that a state does not list leaves it as it is.
+An trigger that a state does not list leaves it as it is.
 """
 
 from enum import Enum, auto
@@ -16,7 +16,7 @@ from enum import Enum, auto
 from streams.views.repos import State
 
 
-class Event(Enum):
+class Trigger(Enum):
     # The scope's verdict on the repo
     WANTED = auto()
     CANDIDATE = auto()  # wanted if it has a signal collection
@@ -33,43 +33,43 @@ class Event(Enum):
 
 
 _LEAVE = {
-    Event.CANDIDATE: State.DISCOVERED,
-    Event.NO_SIGNAL: State.NO_SIGNAL,
-    Event.EXCLUDED: State.EXCLUDED,
-    Event.DROPPED: State.UNTRACKED,
+    Trigger.CANDIDATE: State.DISCOVERED,
+    Trigger.NO_SIGNAL: State.NO_SIGNAL,
+    Trigger.EXCLUDED: State.EXCLUDED,
+    Trigger.DROPPED: State.UNTRACKED,
 }
-_ENTER = _LEAVE | {Event.WANTED: State.PENDING}
+_ENTER = _LEAVE | {Trigger.WANTED: State.PENDING}
 
-TRANSITIONS: dict[State, dict[Event, State]] = {
+TRANSITIONS: dict[State, dict[Trigger, State]] = {
     State.UNTRACKED: _ENTER,
     State.DISCOVERED: _ENTER,
     State.NO_SIGNAL: _ENTER,
     State.EXCLUDED: _ENTER,
     State.PENDING: {
         **_LEAVE,
-        Event.EXPORT_ASKED: State.SYNCING,
-        Event.UNSERVED: State.ACTIVE,
+        Trigger.EXPORT_ASKED: State.SYNCING,
+        Trigger.UNSERVED: State.ACTIVE,
     },
     State.SYNCING: {
         **_LEAVE,
-        Event.SYNCED: State.ACTIVE,
-        Event.POSTPONED: State.PENDING,
-        Event.BROKE: State.DESYNCHRONIZED,
+        Trigger.SYNCED: State.ACTIVE,
+        Trigger.POSTPONED: State.PENDING,
+        Trigger.BROKE: State.DESYNCHRONIZED,
     },
     State.ACTIVE: {
         **_LEAVE,
-        Event.BROKE: State.DESYNCHRONIZED,
+        Trigger.BROKE: State.DESYNCHRONIZED,
     },
     State.DESYNCHRONIZED: {
         **_LEAVE,
-        Event.EXPORT_ASKED: State.SYNCING,
-        Event.MENDED: State.ACTIVE,
-        Event.UNSERVED: State.ACTIVE,
+        Trigger.EXPORT_ASKED: State.SYNCING,
+        Trigger.MENDED: State.ACTIVE,
+        Trigger.UNSERVED: State.ACTIVE,
     },
 }
 
 TRACKED = frozenset({State.PENDING, State.SYNCING, State.ACTIVE, State.DESYNCHRONIZED})
 
 
-def after(state: State, event: Event) -> State:
-    return TRANSITIONS[state].get(event, state)
+def after(state: State, trigger: Trigger) -> State:
+    return TRANSITIONS[state].get(trigger, state)

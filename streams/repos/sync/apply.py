@@ -13,10 +13,10 @@ from streams.repos.tables.collections import collections_of, set_collections
 from streams.runtime.api.dead_letters import dead_letter
 
 
-def apply_commit(visit: RepoTxn, proof: Proof, *, inverted: bool) -> None:
-    """Emit a commit's wanted changes. Unless it `inverted`, its actions are mere claims."""
-    step, repo = visit.step, visit.repo
-    wants = visit.scope.filter.wants
+def apply_commit(txn: RepoTxn, proof: Proof, *, inverted: bool) -> None:
+    """Emit a commit's wanted changes. Unless it `inverted`, its actions are unproven."""
+    step, repo = txn.step, txn.repo
+    wants = txn.scope.filter.wants
     written: set[str] = set()
     deleted: set[str] = set()
     emitted: list[RecordChange] = []
@@ -25,27 +25,27 @@ def apply_commit(visit: RepoTxn, proof: Proof, *, inverted: bool) -> None:
         (deleted if change.cid is None else written).add(collection)
         if not wants(collection):
             continue
-        action = change.action if inverted else _action_by_index(visit, change)
+        action = change.action if inverted else _action_by_index(txn, change)
         if action is not None:
-            emitted.append((action, change.path, change.cid, _json(visit, change)))
+            emitted.append((action, change.path, change.cid, _json(txn, change)))
             records.change(step, repo.did, repo.rev, change.path, change.cid)
     emit_records(step, repo, emitted, live=True)
-    _update_collections(visit, proof, written, deleted - written)
+    _update_collections(txn, proof, written, deleted - written)
     if proof.bad_paths:
         detail = f"skipped keys that are not record paths, such as {proof.bad_paths[0]!r}"
         dead_letter(step, repo.did, Fault.BAD_RECORD, detail)
 
 
-def settle_doubts(visit: RepoTxn, present: list[str]) -> None:
+def drop_emptied(txn: RepoTxn, present: list[str]) -> None:
     """Drop the collections that deletes may have emptied, and that the PDS no longer lists."""
-    repo = visit.repo
-    gone = set(repo.doubts).difference(present)
-    set_collections(visit.step, repo, collections_of(visit.step, repo.did) - gone)
-    repo.doubts = ()
+    repo = txn.repo
+    gone = set(repo.maybe_empty).difference(present)
+    set_collections(txn.step, repo, collections_of(txn.step, repo.did) - gone)
+    repo.maybe_empty = ()
 
 
-def _action_by_index(visit: RepoTxn, change: Change) -> str | None:
-    indexed = records.find(visit.step, visit.repo.did, change.path)
+def _action_by_index(txn: RepoTxn, change: Change) -> str | None:
+    indexed = records.find(txn.step, txn.repo.did, change.path)
     if change.cid is None:
         return None if indexed is None else "delete"
     if indexed is None:
@@ -53,34 +53,34 @@ def _action_by_index(visit: RepoTxn, change: Change) -> str | None:
     return None if indexed == records.digest(change.cid) else "update"
 
 
-def _json(visit: RepoTxn, change: Change) -> bytes | None:
+def _json(txn: RepoTxn, change: Change) -> bytes | None:
     if change.block is None:
         return None
     try:
         return record_json(change.block)
     except Invalid as error:
-        dead_letter(visit.step, visit.repo.did, error.fault, f"{change.path}: {error}")
+        dead_letter(txn.step, txn.repo.did, error.fault, f"{change.path}: {error}")
         return None
 
 
-def _update_collections(visit: RepoTxn, proof: Proof, written: set[str], shrunk: set[str]) -> None:
-    repo = visit.repo
-    before = collections_of(visit.step, repo.did)
-    if written <= before and not shrunk and not repo.doubts:
+def _update_collections(txn: RepoTxn, proof: Proof, written: set[str], shrunk: set[str]) -> None:
+    repo = txn.repo
+    before = collections_of(txn.step, repo.did)
+    if written <= before and not shrunk and not repo.maybe_empty:
         return
-    names, doubts = before | written, set(repo.doubts) - written
+    names, maybe_empty = before | written, set(repo.maybe_empty) - written
     for collection in shrunk:
         remains = proof.holds(collection)
-        doubts.discard(collection)
+        maybe_empty.discard(collection)
         if remains is None:
-            doubts.add(collection)
-            repo.recount = repo.recount or visit.need(Priority.BULK, wait=visit.settings.grace)
+            maybe_empty.add(collection)
+            repo.describe = repo.describe or txn.request(Priority.BULK, wait=txn.settings.grace)
         elif not remains:
             names.discard(collection)
-    repo.doubts = tuple(sorted(doubts))
-    if not doubts:
-        repo.recount = None
+    repo.maybe_empty = tuple(sorted(maybe_empty))
+    if not maybe_empty:
+        repo.describe = None
     if len(names) > MAX_COLLECTIONS:
-        visit.resync(Reason.UNPROVEN)  # the export is refused, which shows the repo as failed
+        txn.resync(Reason.UNPROVEN)  # the export is refused, which shows the repo as failed
     else:
-        set_collections(visit.step, repo, names)
+        set_collections(txn.step, repo, names)

@@ -1,22 +1,22 @@
 """Deletes a repo's records from `events`, a window at a time, so that other repos go on."""
 
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.model.repo import Erase
+from streams.repos.model.repo import Purge
 from streams.repos.sync.events import emit_records
 from streams.repos.tables import records
 
 
-def erase_some(visit: RepoTxn) -> None:
-    step, repo = visit.step, visit.repo
-    window = records.read(step, repo.did, repo.erased_to, records.END)
+def purge_some(txn: RepoTxn) -> None:
+    step, repo = txn.step, txn.repo
+    window = records.read(step, repo.did, repo.purged_to, records.END)
     kept = {}
-    if repo.erasing is Erase.UNWANTED:
-        wants = visit.scope.filter.wants
+    if repo.purging is Purge.UNWANTED:
+        wants = txn.scope.filter.wants
         kept = {path: d for path, d in window.entries.items() if wants(path.partition("/")[0])}
     gone = sorted(window.entries.keys() - kept.keys())
     emit_records(step, repo, [("delete", path, None, None) for path in gone], live=False)
     records.replace(step, window, kept)
     if window.upto == records.END:
-        repo.erasing, repo.erased_to = None, ""
+        repo.purging, repo.purged_to = None, ""
     else:
-        repo.erased_to = window.upto
+        repo.purged_to = window.upto

@@ -16,7 +16,7 @@ TOTALS = Counters("total")
 # By host: new repos that are being worked on. Listings pause on these.
 PENDING = Counters("pending")
 # By "GROUP DID", for each tracked repo: when its group's listing last named it.
-MARKS = Keyspace("mark")
+LAST_LISTED = Keyspace("mark")
 UNLISTED = "-"  # the group of repos that no listing vouches for
 
 HISTORY_LENGTH = 12
@@ -43,9 +43,9 @@ class IndexKeys(Struct, frozen=True, gc=False):
 
 
 class IndexEntry(Struct, frozen=True, gc=False):
-    """What a row adds to the ledger."""
+    """What a row adds to the indexes."""
 
-    placing: IndexKeys = IndexKeys()
+    keys: IndexKeys = IndexKeys()
     records: int = 0
     held: int = 0
 
@@ -53,7 +53,7 @@ class IndexEntry(Struct, frozen=True, gc=False):
 def entry_of(repo: Repo) -> IndexEntry:
     tracked, resync, retry = repo.tracked, repo.resync, repo.retry
     new = repo.candidate or (resync is not None and resync.reason is Reason.FIRST)
-    placing = IndexKeys(
+    keys = IndexKeys(
         repo.shown_state,
         group_of(repo) if tracked else "",
         repo.handle if tracked else "",
@@ -63,16 +63,16 @@ def entry_of(repo: Repo) -> IndexEntry:
         retry.since if retry else 0,
         repo.held_since,
     )
-    return IndexEntry(placing, repo.records, repo.held)
+    return IndexEntry(keys, repo.records, repo.held)
 
 
 def group_of(repo: Repo) -> str:
     """Whose listing a sweep relies on for this repo. One added by hand relies on none."""
-    return UNLISTED if repo.by_hand or not repo.lister else repo.lister
+    return UNLISTED if repo.pinned or not repo.lister else repo.lister
 
 
-def mark(step: Step, repo: Repo, at: float) -> None:
-    step.put(MARKS.key(group_of(repo) + SEP + repo.did), b"\1" + stamp(at).encode())
+def note_listed(step: Step, repo: Repo, at: float) -> None:
+    step.put(LAST_LISTED.key(group_of(repo) + SEP + repo.did), b"\1" + stamp(at).encode())
 
 
 def save(step: Step, repo: Repo, before: IndexEntry, why: str) -> None:
@@ -83,8 +83,8 @@ def save(step: Step, repo: Repo, before: IndexEntry, why: str) -> None:
         TOTALS.add(step, "records", now.records - before.records)
     if now.held != before.held:
         TOTALS.add(step, "held", now.held - before.held)
-    if now.placing != before.placing:
-        _move(step, repo, before.placing, now.placing, why)
+    if now.keys != before.keys:
+        _move(step, repo, before.keys, now.keys, why)
 
 
 def _move(step: Step, repo: Repo, old: IndexKeys, new: IndexKeys, why: str) -> None:
@@ -101,9 +101,9 @@ def _move(step: Step, repo: Repo, old: IndexKeys, new: IndexKeys, why: str) -> N
                 PENDING.add(step, host, amount)
     if old.group != new.group:
         if old.group:
-            MARKS.delete(step, old.group + SEP + repo.did)
+            LAST_LISTED.delete(step, old.group + SEP + repo.did)
         if new.group:
-            mark(step, repo, step.now)
+            note_listed(step, repo, step.now)
     if new.state is not None and old.state is not new.state:
         history = HISTORIES.get(step, repo.did) or History()
         history.transitions.append(Transition(at=step.now, state=new.state, why=why))
@@ -111,20 +111,20 @@ def _move(step: Step, repo: Repo, old: IndexKeys, new: IndexKeys, why: str) -> N
         HISTORIES.put(step, repo.did, history)
 
 
-def _lists(placing: IndexKeys) -> set[tuple[str, tuple[str, ...]]]:
-    """The lists that a placing is in, each with what orders it there."""
+def _lists(keys: IndexKeys) -> set[tuple[str, tuple[str, ...]]]:
+    """The lists that a repo is in, each with what orders it there."""
     lists: set[tuple[str, tuple[str, ...]]] = set()
-    if placing.state:
-        lists.add((placing.state.value, ()))
-    if placing.group:
+    if keys.state:
+        lists.add((keys.state.value, ()))
+    if keys.group:
         lists.add(("tracked", ()))
-    for name, text in (("handle", placing.handle), ("waiting", placing.waiting_for)):
+    for name, text in (("handle", keys.handle), ("waiting", keys.waiting_for)):
         if text:
             lists.add((name, (text,)))
     for name, since in (
-        ("resync", placing.resync_since),
-        ("retry", placing.retry_since),
-        ("held", placing.held_since),
+        ("resync", keys.resync_since),
+        ("retry", keys.retry_since),
+        ("held", keys.held_since),
     ):
         if since:
             lists.add((name, (stamp(since),)))

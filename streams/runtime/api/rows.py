@@ -90,7 +90,7 @@ class Counters(Keyspace):
         return 0 if value is None else int(value[1:])
 
     def add(self, step: Step, name: str, amount: int) -> int:
-        """Change a tally and return its new value."""
+        """Change a counter and return its new value."""
         key = self.prefix + name.encode()
         value = step.get(key)
         total = amount if value is None else int(value[1:]) + amount

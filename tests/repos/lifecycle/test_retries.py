@@ -45,11 +45,11 @@ def test_an_identity_failure_waits_a_minute(stage):
 
 
 def test_a_repo_asked_for_by_hand_and_a_repair_start_at_five_seconds(stage):
-    repaired, by_hand = stage.synced(), stage.net.create_account()
+    repaired, pinned = stage.synced(), stage.net.create_account()
     stage.frames()
-    stage.send("repos-commands", m.Track(did=by_hand))
-    stage.fail_lookup(by_hand)
-    assert 5 < delay(stage, by_hand) < 5.4
+    stage.send("repos-commands", m.Track(did=pinned))
+    stage.fail_lookup(pinned)
+    assert 5 < delay(stage, pinned) < 5.4
     with stage.net.frames("lost"):
         stage.net.create(repaired)
     stage.net.create(repaired)
