@@ -12,9 +12,15 @@ from functools import cache, reduce
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 import cbor2
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from streams.scope import Config, Did, Filter, Origin
+
+# What `repos` stores must fit in its rows, keys and timers.
+MAX_NAME = 2048
+Name = Annotated[str, Field(max_length=MAX_NAME)]
+Time = Annotated[float, Field(ge=0, lt=1e11)]
 
 
 class Message(BaseModel):
@@ -70,7 +76,7 @@ class Sweep(Message):
 
     type: Literal["sweep"] = "sweep"
     reason: str
-    at: float
+    at: Time
 
 
 class Track(Message):
@@ -111,14 +117,14 @@ class HostBack(Message):
     """To every partition of `repos`: a ban or refusal is over, so its repos need wait no longer."""
 
     type: Literal["host-back"] = "host-back"
-    host: str
+    host: Name
 
 
 class Strict(Message):
     """To every partition of `repos`: this PDS speaks sync 1.1."""
 
     type: Literal["strict"] = "strict"
-    host: str
+    host: Name
 
 
 class Dialled(Message):
@@ -151,27 +157,27 @@ class Discovered(Message):
 
     type: Literal["discovered"] = "discovered"
     did: Did
-    lister: str = ""
+    lister: Name = ""
     from_pds: bool = False
-    rev: str = ""
-    head: str = ""
+    rev: Name = ""
+    head: Name = ""
     active: bool = True
-    at: float = 0  # when the page was received
+    at: Time = 0  # when the page was received
 
 
 class PassEnded(Message):
     """To every partition: `lister` has named, since `started`, every repo that it has."""
 
     type: Literal["pass-ended"] = "pass-ended"
-    lister: str
-    started: float
+    lister: Name
+    started: Time
 
 
 class Tally(Message):
     """To every partition, behind a listing's page: how much of `host`'s work is pending?"""
 
     type: Literal["tally"] = "tally"
-    host: str
+    host: Name
     id: int
 
 
@@ -251,7 +257,7 @@ class Described(Message):
     type: Literal["described"] = "described"
     did: str
     job: int
-    collections: list[str]
+    collections: list[Name]
 
 
 # heads
@@ -267,7 +273,7 @@ class Head(Message):
     did: str
     job: int
     status: str
-    rev: str = ""
+    rev: Name = ""
     commit: str = ""
 
 
@@ -293,7 +299,7 @@ class JobFailed(Message):
     job: int
     cause: Cause
     detail: str
-    retry_at: float = 0  # for HOST and REFUSED: when asking again makes sense
+    retry_at: FiniteFloat = 0  # for HOST and REFUSED: when asking again makes sense
 
 
 # snapshots
@@ -328,10 +334,14 @@ class Page:
 
     @classmethod
     def decode(cls, value: bytes) -> Self:
-        parts = cbor2.loads(value)
-        if (version := parts.pop("v")) != 1:
-            raise ValueError(f"this page has format {version!r}; this release reads format 1")
-        return cls(**parts)
+        """Read a page, or raise `ValueError`."""
+        try:
+            parts = cbor2.loads(value)
+            if (version := parts["v"]) != 1:
+                raise ValueError(f"it has format {version!r}; this release reads format 1")
+            return msgspec.convert(parts, cls, builtin_types=(bytes,))
+        except Exception as error:  # CBOR's tags let the decoder raise almost anything
+            raise ValueError(f"{type(error).__name__}: {error}") from None
 
 
 # lookups
@@ -377,7 +387,7 @@ class Identity(Message):
     lookup: int
     resolution: Resolution
     key: str = ""
-    pds: str = ""
+    pds: Name = ""
     detail: str = ""
 
 

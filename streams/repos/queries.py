@@ -6,7 +6,8 @@ from typing import Any
 from streams import metrics
 from streams.messages import INVALID_HANDLE, Cause, JobKind
 from streams.repos.lifecycle.requests import next_job, wants_lookup
-from streams.repos.model.repo import REPOS, HostingStatus, Repo
+from streams.repos.model.hosting import HostingStatus
+from streams.repos.model.repo import REPOS, Repo
 from streams.repos.tables import indexes
 from streams.repos.tables.collections import repos_with
 from streams.runtime.api.config import stored_config
@@ -114,6 +115,8 @@ def _view(table: Table, repo: Repo) -> RepoView:
 def _waits(repo: Repo) -> Iterator[str]:
     if repo.purging:
         yield "its records to be deleted from the topic"
+    if repo.draining:
+        yield "its held frames to be applied"
     if repo.lookup:
         yield "its DID to be resolved"
     elif wants_lookup(repo):

@@ -14,7 +14,6 @@ from streams.messages import (
     HostBack,
     Identity,
     JobFailed,
-    Page,
     PassEnded,
     Resync,
     ResyncAll,
@@ -27,14 +26,16 @@ from streams.messages import (
 )
 from streams.repos.handlers import commands, discovery
 from streams.repos.handlers.accounts import on_head
-from streams.repos.handlers.backfill import merge_parked, on_page
+from streams.repos.handlers.backfill import merge_parked, on_page, read_page
 from streams.repos.handlers.frames import on_frame
 from streams.repos.handlers.identities import on_handle, on_identity
 from streams.repos.handlers.scans import SCAN, ScanKind, on_scan, start_scan
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import note_host_back, on_job_failed
-from streams.repos.model.repo import REPOS, Reason
+from streams.repos.model.repo import REPOS
+from streams.repos.model.requests import Reason
+from streams.repos.sync.live import drain
 from streams.repos.sync.purge import purge_some
 from streams.repos.tables.strictness import on_strict
 from streams.runtime.api.role import Handler
@@ -71,7 +72,7 @@ class Handlers:
             "signals": lambda step, m: self._deliver(
                 step, discovery.on_described, decode(m.value, Described)
             ),
-            "snapshots": lambda step, m: self._deliver(step, on_page, Page.decode(m.value)),
+            "snapshots": lambda step, m: self._deliver(step, on_page, read_page(m.value)),
             "discovered": self._on_discovered,
         }
 
@@ -93,10 +94,11 @@ class Handlers:
             return
         txn = unit_of_work.begin(step, self._settings, subject, repo)
         txn.cancel_job("a handler failed")
+        repo.drain_later(None)  # a held frame may be the cause, and must not block the export
         if repo.tracked:
             txn.resync(Reason.FAULT)
         unit_of_work.WAKE.clear(step, subject)
-        repo.wake = None
+        repo.wake_at(None)
         unit_of_work.finish(txn, not_before=step.now + self._settings.retry_urgent_delay)
 
     def _deliver(self, step: Step, handler: Callable[[RepoTxn, A], None], message: A) -> None:
@@ -151,11 +153,13 @@ class Handlers:
 
     def _on_wake(self, step: Step, did: str) -> None:
         def go_on(txn: RepoTxn) -> None:
-            txn.repo.wake = None
+            txn.repo.wake_at(None)
             if txn.repo.parked:
                 merge_parked(txn)
             elif txn.repo.purging:
                 purge_some(txn)
+            if txn.repo.draining:
+                drain(txn)
 
         unit_of_work.edit_if_known(step, self._settings, did, go_on)
 

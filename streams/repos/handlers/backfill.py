@@ -5,30 +5,62 @@ over cleanly, and the index equals what was emitted at every checkpoint. A page 
 more old records than one step can delete is parked, with any that follow it.
 """
 
+import re
 from bisect import bisect_right
+from operator import lt
 
-from streams.atproto.syntax import is_far_future
-from streams.messages import Page
+from streams.atproto.data.cid import CBOR_PREFIX, CID_BYTES, RAW_PREFIX
+from streams.atproto.limits import MAX_COLLECTIONS, MAX_KEY_BYTES
+from streams.atproto.syntax import is_far_future, is_nsid, is_tid
+from streams.messages import MAX_NAME, JobKind, Page
 from streams.repos.handlers.accounts import confirm_served
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.model.repo import SentJob
+from streams.repos.model.requests import SentJob
 from streams.repos.model.states import Trigger
 from streams.repos.sync.events import RecordChange, emit_records, emit_synced
 from streams.repos.sync.live import drain
 from streams.repos.tables import records
 from streams.repos.tables.collections import set_collections
+from streams.runtime.api.dead_letters import BadMessage
 from streams.runtime.api.rows import SEP, Keyspace
 
 _PARKED = Keyspace("parked")
+_CID_FORMS = {(CBOR_PREFIX, CID_BYTES), (RAW_PREFIX, CID_BYTES)}
+_fits_paths = re.compile(r"[a-zA-Z0-9._:~/-]*").fullmatch
+
+
+def read_page(value: bytes) -> Page:
+    """Decode a page. `hosts` verified its records: this refuses what would damage the indexes."""
+    try:
+        page = Page.decode(value)
+    except ValueError as error:
+        raise BadMessage(f"this is not a page: {error}") from None
+    paths, end = page.paths, page.upto or records.END
+    keys = [page.after, *paths, page.upto or ""]
+    sound = (
+        is_tid(page.rev)
+        and max(len(page.commit), len(page.root)) <= MAX_NAME
+        and len(paths) == len(page.cids) == len(page.records)
+        and _fits_paths("".join(keys))
+        and max(map(len, keys)) <= MAX_KEY_BYTES
+        and all(map(lt, keys, paths))
+        and keys[-2] <= end
+        and {(cid[:4], len(cid)) for cid in page.cids} <= _CID_FORMS
+        and len(page.collections) <= MAX_COLLECTIONS
+        and all(map(is_nsid, page.collections))
+    )
+    if not sound:
+        raise BadMessage("the page's rev, paths, CIDs or collections are malformed or out of order")
+    return page
 
 
 def on_page(txn: RepoTxn, page: Page) -> None:
     repo = txn.repo
-    if repo.job is None or repo.job.id != page.job:
+    if txn.answered_job(page.job, JobKind.EXPORT) is None:
         return
     if repo.parked or not _merge(txn, page):
         txn.step.put(_PARKED.key(f"{repo.did}{SEP}{repo.next_id():012d}"), page.encode())
-        repo.parked += 1
+        repo.count_parked(1)
 
 
 def merge_parked(txn: RepoTxn) -> None:
@@ -38,7 +70,7 @@ def merge_parked(txn: RepoTxn) -> None:
     page = Page.decode(value)
     if _merge(txn, page):
         _PARKED.delete(step, name)
-        repo.parked -= 1
+        repo.count_parked(-1)
     else:
         step.put(_PARKED.key(name), page.encode())
 
@@ -46,20 +78,20 @@ def merge_parked(txn: RepoTxn) -> None:
 def _merge(txn: RepoTxn, page: Page) -> bool:
     """Return True when the page is dealt with; otherwise it has been cut down to what remains."""
     step, repo = txn.step, txn.repo
-    job = repo.job
-    if job is None or job.id != page.job:
+    job = txn.answered_job(page.job)
+    if job is None:
         return True
     if page.number == 0:
-        job.commit, job.page = page.commit, 0
-        repo.rev, repo.commit, repo.root = page.rev, "", ""
+        job.expect_page(page.commit, 0)
+        repo.reach(page.rev, "", "")
         confirm_served(txn, job)
     if (page.commit, page.number) != (job.commit, job.page):
         return True  # a page was lost, so the job's deadline will start it again
-    job.deadline = max(job.deadline, step.now + txn.settings.request_deadline / 2)
+    job.extend(step.now + txn.settings.request_deadline / 2)
     while not _merge_window(txn, page):
         if step.full:
             return False
-    job.page += 1
+    job.expect_page(page.commit, page.number + 1)
     if page.upto is None:
         _complete(txn, page, job)
     return True
@@ -89,12 +121,13 @@ def _merge_window(txn: RepoTxn, page: Page) -> bool:
 
 def _complete(txn: RepoTxn, page: Page, job: SentJob) -> None:
     step, repo = txn.step, txn.repo
-    repo.job = repo.job_retry = repo.resync = repo.describe = None
-    repo.export_id, repo.maybe_empty = job.id, ()
-    repo.listed_by_pds = repo.listed_by_relay = ""
+    repo.job_answered()
+    repo.drop_resync()
+    repo.exported(job.id)
+    repo.forget_listed_revs()
     # An export wins at any rev, but one from the future must not mask honest commits.
     if not is_far_future(page.rev, step.now):
-        repo.max_rev = max(repo.max_rev, page.rev)
+        repo.raise_max_rev(page.rev)
     txn.reach(page.rev, page.commit, page.root)
     txn.move(Trigger.SYNCED, "its export was merged")
     set_collections(step, repo, set(page.collections))

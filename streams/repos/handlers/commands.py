@@ -5,9 +5,9 @@ from streams.repos.handlers.accounts import forget_content
 from streams.repos.handlers.scans import ScanKind, start_scan
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.lifecycle.retries import start_afresh
 from streams.repos.lifecycle.tracking import reconsider, remember_scope
-from streams.repos.model.repo import REPOS, Reason
+from streams.repos.model.repo import REPOS
+from streams.repos.model.requests import Reason
 from streams.runtime.api.config import adopt_config
 from streams.runtime.api.scans import SLICE
 from streams.runtime.api.step import Step
@@ -31,17 +31,19 @@ def on_configure(settings: Settings, step: Step, config: Config) -> None:
         start_scan(step, ScanKind.RESCOPE)
         return
     for did in sorted(toggled):
+        if step.full:
+            start_scan(step, ScanKind.RESCOPE)
+            return
         unit_of_work.edit_if_known(step, settings, did, lambda _txn: None)
 
 
 def on_track(settings: Settings, step: Step, order: Track) -> None:
     with unit_of_work.edit_repo(step, settings, order.did, REPOS.get(step, order.did)) as txn:
         repo = txn.repo
-        repo.pinned, repo.removed, repo.host_unverified = True, False, False
-        start_afresh(txn)
+        repo.pin()
+        repo.forget_failures()
         reconsider(txn)
-        if repo.resync:
-            repo.resync.priority = Priority.HAND
+        repo.hurry_resync()
 
 
 def on_untrack(settings: Settings, step: Step, order: Untrack) -> None:
@@ -49,8 +51,7 @@ def on_untrack(settings: Settings, step: Step, order: Untrack) -> None:
     if repo is None and not order.keep_out:
         return
     with unit_of_work.edit_repo(step, settings, order.did, repo) as txn:
-        txn.repo.pinned = False
-        txn.repo.removed = txn.repo.removed or order.keep_out
+        txn.repo.unpin(remove=order.keep_out)
         reconsider(txn)
         if order.purge and not txn.repo.tracked:
             forget_content(txn)
@@ -58,7 +59,7 @@ def on_untrack(settings: Settings, step: Step, order: Untrack) -> None:
 
 def on_resync(txn: RepoTxn, _order: Resync) -> None:
     repo = txn.repo
-    start_afresh(txn)
+    repo.forget_failures()
     if repo.tracked:
         txn.resync(Reason.HAND)
     if repo.inactive or repo.candidate:

@@ -2,12 +2,13 @@
 
 from streams import metrics
 from streams.atproto.syntax import is_did, tid_seconds
-from streams.messages import Described, Discovered, Priority, Tallied, Tally
+from streams.messages import Described, Discovered, JobKind, Priority, Tallied, Tally
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
 from streams.repos.lifecycle.tracking import introduce, set_tracking
-from streams.repos.model.repo import REPOS, HostingStatus, Repo
+from streams.repos.model.hosting import HostingStatus
+from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.states import Trigger
 from streams.repos.sync.apply import drop_emptied
 from streams.repos.tables import indexes
@@ -44,7 +45,8 @@ def on_discovered(settings: Settings, step: Step, entry: Discovered) -> None:
         return
     step.count(metrics.DISCOVERIES, "new" if repo is None else "known")
     with unit_of_work.edit_repo(step, settings, entry.did, repo) as txn:
-        txn.repo.pinned = txn.repo.pinned or pinned
+        if pinned:
+            txn.repo.pin()
         if entry.active:
             introduce(txn, entry.lister if entry.from_pds else None)
         if not entry.from_pds or entry.lister == txn.repo.host:
@@ -59,20 +61,20 @@ def count_pending(step: Step, question: Tally) -> None:
 
 def on_described(txn: RepoTxn, answer: Described) -> None:
     repo = txn.repo
-    if repo.job is None or repo.job.id != answer.job:
+    if txn.answered_job(answer.job, JobKind.DESCRIBE) is None:
         return
-    repo.job = repo.job_retry = None
+    repo.job_answered()
     if repo.tracked:
         if not repo.describe:  # or there are later deletes, and another answer is to come
             drop_emptied(txn, answer.collections)
         return
-    repo.status = HostingStatus.UNKNOWN
-    repo.signal = txn.scope.signal_in(answer.collections)
+    repo.adopt_status(HostingStatus.UNKNOWN)
+    repo.match_signal(txn.scope.signal_in(answer.collections))
     if repo.signal and repo.key:
         txn.count_check("matched")
         set_tracking(txn, Trigger.WANTED, f"it has {repo.signal}")
     elif repo.signal:
-        repo.check = None  # it is tracked once its document confirms the host that answered
+        repo.drop_check()  # it is tracked once its document confirms the host that answered
     elif repo.check is None:
         txn.count_check("no-signal")
         set_tracking(txn, Trigger.NO_SIGNAL, "it has no signal collection")
@@ -84,7 +86,7 @@ def _on_listed(txn: RepoTxn, entry: Discovered) -> None:
     # `listReposByCollection` gives no rev, and says nothing of repos that it leaves out.
     complete = entry.from_pds or bool(entry.rev)
     if entry.lister and (entry.from_pds or (not repo.lister and (complete or txn.new))):
-        repo.lister = entry.lister
+        repo.covered_by(entry.lister)
     if repo.tracked and complete:
         if indexes.group_of(repo) == entry.lister == txn.before.keys.group:
             indexes.note_listed(txn.step, repo, entry.at)
@@ -93,21 +95,10 @@ def _on_listed(txn: RepoTxn, entry: Discovered) -> None:
         _recheck(txn, entry)
 
 
-def _note_rev(repo: Repo, entry: Discovered) -> bool:
-    """Keep the listed rev of a repo that we have no copy of, and say whether it is news."""
-    seen = (repo.listed_by_pds, repo.listed_by_relay)
-    changed = entry.rev not in ("", *seen) and (entry.from_pds or entry.rev > max(seen))
-    if entry.from_pds:
-        repo.listed_by_pds = entry.rev
-    else:
-        repo.listed_by_relay = max(repo.listed_by_relay, entry.rev)
-    return changed
-
-
 def _recheck(txn: RepoTxn, entry: Discovered) -> None:
     """Check for a signal again only if the repo has changed since the last check."""
     repo = txn.repo
-    changed = _note_rev(repo, entry)
+    changed = repo.note_listed_rev(entry.rev, from_pds=entry.from_pds)
     if repo.state is State.NO_SIGNAL and (changed or repo.inactive):
         set_tracking(txn, Trigger.CANDIDATE, "it has changed since its last check")
     elif changed and not repo.signal:
@@ -119,7 +110,7 @@ def _compare(txn: RepoTxn, entry: Discovered) -> None:
     """Call for a head check if a listing disagrees with our copy, once frames have had time."""
     repo = txn.repo
     if repo.resync and (repo.job is None or entry.at <= repo.job.sent):
-        if _note_rev(repo, entry):
+        if repo.note_listed_rev(entry.rev, from_pds=entry.from_pds):
             sign_of_life(txn)
         return  # the export to come is later than this listing
     ahead = entry.active and not repo.inactive and entry.rev > repo.max_rev
@@ -135,7 +126,7 @@ def _compare(txn: RepoTxn, entry: Discovered) -> None:
 def _disagrees(repo: Repo, entry: Discovered, now: float) -> bool:
     if entry.active == repo.inactive:
         return True
-    if not entry.active or not entry.rev or not repo.root or entry.head == repo.commit:
+    if not entry.active or not entry.rev or not repo.has_copy or entry.head == repo.commit:
         return False
     if entry.rev == repo.rev:
         return entry.from_pds and entry.head != ""

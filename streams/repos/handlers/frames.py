@@ -12,7 +12,7 @@ from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.states import Trigger
 from streams.repos.sync.live import on_signed, refuse, speaking_pds
 from streams.runtime.api.config import config_of
-from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.dead_letters import BadMessage, dead_letter
 from streams.runtime.api.step import Incoming, Step
 from streams.scope import Mode, Scope
 from streams.settings import Settings
@@ -22,6 +22,8 @@ Frame = CommitFrame | SyncFrame | IdentityFrame | AccountFrame
 
 
 def on_frame(settings: Settings, step: Step, message: Incoming) -> None:
+    if not (message.key or b"").isascii():
+        raise BadMessage("the key of a frame must be its DID")
     did = (message.key or b"").decode()
     repo = REPOS.get(step, did)
     scope = config_of(step).scope
@@ -85,7 +87,7 @@ def _route(txn: RepoTxn, frame: Frame, message: Incoming) -> None:
     if isinstance(frame, AccountFrame):
         on_account(txn, frame, speaking_pds(message))
     elif isinstance(frame, IdentityFrame):
-        repo.refresh = True
+        repo.want_refresh()
         sign_of_life(txn, news=True)
         txn.step.count(metrics.OUTCOMES, "identity", "refresh")
     else:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from streams.messages import Priority
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.lifecycle.retries import start_afresh
-from streams.repos.model.repo import REPOS, HostingStatus, Reason, Repo
+from streams.repos.model.hosting import HostingStatus
+from streams.repos.model.repo import REPOS, Repo
+from streams.repos.model.requests import Reason
 from streams.repos.tables import indexes
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.rows import SEP, Keyspace, unstamp
@@ -79,9 +80,8 @@ def _plan(settings: Settings, kind: ScanKind, host: str, at: float) -> _ScanPlan
         return lambda value: unstamp(value[1:].decode()) < time - 0.001
 
     def unchecked(repo: Repo) -> bool:
-        gone = (
-            repo.status is HostingStatus.DELETED and not repo.pinned
-        )  # a listing shows its return
+        # A listing shows the return of a deleted account.
+        gone = repo.status is HostingStatus.DELETED and not repo.pinned
         return not gone and max(repo.checked_at, repo.job.sent if repo.job else 0) <= at
 
     tracked = "tracked" + SEP
@@ -111,7 +111,7 @@ def _cannot_wait(repo: Repo) -> bool:
 
 
 def _unlist(txn: RepoTxn) -> None:
-    txn.repo.lister = ""
+    txn.repo.covered_by("")
 
 
 def _check(txn: RepoTxn) -> None:
@@ -126,10 +126,10 @@ def _check_unlisted(txn: RepoTxn) -> None:
 
 def _resync(txn: RepoTxn) -> None:
     if txn.repo.tracked:
-        start_afresh(txn)
+        txn.repo.forget_failures()
         txn.resync(Reason.HAND, priority=Priority.BULK)
 
 
 def _end_wait(txn: RepoTxn) -> None:
     if retry := txn.repo.job_retry:
-        retry.due = min(retry.due, txn.step.now)
+        retry.bring_forward(txn.step.now)

@@ -1,12 +1,13 @@
-"""One handler's work on one repo, and the needs that it can record."""
+"""One handler's work on one repo, and the requests that it can call for."""
 
 from streams import metrics
 from streams.messages import Cancel, JobKind, Priority
-from streams.repos.model import states
-from streams.repos.model.repo import HostingStatus, PendingRequest, Purge, Reason, Repo
+from streams.repos.model.repo import Repo
+from streams.repos.model.requests import PendingRequest, Reason, SentJob
 from streams.repos.model.states import Trigger
 from streams.repos.tables import indexes
 from streams.runtime.api.config import config_of
+from streams.runtime.api.dead_letters import BadMessage
 from streams.runtime.api.step import Step
 from streams.settings import Settings
 from streams.views.repos import State
@@ -15,7 +16,7 @@ _PRIORITIES = {Reason.HAND: Priority.HAND, Reason.FILTER: Priority.BULK}
 
 
 class RepoTxn:
-    """A repo's row, loaded for changing. `unit_of_work.edit_repo` makes one and saves it afterwards."""
+    """A repo's row, loaded for changing. `unit_of_work` makes one and saves it afterwards."""
 
     __slots__ = ("before", "repo", "scope", "settings", "step", "why")
 
@@ -32,29 +33,27 @@ class RepoTxn:
         return self.before.keys.state is None
 
     def move(self, trigger: Trigger, why: str) -> None:
-        state = states.after(self.repo.state, trigger)
-        if state is not self.repo.state:
-            self.repo.state, self.why = state, why
+        if self.repo.move(trigger):
+            self.why = why
 
-    def request(self, priority: Priority, *, target: str = "", wait: float = 0) -> PendingRequest:
-        """A need that arises now. With a `target`, frames get the grace period to meet it."""
+    def request(
+        self, priority: Priority, *, target: str = "", wait: float = 0, reason: Reason | None = None
+    ) -> PendingRequest:
+        """A request that arises now. With a `target`, frames get the grace period to meet it."""
         now = self.step.now
         due = now + (self.settings.grace if target else wait)
-        return PendingRequest(since=now, due=due, priority=priority, target=target)
+        return PendingRequest(since=now, due=due, priority=priority, target=target, reason=reason)
 
     def check(
         self, priority: Priority = Priority.REPAIR, *, target: str = "", wait: float = 0
     ) -> None:
         """Ask the PDS: for a tracked repo's status and head, or a candidate's collections."""
         repo = self.repo
-        repo.unconfirmed_status = (
-            HostingStatus.UNKNOWN
-        )  # what the PDS said before is in doubt again
+        repo.drop_unconfirmed_status()  # what the PDS said before is in doubt again
         if repo.tombstoned:
-            repo.refresh = True
+            repo.want_refresh()
         elif repo.tracked or repo.candidate:
-            request = self.request(priority, target=target, wait=wait)
-            repo.check = repo.check.merged(request) if repo.check else request
+            repo.want_check(self.request(priority, target=target, wait=wait))
 
     def resync(self, reason: Reason, *, target: str = "", priority: Priority | None = None) -> None:
         """Mark a repo desynchronized and queue its export, unless commits reach `target`."""
@@ -62,31 +61,27 @@ class RepoTxn:
         if priority is None:
             priority = _PRIORITIES.get(reason, Priority.REPAIR)
         if repo.inactive:
-            repo.root = ""  # so it is fetched when the account returns
+            repo.invalidate_copy()  # so it is fetched when the account returns
         elif repo.state is State.SYNCING:
             self.check(priority)  # the export under way may be too old to show it
         else:
-            request = self.request(priority, target=target)
-            request.reason = reason
-            repo.resync = repo.resync.merged(request) if repo.resync else request
+            repo.want_resync(self.request(priority, target=target, reason=reason))
             self.move(Trigger.BROKE, reason)
 
     def reach(self, rev: str, commit: str, root: str) -> None:
         """Record that the copy is now that of this commit."""
-        repo = self.repo
-        repo.rev, repo.commit, repo.root = rev, commit, root
-        if repo.check and "" < repo.check.target <= rev:
-            repo.check = None
-        if repo.resync and "" < repo.resync.target <= rev:
-            repo.resync = None
+        self.repo.reach(rev, commit, root)
+        if self.repo.drop_met(rev):
             self.move(Trigger.MENDED, "late commits closed the gap")
 
-    def purge(self, what: Purge) -> None:
-        """Start deleting records from `events`, from the first path on."""
-        repo = self.repo
-        if repo.records:
-            repo.purging = Purge.ALL if Purge.ALL in (what, repo.purging) else what
-            repo.purged_to = ""
+    def answered_job(self, job_id: int, kind: JobKind | None = None) -> SentJob | None:
+        """The job that is out, if an answer is to it. Some answers fit only one `kind` of job."""
+        job = self.repo.job
+        if job is None or job.id != job_id:
+            return None
+        if kind not in (None, job.kind):
+            raise BadMessage(f"job {job_id} is of the kind {job.kind}, and this answers {kind}")
+        return job
 
     def cancel_job(self, why: str) -> None:
         """Withdraw the job that is out, if any. What called for it still stands."""
@@ -97,19 +92,20 @@ class RepoTxn:
             self.requeue_job(why)
 
     def requeue_job(self, why: str) -> None:
-        """The job that was out is over without an answer: put back the need that it stood for."""
+        """The job that was out is over without an answer: its request is pending again."""
         repo = self.repo
-        job, repo.job = repo.job, None
+        job = repo.job
         if job is None:
             return
+        repo.end_job()
         if job.kind is JobKind.EXPORT:
             self.move(
                 Trigger.POSTPONED if job.request.reason is Reason.FIRST else Trigger.BROKE, why
             )
         elif job.kind is JobKind.DESCRIBE and repo.tracked:
-            repo.describe = job.request
+            repo.want_describe(job.request)
         else:
-            repo.check = job.request.merged(repo.check) if repo.check else job.request
+            repo.put_back_check(job.request)
 
     def count_check(self, outcome: str) -> None:
         metric = metrics.HEAD_CHECKS if self.repo.tracked else metrics.SIGNAL_CHECKS

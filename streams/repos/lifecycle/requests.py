@@ -1,4 +1,4 @@
-"""Turns a repo's needs into requests to `identity` and `hosts`: one of each at a time.
+"""Sends a repo's pending requests to `identity` and `hosts`: one of each at a time.
 
 A request that is not answered by its deadline is sent again under the same id.
 """
@@ -6,11 +6,11 @@ A request that is not answered by its deadline is sent again under the same id.
 from streams import metrics
 from streams.messages import Cause, Hurry, Job, JobKind, Lookup, Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.model.repo import (
+from streams.repos.model.repo import Repo
+from streams.repos.model.requests import (
     Burst,
     PendingRequest,
     Reason,
-    Repo,
     SentJob,
     SentLookup,
     SentRequest,
@@ -28,10 +28,10 @@ def advance(txn: RepoTxn) -> float | None:
     """Send what is due, and return when there is next something to do."""
     repo = txn.repo
     times = [time for time in (_look_up(txn), _ask_host(txn)) if time is not None]
-    if repo.purging or repo.parked:
+    if repo.has_backlog:
         times.append(txn.step.now)
     if repo.bursts:
-        repo.bursts = {kind: b for kind, b in repo.bursts.items() if not _quiet(txn, kind, b)}
+        repo.note_bursts({kind: b for kind, b in repo.bursts.items() if not _quiet(txn, kind, b)})
     return min(times, default=None)
 
 
@@ -58,8 +58,8 @@ def next_job(repo: Repo) -> tuple[JobKind, PendingRequest] | None:
 
 def asked_priority(repo: Repo) -> Priority:
     """The most urgent reason that the repo has for a request."""
-    needs = (repo.resync, repo.check, repo.job and repo.job.request)
-    return min((request.priority for request in needs if request), default=Priority.BULK)
+    pending = (repo.resync, repo.check, repo.job and repo.job.request)
+    return min((request.priority for request in pending if request), default=Priority.BULK)
 
 
 def _priority(repo: Repo) -> Priority:
@@ -74,7 +74,7 @@ def _look_up(txn: RepoTxn) -> float | None:
             _send_lookup(txn, sent)
         return sent.deadline
     if not wants_lookup(repo):
-        repo.lookup_retry = None
+        repo.retry_lookup(None)
         return None
     retry = repo.lookup_retry
     ready = retry.due if retry else _flood_ends(txn, LOOKUP)
@@ -82,7 +82,7 @@ def _look_up(txn: RepoTxn) -> float | None:
         return ready
     if repo.refresh and not retry:
         _note_request(txn, LOOKUP)
-    repo.lookup = sent = SentLookup(
+    sent = SentLookup(
         id=repo.next_id(),
         sent=now,
         deadline=now,
@@ -90,7 +90,7 @@ def _look_up(txn: RepoTxn) -> float | None:
         fresh=repo.refresh or retry is not None,
         watch=repo.tracked,
     )
-    repo.refresh = False
+    repo.start_lookup(sent)
     _send_lookup(txn, sent)
     return sent.deadline
 
@@ -110,13 +110,13 @@ def _ask_host(txn: RepoTxn) -> float | None:
         if step.now >= job.deadline:
             _send_job(txn, job)
         elif (priority := _priority(repo)) < job.priority:
-            job.priority = priority
+            job.hurry(priority)
             hurry = Hurry(host=job.host, did=repo.did, kind=job.kind, id=job.id, priority=priority)
             step.send("jobs", job.host, hurry.encode())
         return job.deadline
     wanted = next_job(repo)
     if wanted is None:
-        repo.job_retry = None
+        repo.retry_job(None)
         return None
     kind, request = wanted
     if _blocked(repo, kind):
@@ -126,8 +126,8 @@ def _ask_host(txn: RepoTxn) -> float | None:
 
 
 def _blocked(repo: Repo, kind: JobKind) -> bool:
-    """Whether a job must wait for a look-up or an erasure, either of which wakes the repo."""
-    if not (repo.key if repo.tracked else repo.host) or repo.unconfirmed_status:
+    """Whether a job must wait for a look-up, a drain or a purge, each of which wakes the repo."""
+    if not (repo.key if repo.tracked else repo.host) or repo.awaits_confirmation or repo.draining:
         return True
     if kind is not JobKind.EXPORT:
         return False
@@ -153,7 +153,7 @@ def _start_job(txn: RepoTxn, kind: JobKind, request: PendingRequest) -> SentJob:
     repo, now = txn.repo, txn.step.now
     if not repo.job_retry and request.priority is Priority.REPAIR:
         _note_request(txn, kind)
-    repo.job = job = SentJob(
+    job = SentJob(
         id=repo.next_id(),
         sent=now,
         deadline=now,
@@ -163,15 +163,11 @@ def _start_job(txn: RepoTxn, kind: JobKind, request: PendingRequest) -> SentJob:
         request=request,
         rev=repo.rev,
     )
+    repo.start_job(job)
     if kind is JobKind.EXPORT:
-        request.target, repo.check = "", None
         reason = request.reason or Reason.FIRST
         txn.move(Trigger.EXPORT_ASKED, reason)
         txn.step.count(metrics.RESYNCS, reason)
-    elif request is repo.check:
-        repo.check = None
-    else:
-        repo.describe = None
     _send_job(txn, job)
     return job
 
@@ -181,15 +177,15 @@ def _send_job(txn: RepoTxn, sent: SentJob) -> None:
     _renew(txn, sent)
     job = Job(host=sent.host, did=repo.did, kind=sent.kind, id=sent.id, priority=sent.priority)
     if sent.kind is JobKind.EXPORT:
-        job.key, job.filter = repo.key, txn.scope.filter
+        job = job.model_copy(update={"key": repo.key, "filter": txn.scope.filter})
     txn.step.send("jobs", sent.host, job.encode())
 
 
 def _renew(txn: RepoTxn, sent: SentRequest) -> None:
     """Set the next deadline. Waits double, as a long queue is likelier than a lost message."""
     now = txn.step.now
-    sent.deadline = now + max(txn.settings.request_deadline, now - sent.sent)
-    sent.priority = min(sent.priority, _priority(txn.repo))
+    sent.extend(now + max(txn.settings.request_deadline, now - sent.sent))
+    sent.hurry(_priority(txn.repo))
 
 
 def _gap(txn: RepoTxn, kind: str, burst: Burst) -> float:
@@ -214,4 +210,4 @@ def _flood_ends(txn: RepoTxn, kind: str) -> float:
 def _note_request(txn: RepoTxn, kind: str) -> None:
     burst = txn.repo.bursts.get(kind)
     count = 0 if burst is None or _quiet(txn, kind, burst) else burst.count
-    txn.repo.bursts[kind] = Burst(count=count + 1, last=txn.step.now)
+    txn.repo.note_bursts(txn.repo.bursts | {kind: Burst(count=count + 1, last=txn.step.now)})

@@ -6,11 +6,12 @@ from streams import metrics
 from streams.messages import Cause, JobFailed, Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.requests import asked_priority
-from streams.repos.model.repo import Retry, SentJob
+from streams.repos.model.requests import Retry, SentJob
 from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step
 
 MAX_ERROR = 300
+MAX_WAIT = 365 * 86400  # for a host, so that any time fits a timer
 
 
 class _Return(Row):
@@ -27,17 +28,19 @@ def note_host_back(step: Step, host: str) -> None:
 
 def on_job_failed(txn: RepoTxn, failure: JobFailed) -> None:
     repo, step = txn.repo, txn.step
-    if repo.job is None or repo.job.id != failure.job:
+    job = txn.answered_job(failure.job)
+    if job is None:
         return
     if failure.cause in (Cause.HOST, Cause.REFUSED):
-        repo.job_retry = _wait_for_host(txn, failure, repo.job)
+        retry = _wait_for_host(txn, failure, job)
     else:
-        repo.job_retry = charge(txn, repo.job_retry, failure.cause, failure.detail)
-    txn.requeue_job(repo.job_retry.error)
+        retry = charge(txn, repo.job_retry, failure.cause, failure.detail)
+    repo.retry_job(retry)
+    txn.requeue_job(retry.error)
     # The account may have moved. A crawl of a dead host does not ask that of every DID each time.
     old = repo.pds != "" and step.now - repo.resolved_at > txn.settings.identity_ttl
     if failure.cause is Cause.SIGNATURE or repo.rev or repo.pinned or repo.held or old:
-        repo.refresh = True
+        repo.want_refresh()
 
 
 def charge(txn: RepoTxn, last: Retry | None, cause: Cause, detail: str) -> Retry:
@@ -71,18 +74,13 @@ def sign_of_life(txn: RepoTxn, *, news: bool = False) -> None:
         if retry and not retry.host and (retry.spent or news):
             beyond = min(max(retry.attempts - settings.retry_attempts, 0), 40)
             gap = min(settings.retry_urgent_delay * 2**beyond, settings.flood_max_delay)
-            retry.due = min(retry.due, retry.at + gap)
-
-
-def start_afresh(txn: RepoTxn) -> None:
-    """Forget all failures, because a person has asked for the repo."""
-    txn.repo.lookup_retry = txn.repo.job_retry = None
+            retry.bring_forward(retry.at + gap)
 
 
 def _wait_for_host(txn: RepoTxn, failure: JobFailed, job: SentJob) -> Retry:
     last, now = txn.repo.job_retry, txn.step.now
     back = _RETURNS.get(txn.step, job.host)
-    retry_at = now if back and back.at > job.sent else failure.retry_at
+    retry_at = now if back and back.at > job.sent else min(failure.retry_at, now + MAX_WAIT)
     txn.step.count(metrics.RETRIES, failure.cause)
     return Retry(
         since=last.since if last else now,

@@ -2,9 +2,10 @@
 
 from streams.messages import Forget, JobKind, Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.model import states
-from streams.repos.model.repo import HostingStatus, Purge, Reason
-from streams.repos.model.states import TRACKED, Trigger
+from streams.repos.model.hosting import HostingStatus
+from streams.repos.model.position import Purge
+from streams.repos.model.requests import Reason
+from streams.repos.model.states import Trigger
 from streams.repos.tables import buffer
 from streams.repos.tables.collections import collections_of
 from streams.runtime.api.rows import Row, Rows
@@ -31,10 +32,10 @@ def reconcile(txn: RepoTxn) -> None:
     repo, scope = txn.repo, txn.scope
     past = _PAST_SCOPES.get(txn.step, str(repo.scope_version))
     old = past.scope if past else Scope()
-    repo.scope_version = scope.version
+    repo.adopt_scope(scope.version)
     was_tracked = repo.tracked
     if (old.mode, old.signals) != (scope.mode, scope.signals):
-        repo.listed_by_pds = repo.listed_by_relay = ""
+        repo.forget_listed_revs()
         if repo.candidate or repo.state is State.NO_SIGNAL:
             set_tracking(txn, Trigger.DROPPED, "the signals changed")
     reconsider(txn)
@@ -46,11 +47,11 @@ def introduce(txn: RepoTxn, pds: str | None) -> None:
     """Take note that a source named the repo. A PDS is believed only if the DID names it too."""
     repo = txn.repo
     if pds is None or pds == repo.pds:
-        repo.host_unverified = False
+        repo.verify_host()
     elif not repo.host:
-        repo.listed_host, repo.host_unverified = pds, txn.new
+        repo.named_by(pds, unverified=txn.new)
     elif pds != repo.host:
-        repo.refresh = True  # it may have moved there
+        repo.want_refresh()  # it may have moved there
     if not repo.tracked:
         reconsider(txn)
 
@@ -72,16 +73,16 @@ def _verdict(txn: RepoTxn) -> tuple[Trigger, str] | None:
         return Trigger.DROPPED, "removed by hand"
     if scope.mode is Mode.MANUAL:
         return Trigger.DROPPED, "not added by hand"
-    if repo.host_unverified and repo.pds:
+    if repo.foreign:
         return Trigger.DROPPED, "named only by a PDS that is not its own"
     if scope.everyone:
         return Trigger.WANTED, "every repo is wanted"
     if repo.tracked:
         known = sorted(collections_of(txn.step, repo.did))
-        repo.signal = scope.signal_in([repo.signal, *known])
+        repo.match_signal(scope.signal_in([repo.signal, *known]))
         if repo.signal:
             return None
-        if repo.root and not repo.resync:
+        if repo.has_copy and not repo.resync:
             return Trigger.NO_SIGNAL, "it has no signal collection"
     if repo.state is State.NO_SIGNAL:
         return None
@@ -91,34 +92,39 @@ def _verdict(txn: RepoTxn) -> tuple[Trigger, str] | None:
 def set_tracking(txn: RepoTxn, trigger: Trigger, why: str) -> None:
     """Make a repo tracked, a candidate or neither, dropping the work of its former state."""
     repo = txn.repo
-    state = states.after(repo.state, trigger)
-    if state is repo.state:
+    if repo.after(trigger) is repo.state:
         return
     txn.cancel_job(why)
     txn.move(trigger, why)
-    repo.check = repo.resync = repo.describe = repo.job_retry = None
-    repo.unconfirmed_status = HostingStatus.UNKNOWN
-    if state in TRACKED:
+    repo.drop_check()
+    repo.drop_resync()
+    repo.retry_job(None)
+    repo.drop_unconfirmed_status()
+    if repo.tracked:
         _start_tracking(txn)
         return
     # The record index stays, so tracking the repo again emits only the difference.
-    repo.root, repo.signal, repo.maybe_empty = "", "", ()
+    repo.invalidate_copy()
+    repo.match_signal("")
+    repo.note_maybe_empty(())
     buffer.release_all(txn.step, repo)
     if repo.watched or (repo.lookup and repo.lookup.watch):
-        repo.watched, repo.lookup = False, None
+        repo.unwatch()
+        repo.end_lookup()
         txn.step.send("lookups", repo.did, Forget(did=repo.did).encode())
-    if state is State.DISCOVERED:
-        repo.tombstoned = False
+    if repo.candidate:
+        repo.forget_tombstone()
         txn.check(Priority.BULK)
     else:
-        repo.refresh, repo.lookup, repo.lookup_retry = False, None, None
+        repo.drop_lookups()
 
 
 def _start_tracking(txn: RepoTxn) -> None:
     repo = txn.repo
-    repo.status, repo.tombstoned = HostingStatus.UNKNOWN, False
+    repo.adopt_status(HostingStatus.UNKNOWN)
+    repo.forget_tombstone()
     if repo.announced:
-        repo.refresh = True  # its `#identity` frames were ignored while it was not tracked
+        repo.want_refresh()  # its `#identity` frames were ignored while it was not tracked
     txn.resync(Reason.FIRST, priority=Priority.HAND if repo.pinned else Priority.BULK)
 
 
@@ -130,7 +136,7 @@ def _refilter(txn: RepoTxn, old: Scope) -> None:
     before = set(filter(old.filter.wants, names))
     now = set(filter(txn.scope.filter.wants, names))
     # After an interrupted export, the index may hold collections that are not yet listed.
-    if before - now or not repo.root:
-        txn.purge(Purge.UNWANTED)
+    if before - now or not repo.has_copy:
+        repo.start_purge(Purge.UNWANTED)
     if now - before:
         txn.resync(Reason.FILTER)

@@ -18,7 +18,7 @@ WAKE = Timer("wake")
 
 @contextmanager
 def edit_repo(step: Step, settings: Settings, did: str, repo: Repo | None) -> Iterator[RepoTxn]:
-    """Work on a repo whose row has been read, or on a new one. Afterwards its needs go out."""
+    """Work on a repo whose row has been read, or on a new one. Afterwards its requests go out."""
     txn = begin(step, settings, did, repo)
     yield txn
     finish(txn)
@@ -27,7 +27,7 @@ def edit_repo(step: Step, settings: Settings, did: str, repo: Repo | None) -> It
 def begin(step: Step, settings: Settings, did: str, repo: Repo | None) -> RepoTxn:
     txn = RepoTxn(step, settings, repo or Repo(did=did), new=repo is None)
     if repo is None:
-        txn.repo.scope_version = txn.scope.version
+        txn.repo.adopt_scope(txn.scope.version)
     elif repo.scope_version != txn.scope.version:
         reconcile(txn)
     return txn
@@ -39,7 +39,7 @@ def finish(txn: RepoTxn, *, not_before: float = 0) -> None:
     if wake is not None:
         wake = max(wake, not_before)
     if wake != repo.wake:
-        repo.wake = wake
+        repo.wake_at(wake)
         if wake is None:
             WAKE.clear(step, repo.did)
         else:

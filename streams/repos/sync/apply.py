@@ -2,35 +2,47 @@
 
 from streams.atproto.data.records import record_json
 from streams.atproto.errors import Fault, Invalid
-from streams.atproto.limits import MAX_COLLECTIONS
+from streams.atproto.limits import MAX_COLLECTIONS, MAX_COMMIT_RECORDS_BYTES
 from streams.atproto.repo.commits import Change, Proof
 from streams.messages import Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.model.repo import Reason
+from streams.repos.model.requests import Reason
 from streams.repos.sync.events import RecordChange, emit_records
 from streams.repos.tables import records
 from streams.repos.tables.collections import collections_of, set_collections
 from streams.runtime.api.dead_letters import dead_letter
 
 
-def apply_commit(txn: RepoTxn, proof: Proof, *, inverted: bool) -> None:
-    """Emit a commit's wanted changes. Unless it `inverted`, its actions are unproven."""
-    step, repo = txn.step, txn.repo
+def wanted_changes(txn: RepoTxn, proof: Proof, *, inverted: bool) -> list[RecordChange]:
+    """The events of a commit. Unless it `inverted`, the record index tells their actions.
+
+    Raises `Invalid` if they are too large for one step: many paths can share one block, and its
+    JSON can be six times its size.
+    """
     wants = txn.scope.filter.wants
-    written: set[str] = set()
-    deleted: set[str] = set()
-    emitted: list[RecordChange] = []
+    changes: list[RecordChange] = []
+    room = MAX_COMMIT_RECORDS_BYTES
     for change in proof.changes:
-        collection = change.path.partition("/")[0]
-        (deleted if change.cid is None else written).add(collection)
-        if not wants(collection):
+        if not wants(change.path.partition("/")[0]):
             continue
         action = change.action if inverted else _action_by_index(txn, change)
         if action is not None:
-            emitted.append((action, change.path, change.cid, _json(txn, change)))
-            records.change(step, repo.did, repo.rev, change.path, change.cid)
-    emit_records(step, repo, emitted, live=True)
-    _update_collections(txn, proof, written, deleted - written)
+            record = _json(txn, change)
+            changes.append((action, change.path, change.cid, record))
+            room -= len(record or b"")
+            if room < 0:
+                limit = f"{MAX_COMMIT_RECORDS_BYTES:,} bytes of records as JSON"
+                raise Invalid(Fault.TOO_LARGE, f"The frame has more than {limit}.")
+    return changes
+
+
+def apply_commit(txn: RepoTxn, proof: Proof, changes: list[RecordChange]) -> None:
+    """Emit a commit's wanted changes, and bring both indexes up to it."""
+    step, repo = txn.step, txn.repo
+    for _, path, cid, _ in changes:
+        records.change(step, repo.did, repo.rev, path, cid)
+    emit_records(step, repo, changes, live=True)
+    _update_collections(txn, proof)
     if proof.bad_paths:
         detail = f"skipped keys that are not record paths, such as {proof.bad_paths[0]!r}"
         dead_letter(step, repo.did, Fault.BAD_RECORD, detail)
@@ -41,7 +53,7 @@ def drop_emptied(txn: RepoTxn, present: list[str]) -> None:
     repo = txn.repo
     gone = set(repo.maybe_empty).difference(present)
     set_collections(txn.step, repo, collections_of(txn.step, repo.did) - gone)
-    repo.maybe_empty = ()
+    repo.note_maybe_empty(())
 
 
 def _action_by_index(txn: RepoTxn, change: Change) -> str | None:
@@ -63,23 +75,27 @@ def _json(txn: RepoTxn, change: Change) -> bytes | None:
         return None
 
 
-def _update_collections(txn: RepoTxn, proof: Proof, written: set[str], shrunk: set[str]) -> None:
+def _update_collections(txn: RepoTxn, proof: Proof) -> None:
     repo = txn.repo
+    written: set[str] = set()
+    deleted: set[str] = set()
+    for change in proof.changes:
+        (deleted if change.cid is None else written).add(change.path.partition("/")[0])
     before = collections_of(txn.step, repo.did)
+    shrunk = (deleted - written) & before
     if written <= before and not shrunk and not repo.maybe_empty:
         return
-    names, maybe_empty = before | written, set(repo.maybe_empty) - written
+    names, maybe_empty = before | written, set(repo.maybe_empty) - written - shrunk
     for collection in shrunk:
         remains = proof.holds(collection)
-        maybe_empty.discard(collection)
         if remains is None:
             maybe_empty.add(collection)
-            repo.describe = repo.describe or txn.request(Priority.BULK, wait=txn.settings.grace)
+            repo.want_describe(repo.describe or txn.request(Priority.BULK, wait=txn.settings.grace))
         elif not remains:
             names.discard(collection)
-    repo.maybe_empty = tuple(sorted(maybe_empty))
+    repo.note_maybe_empty(maybe_empty)
     if not maybe_empty:
-        repo.describe = None
+        repo.want_describe(None)
     if len(names) > MAX_COLLECTIONS:
         txn.resync(Reason.UNPROVEN)  # the export is refused, which shows the repo as failed
     else:

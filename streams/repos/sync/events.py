@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from streams import metrics
 from streams.atproto.data.cid import cid_text
 from streams.messages import INVALID_HANDLE
-from streams.repos.model.repo import HostingStatus, Repo
+from streams.repos.model.hosting import HostingStatus
+from streams.repos.model.repo import Repo
 from streams.repos.tables.indexes import TOTALS
 from streams.runtime.api.step import Output, Step
 
@@ -45,7 +46,7 @@ def emit_records(step: Step, repo: Repo, changes: Sequence[RecordChange], *, liv
         outputs.append(("events", partition, key, value, ()))
         added += action == "create"
     step.extend(outputs)
-    repo.records += added
+    repo.count_records(added)
     _count(step, "live" if live else "backfill", len(changes))
 
 
@@ -62,7 +63,7 @@ def announce(step: Step, repo: Repo) -> None:
     )
     if repo.announced == (news := f"{handle} {repo.status}"):
         return
-    repo.announced = news
+    repo.note_announced(news)
     active = "false" if repo.inactive else "true"
     body = f'"did":"{repo.did}","handle":"{handle}","is_active":{active},"status":"{repo.status}"'
     _emit(step, "identity", repo.did, body)

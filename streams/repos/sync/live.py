@@ -9,17 +9,19 @@ from streams.atproto.frames import CommitFrame, SyncFrame, decode_frame
 from streams.atproto.repo.commits import Proof, SignedCommit, open_commit, open_sync, prove
 from streams.atproto.signatures import public_key
 from streams.atproto.syntax import is_far_future
-from streams.messages import FRAME_FROM_PDS, FRAME_SOURCE
+from streams.messages import FRAME_FROM_PDS, FRAME_SOURCE, MAX_NAME
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
 from streams.repos.lifecycle.tracking import set_tracking
-from streams.repos.model.repo import Reason, Repo
+from streams.repos.model.position import Drain
+from streams.repos.model.repo import Repo
+from streams.repos.model.requests import Reason
 from streams.repos.model.states import Trigger
-from streams.repos.sync.apply import apply_commit
+from streams.repos.sync.apply import apply_commit, wanted_changes
 from streams.repos.tables import buffer
 from streams.repos.tables.buffer import Arrival
 from streams.repos.tables.strictness import is_strict, make_strict
-from streams.runtime.api.dead_letters import dead_letter
+from streams.runtime.api.dead_letters import BadMessage, dead_letter
 from streams.runtime.api.step import Incoming
 
 SignedFrame = CommitFrame | SyncFrame
@@ -43,10 +45,16 @@ class FrameOutcome(StrEnum):
     HELD_FOR_EXPORT = "held-for-export"
     HELD_INACTIVE = "held-inactive"
     HELD_GAP = "held-gap"
+    HELD_IN_LINE = "held-in-line"  # behind held frames that are being applied
     OVERFLOW = "overflow"
 
 
-_WAITS_IN_LINE = (FrameOutcome.HELD_FOR_EXPORT, FrameOutcome.HELD_INACTIVE, FrameOutcome.HELD_GAP)
+_WAITS_IN_LINE = (
+    FrameOutcome.HELD_FOR_EXPORT,
+    FrameOutcome.HELD_INACTIVE,
+    FrameOutcome.HELD_GAP,
+    FrameOutcome.HELD_IN_LINE,
+)
 _HELD = frozenset({FrameOutcome.HELD_FOR_IDENTITY, *_WAITS_IN_LINE})
 _ADVANCES = frozenset({FrameOutcome.APPLIED, FrameOutcome.APPLIED_LENIENT, FrameOutcome.SAME_ROOT})
 
@@ -55,7 +63,10 @@ def speaking_pds(message: Incoming) -> str | None:
     """The PDS that sent a frame, or None if a relay did."""
     if FRAME_FROM_PDS not in message.headers:
         return None
-    return dict(message.headers)[FRAME_SOURCE].decode()
+    source = dict(message.headers).get(FRAME_SOURCE)
+    if not source or not source.isascii() or len(source) > MAX_NAME:
+        raise BadMessage(f"a frame from a PDS must have its origin in the {FRAME_SOURCE} header")
+    return source.decode()
 
 
 def on_signed(txn: RepoTxn, frame: SignedFrame, message: Incoming) -> None:
@@ -71,14 +82,19 @@ def on_signed(txn: RepoTxn, frame: SignedFrame, message: Incoming) -> None:
         sign_of_life(txn)
 
 
-def drain(txn: RepoTxn, *, every: bool = False) -> None:
+def drain(txn: RepoTxn, extent: Drain = Drain.READY) -> None:
     """Judge the held frames again, in order of rev.
 
-    It stops at the first that is sound but must wait, since later ones can do no better, unless
-    `every` frame is to be judged: after a look-up, which may settle any signature.
+    When the step is full, the repo's wake timer goes on with them, and new frames wait behind.
     """
     step, repo = txn.step, txn.repo
+    if repo.draining is Drain.ALL:
+        extent = Drain.ALL
+    repo.drain_later(None)
     for name in buffer.names(step, repo):
+        if step.full:
+            repo.drain_later(extent)
+            return
         arrival = buffer.load(step, repo, name)
         frame = decode_frame(arrival.message.value)
         assert isinstance(frame, SignedFrame)
@@ -86,7 +102,7 @@ def drain(txn: RepoTxn, *, every: bool = False) -> None:
         if outcome not in _HELD:
             buffer.release(step, repo, name)
             _count(txn, frame, outcome)
-        elif outcome in _WAITS_IN_LINE and not every:
+        elif outcome in _WAITS_IN_LINE and extent is Drain.READY:
             return
 
 
@@ -137,8 +153,8 @@ def _authenticate(txn: RepoTxn, commit: SignedCommit, arrival: Arrival) -> Frame
     if repo.fresh_lookup_id <= arrival.serial:
         sent = repo.lookup
         asked = sent is not None and sent.fresh and sent.id > arrival.serial
-        if (repo.key or repo.tombstoned) and not asked:
-            repo.refresh = True
+        if not (repo.unresolved or asked):
+            repo.want_refresh()
         return FrameOutcome.HELD_FOR_IDENTITY
     if foreign:
         return FrameOutcome.FOREIGN
@@ -154,9 +170,9 @@ def _must_wait(txn: RepoTxn, arrival: Arrival) -> FrameOutcome | None:
         if not (repo.job and repo.job.id > arrival.serial):
             txn.check()
         return FrameOutcome.HELD_INACTIVE
-    if repo.resync and not repo.resync.target:
+    if repo.awaits_export:
         return FrameOutcome.HELD_FOR_EXPORT
-    return None
+    return FrameOutcome.HELD_IN_LINE if repo.draining else None
 
 
 def _unproven(txn: RepoTxn, commit: SignedCommit, arrival: Arrival) -> FrameOutcome:
@@ -187,8 +203,13 @@ def _on_commit(
     if not _follows(repo, frame):
         txn.resync(Reason.GAP, target=commit.rev)
         return FrameOutcome.HELD_GAP
+    try:
+        changes = wanted_changes(txn, proof, inverted=not lenient)
+    except Invalid as error:
+        dead_letter(txn.step, frame.did, error.fault, str(error), arrival.message)
+        return _unproven(txn, commit, arrival)
     _reach(txn, commit)
-    apply_commit(txn, proof, inverted=not lenient)
+    apply_commit(txn, proof, changes)
     return FrameOutcome.APPLIED_LENIENT if lenient else FrameOutcome.APPLIED
 
 
@@ -218,7 +239,7 @@ def _on_sync(
 
 
 def _reach(txn: RepoTxn, commit: SignedCommit) -> None:
-    txn.repo.max_rev = commit.rev
+    txn.repo.raise_max_rev(commit.rev)
     txn.reach(commit.rev, cid_text(commit.cid), cid_text(commit.root))
 
 
@@ -228,7 +249,7 @@ def _promote(txn: RepoTxn, proof: Proof) -> bool:
     signal = txn.scope.signal_in(written)
     if signal:
         txn.count_check("matched")
-        txn.repo.signal = signal
+        txn.repo.match_signal(signal)
         set_tracking(txn, Trigger.WANTED, f"it wrote to {signal}")
     return bool(signal)
 

@@ -1,7 +1,7 @@
 """Deletes a repo's records from `events`, a window at a time, so that other repos go on."""
 
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.model.repo import Purge
+from streams.repos.model.position import Purge
 from streams.repos.sync.events import emit_records
 from streams.repos.tables import records
 
@@ -16,7 +16,4 @@ def purge_some(txn: RepoTxn) -> None:
     gone = sorted(window.entries.keys() - kept.keys())
     emit_records(step, repo, [("delete", path, None, None) for path in gone], live=False)
     records.replace(step, window, kept)
-    if window.upto == records.END:
-        repo.purging, repo.purged_to = None, ""
-    else:
-        repo.purged_to = window.upto
+    repo.purged(window.upto, done=window.upto == records.END)

@@ -26,9 +26,7 @@ def hold(step: Step, repo: Repo, rev: str, arrival: Arrival) -> None:
     if step.get(_HELD.key(name)) is None:
         value = cbor2.dumps([1, arrival.serial, arrival.authentic, message.headers, message.value])
         step.put(_HELD.key(name), value)
-        repo.held += 1
-        repo.held_bytes += len(value)
-        repo.held_since = repo.held_since or step.now
+        repo.frame_held(len(value), step.now)
 
 
 def names(table: Table, repo: Repo, limit: int | None = None) -> list[str]:
@@ -43,11 +41,8 @@ def load(table: Table, repo: Repo, name: str) -> Arrival:
 
 
 def release(step: Step, repo: Repo, name: str) -> None:
-    repo.held -= 1
-    repo.held_bytes -= len(step.get(_HELD.key(name)) or b"")
+    repo.frame_released(len(step.get(_HELD.key(name)) or b""))
     _HELD.delete(step, name)
-    if not repo.held:
-        repo.held_since = 0
 
 
 def release_all(step: Step, repo: Repo) -> None:

@@ -37,7 +37,7 @@ def set_collections(step: Step, repo: Repo, names: set[str]) -> None:
 def set_listed(step: Step, repo: Repo, *, listed: bool) -> None:
     """Show or hide a repo under all its collections."""
     if listed != repo.in_directory:
-        repo.in_directory = listed
+        repo.show_in_directory(shown=listed)
         _show(step, repo.did, collections_of(step, repo.did), shown=listed)
 
 

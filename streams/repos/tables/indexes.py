@@ -3,7 +3,9 @@
 from msgspec import Struct
 from pydantic import Field
 
-from streams.repos.model.repo import REPOS, HostingStatus, Reason, Repo
+from streams.repos.model.hosting import HostingStatus
+from streams.repos.model.repo import REPOS, Repo
+from streams.repos.model.requests import Reason
 from streams.repos.tables.collections import set_listed
 from streams.runtime.api.rows import SEP, Counters, KeySet, Keyspace, Row, Rows, stamp
 from streams.runtime.api.step import Step

@@ -118,7 +118,7 @@ def change(step: Step, did: str, rev: str, path: str, cid: bytes | None) -> None
     """Note one live change; no CID means a delete."""
     step.put(_DELTAS.key(did + SEP + path), b"\1" + digest(cid or b""))
     # Chance picks the fold, since a counter would starve one of two alternating collections.
-    if zlib.crc32((rev + path).encode()) % FOLD_ODDS == 0:
+    if zlib.crc32((rev + path).encode()) % FOLD_ODDS == 0 and not step.full:
         chunk = _chunk_at(step, did, path)
         low, high = ("", END) if chunk is None else (_low(chunk[1]), chunk[0])
         window = read(step, did, low, high)

@@ -1,9 +1,10 @@
 """Typed keyspaces within a partition's table, each under its own key prefix."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
+from msgspec import Struct, json
 from pydantic import BaseModel
 
 from streams.runtime.api.step import Step, Table
@@ -21,7 +22,11 @@ class Row(BaseModel):
     v: Literal[1] = 1
 
 
-R = TypeVar("R", bound=Row)
+class StructRow(Struct, omit_defaults=True, gc=False, tag_field="v", tag=1):
+    """The same format, for a row that is read and written too often to afford pydantic."""
+
+
+R = TypeVar("R", bound=Row | StructRow)
 
 
 def encode_row(row: Row) -> bytes:
@@ -57,19 +62,25 @@ class Rows(Keyspace, Generic[R]):
     def __init__(self, keyspace: str, model: type[R]) -> None:
         super().__init__(keyspace)
         self.model = model
+        self._decode: Callable[[bytes], Any]
+        self._encode: Callable[[Any], bytes]
+        if issubclass(model, Row):
+            self._decode, self._encode = model.model_validate_json, encode_row
+        else:
+            self._decode, self._encode = json.Decoder(model).decode, json.encode
 
     def get(self, table: Table, name: str = "") -> R | None:
         value = table.get(self.prefix + name.encode())
-        return None if value is None else self.model.model_validate_json(value)
+        return None if value is None else self._decode(value)
 
     def put(self, step: Step, name: str, row: R) -> None:
-        step.put(self.prefix + name.encode(), encode_row(row))
+        step.put(self.prefix + name.encode(), self._encode(row))
 
     def page(
         self, table: Table, under: str = "", after: str = "", *, limit: int
     ) -> list[tuple[str, R]]:
         found = islice(self.items(table, under, after), limit)
-        return [(name, self.model.model_validate_json(value)) for name, value in found]
+        return [(name, self._decode(value)) for name, value in found]
 
 
 class KeySet(Keyspace):

@@ -1,0 +1,57 @@
+"""Whether a repo's account is served, and what consumers have been told of that."""
+
+from enum import StrEnum
+
+from msgspec import field
+
+from streams.repos.model.identity import IdentityPart
+
+
+class HostingStatus(StrEnum):
+    """Hosting status, in Tap's words. It is unknown until the PDS or a frame has told."""
+
+    UNKNOWN = ""
+    ACTIVE = "active"
+    DEACTIVATED = "deactivated"
+    SUSPENDED = "suspended"
+    TAKENDOWN = "takendown"
+    DELETED = "deleted"
+
+    @classmethod
+    def inactive(cls, text: str | None) -> "HostingStatus":
+        """The status for an account that is not served. Upstream's set is open; ours is not."""
+        known = (cls.SUSPENDED, cls.TAKENDOWN, cls.DELETED)
+        return next((status for status in known if status == text), cls.DEACTIVATED)
+
+
+class HostingPart(IdentityPart):
+    status: HostingStatus = HostingStatus.UNKNOWN
+    status_at: float = 0
+    checked_at: float = 0  # when the last answered export or head check was sent
+    # What the PDS said, until a look-up with an id above the serial shows that it is still its PDS
+    unconfirmed_status: HostingStatus = field(default=HostingStatus.UNKNOWN, name="claim")
+    unconfirmed_serial: int = field(default=0, name="claimed")
+    announced: str = ""  # the handle and status last written to `events`
+    in_directory: bool = False  # it is shown under its collections
+
+    def adopt_status(self, status: HostingStatus) -> None:
+        self.status = status
+
+    def status_known_at(self, at: float) -> None:
+        """From here on, `#account` frames older than `at` change nothing."""
+        self.status_at = max(self.status_at, at)
+
+    def checked(self, at: float) -> None:
+        self.checked_at = at
+
+    def await_confirmation(self, status: HostingStatus, serial: int) -> None:
+        self.unconfirmed_status, self.unconfirmed_serial = status, serial
+
+    def drop_unconfirmed_status(self) -> None:
+        self.unconfirmed_status = HostingStatus.UNKNOWN
+
+    def note_announced(self, news: str) -> None:
+        self.announced = news
+
+    def show_in_directory(self, *, shown: bool) -> None:
+        self.in_directory = shown

@@ -1,0 +1,203 @@
+"""The requests that a repo calls for, those that are out, and those that failed.
+
+Handlers only record *pending* requests. `lifecycle.requests` sends at most one look-up and one job
+at a time, which is how repeats merge. A repo's requests are numbered from `serial`, so comparing
+a number noted earlier with a request's id tells which came first, with no clock.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from streams.messages import Cause, JobKind, Priority
+from streams.repos.model.position import PositionPart
+
+
+class Reason(StrEnum):
+    """Why a repo is exported."""
+
+    FIRST = "first"
+    HAND = "hand"
+    GAP = "gap"  # a commit does not follow the last one
+    UNPROVEN = "unproven"  # a signed commit's operations cannot be proven
+    SYNC = "sync"
+    HEAD = "head"  # a head check found another commit
+    FILTER = "filter"  # more of its collections are wanted
+    RETURN = "return"  # the account is served again
+    FAULT = "fault"  # a handler raised
+
+
+class _Nested(Struct, omit_defaults=True, gc=False):
+    """A value inside the row."""
+
+
+class PendingRequest(_Nested):
+    """A request that is called for. With a `target`, reaching that rev makes it needless."""
+
+    since: float
+    due: float
+    priority: Priority
+    target: str = ""
+    reason: Reason | None = None
+
+    def merged(self, later: "PendingRequest") -> "PendingRequest":
+        """One request that stands for both."""
+        firm = self if not self.target or later.target else later
+        return PendingRequest(
+            since=self.since,
+            due=min(self.due, later.due),
+            priority=min(self.priority, later.priority),
+            target=max(self.target, later.target) if firm.target else "",
+            reason=firm.reason,
+        )
+
+
+class SentRequest(_Nested):
+    id: int
+    sent: float
+    deadline: float
+    priority: Priority
+
+    def extend(self, deadline: float) -> None:
+        self.deadline = max(self.deadline, deadline)
+
+    def hurry(self, priority: Priority) -> None:
+        self.priority = min(self.priority, priority)
+
+
+class SentLookup(SentRequest):
+    fresh: bool = False
+    watch: bool = False
+
+
+class SentJob(SentRequest):
+    kind: JobKind
+    host: str
+    request: PendingRequest = field(name="need")  # what it answers; put back if it fails
+    rev: str = ""  # our rev when it was sent
+    # For an export: the commit whose pages are arriving, and the number of the next.
+    commit: str = ""
+    page: int = 0
+
+    def expect_page(self, commit: str, number: int) -> None:
+        self.commit, self.page = commit, number
+
+
+class Retry(_Nested):
+    """A request that failed. With a `host`, it waits for that host and was not charged."""
+
+    since: float
+    at: float
+    due: float
+    attempts: int
+    cause: Cause
+    error: str
+    host: str = ""
+    spent: bool = False
+
+    def bring_forward(self, due: float) -> None:
+        self.due = min(self.due, due)
+
+
+class Burst(_Nested):
+    """Requests of one kind that followed each other closely."""
+
+    count: int
+    last: float
+
+
+class RequestsPart(PositionPart):
+    refresh: bool = False  # resolve the DID afresh
+    check: PendingRequest | None = None  # a head check or, for a candidate, a signal check
+    resync: PendingRequest | None = None  # stays until the export is complete
+    describe: PendingRequest | None = field(default=None, name="recount")  # for `maybe_empty`
+    serial: int = 0
+    lookup: SentLookup | None = None
+    job: SentJob | None = None
+    lookup_retry: Retry | None = None
+    job_retry: Retry | None = None
+    bursts: dict[str, Burst] = field(default_factory=dict)
+    wake: float | None = None
+
+    @property
+    def retry(self) -> Retry | None:
+        """The retry that best explains why the repo waits."""
+        return self.lookup_retry or self.job_retry
+
+    def next_id(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def want_refresh(self) -> None:
+        self.refresh = True
+
+    def want_check(self, request: PendingRequest) -> None:
+        self.check = self.check.merged(request) if self.check else request
+
+    def want_resync(self, request: PendingRequest) -> None:
+        self.resync = self.resync.merged(request) if self.resync else request
+
+    def want_describe(self, request: PendingRequest | None) -> None:
+        self.describe = request
+
+    def hurry_resync(self) -> None:
+        if self.resync:
+            self.resync.priority = Priority.HAND
+
+    def drop_check(self) -> None:
+        self.check = None
+
+    def drop_resync(self) -> None:
+        """And the request for its collections, which an export tells too."""
+        self.resync = self.describe = None
+
+    def drop_met(self, rev: str) -> bool:
+        """Drop the requests that reaching `rev` makes needless. Say whether the resync was one."""
+        if self.check and "" < self.check.target <= rev:
+            self.check = None
+        if self.resync and "" < self.resync.target <= rev:
+            self.resync = None
+            return True
+        return False
+
+    def start_lookup(self, lookup: SentLookup) -> None:
+        self.lookup, self.refresh = lookup, False
+
+    def end_lookup(self) -> None:
+        self.lookup = None
+
+    def drop_lookups(self) -> None:
+        self.refresh, self.lookup, self.lookup_retry = False, None, None
+
+    def start_job(self, job: SentJob) -> None:
+        self.job = job
+        if job.kind is JobKind.EXPORT:
+            job.request.target, self.check = "", None
+        elif job.request is self.check:
+            self.check = None
+        else:
+            self.describe = None
+
+    def end_job(self) -> None:
+        self.job = None
+
+    def job_answered(self) -> None:
+        self.job = self.job_retry = None
+
+    def put_back_check(self, request: PendingRequest) -> None:
+        self.check = request.merged(self.check) if self.check else request
+
+    def retry_lookup(self, retry: Retry | None) -> None:
+        self.lookup_retry = retry
+
+    def retry_job(self, retry: Retry | None) -> None:
+        self.job_retry = retry
+
+    def forget_failures(self) -> None:
+        self.lookup_retry = self.job_retry = None
+
+    def note_bursts(self, bursts: dict[str, Burst]) -> None:
+        self.bursts = bursts
+
+    def wake_at(self, time: float | None) -> None:
+        self.wake = time
