@@ -173,7 +173,7 @@ class PassEnded(Message):
     started: Time
 
 
-class Tally(Message):
+class CountPending(Message):
     """To every partition, behind a listing's page: how much of `host`'s work is pending?"""
 
     type: Literal["tally"] = "tally"
@@ -184,8 +184,8 @@ class Tally(Message):
 # jobs
 
 
-class Tallied(Message):
-    """One partition's answer to a `Tally`.
+class PendingCount(Message):
+    """One partition's answer to a `CountPending`.
 
     A new repo is pending until it is synced, turned down or set aside for a retry. It counts for
     its PDS, or for the relay that listed it while its PDS is not known.

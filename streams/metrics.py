@@ -107,7 +107,9 @@ RESTORE_REMAINING = _gauge(
 )
 RESTORED = _counter("restored_records", "Changelog records applied from Kafka.", "role")
 TIMER_DELAY = _highest("timer_delay_seconds", "How long the earliest timer is overdue.", "role")
-OVERTAKEN = _counter("overtaken", "Times that retention removed unread messages.", "topic")
+OFFSET_OUT_OF_RANGE = _counter(
+    "overtaken", "Times that retention removed unread messages.", "topic"
+)
 DEAD_LETTERS = _counter("dead_letters", "Inputs refused, by reason.", "role", "reason")
 SWEEPS = _counter("sweeps", "Sweeps started because frames may have been missed.", "reason")
 QUEUE_DEPTH = _gauge("queue_depth", "Items that wait in a queue.", "queue")

@@ -8,7 +8,7 @@ from confluent_kafka import Producer
 from streams.client import FellBehind, IdentityEvent, RecordEvent, SyncedEvent, subscribe
 from tests.consumer import own_program
 from tests.gateway import samples
-from tests.gateway.replicas import leave_bookmark
+from tests.gateway.replicas import commit_offset
 from tests.gateway.samples import ALICE, CID, NOTE, REV, change, tombstone
 from tests.support.kafka import create_topic, produce
 
@@ -88,7 +88,7 @@ async def test_aborted_and_open_transactions_are_not_seen(topic):
 
 async def test_a_group_that_was_away_for_longer_than_deletes_are_kept_is_told(topic):
     topic.write(change(ALICE, "a"), change(ALICE, "b"))
-    await leave_bookmark(topic.broker, topic.prefix, topic.group, 1, days_ago=31)
+    await commit_offset(topic.broker, topic.prefix, topic.group, 1, days_ago=31)
     for _ in range(2):
         with pytest.raises(FellBehind, match="standpipe replay"):
             await topic.read()

@@ -14,7 +14,7 @@ from random import Random
 from confluent_kafka import Producer
 
 from benchmarks.readers import read_all
-from streams.hosts.export.paging import Order, verify
+from streams.hosts.export.paging import ExportSpec, verify
 from streams.identity import role as identity
 from streams.identity.did.fetches import due_fetches, on_fetched
 from streams.identity.handles.checks import due_checks, on_checked
@@ -62,7 +62,7 @@ class Model:
             failure = JobFailed(did=did, job=job.id, cause=Cause.OTHER, detail="HTTP 500")
             cluster.feed("retries", did, failure)
         else:
-            order = Order(did=did, job=job.id, key=job.key, filter=job.filter, now=cluster.now)
+            order = ExportSpec(did=did, job=job.id, key=job.key, filter=job.filter, now=cluster.now)
             (page,), _ = verify(order, network.export(did))
             cluster.feed("snapshots", did, page)
         cluster.settle()

@@ -147,7 +147,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         try:
-            found = await self._group.bookmarks()
+            found = await self._group.committed_offsets()
         except clients.KAFKA_ERRORS as error:  # aiokafka would log it and go on
             self._failure = error
             return
@@ -177,7 +177,7 @@ class Group:
     def at(self, partition: int) -> TopicPartition:
         return TopicPartition(self._topic, partition)
 
-    async def bookmarks(self) -> dict[int, CommittedOffset]:
+    async def committed_offsets(self) -> dict[int, CommittedOffset]:
         """The offsets of the partitions for which the group has ever committed."""
         partitions = [self.at(number) for number in range(self.reader.partitions)]
         found, now = await clients.committed_offsets(self.consumer, partitions), time.time()
@@ -205,7 +205,7 @@ class Group:
 
     async def rewound(self, target: Offsets) -> dict[int, CommittedOffset]:
         """The offsets after a rewind, which never skips what the group has yet to finish."""
-        found, now = await self.bookmarks(), time.time()
+        found, now = await self.committed_offsets(), time.time()
         moved = {}
         for number, offset in target.items():
             before = found.get(number)

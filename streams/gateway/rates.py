@@ -104,7 +104,7 @@ class RateSampler:
 
 
 async def _backlog(group: Group) -> int | None:
-    if not (committed := await group.bookmarks()):
+    if not (committed := await group.committed_offsets()):
         return None
     ends = await group.reader.ends()
     return sum(committed[n].remaining(end) if n in committed else end for n, end in ends.items())

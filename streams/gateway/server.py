@@ -28,12 +28,12 @@ from streams.gateway.http.errors import MAX_BODY, as_json
 from streams.gateway.ops.probes import Probes
 from streams.gateway.ops.status_page import status_page
 from streams.gateway.rates import RateSampler
-from streams.gateway.tasks import until_one_ends
 from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.runtime.cluster.peers import Peers
 from streams.runtime.errors import ConfigurationError
 from streams.settings import Settings, address
+from streams.tasks import until_one_ends
 
 log = logging.getLogger(__name__)
 

@@ -22,8 +22,8 @@ from streams.messages import (
     Dialled,
     Hurry,
     Job,
+    PendingCount,
     Sweep,
-    Tallied,
     Unban,
     decode,
 )
@@ -47,7 +47,7 @@ _HANDLERS: dict[str, dict[type[Any], Callable[[Step, HostsContext, Any], None]]]
         Hurry: handlers.on_hurry,
         Cancel: handlers.on_cancel,
         Redirected: handlers.on_redirected,
-        Tallied: listings.on_pending_count,
+        PendingCount: listings.on_pending_count,
         Named: sources.on_named,
         PageFetched: pages.on_fetched,
     },

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 from streams.atproto.syntax import is_did
 from streams.messages import (
     Configure,
+    CountPending,
     Described,
     Discovered,
     Handle,
@@ -19,7 +20,6 @@ from streams.messages import (
     ResyncAll,
     Strict,
     Sweep,
-    Tally,
     Track,
     Untrack,
     decode,
@@ -117,10 +117,10 @@ class Handlers:
         if not message.value.startswith(b"{"):
             discovery.on_bare_did(self._settings, step, message)
             return
-        match decode(message.value, Discovered, Tally, PassEnded, Configure):
+        match decode(message.value, Discovered, CountPending, PassEnded, Configure):
             case Discovered() as entry:
                 discovery.on_discovered(self._settings, step, entry)
-            case Tally() as question:
+            case CountPending() as question:
                 discovery.count_pending(step, question)
             case PassEnded(lister=lister, started=started):
                 start_scan(step, ScanKind.MISSED, lister, at=started)

@@ -209,7 +209,7 @@ class Cluster:
     def table(self, role: str, *, key: str | None = None, partition: int = 0) -> MemoryTable:
         return cast("MemoryTable", self._part(role, key, partition).restorer.store)
 
-    def owner(self, role: str, partition: int = 0) -> PartitionContext:
+    def context(self, role: str, partition: int = 0) -> PartitionContext:
         return self._open(self._parts[role][partition])
 
     def query(

@@ -44,7 +44,7 @@ def rkey(event):
     return event["record"]["rkey"]
 
 
-async def leave_bookmark(broker, prefix, name, offset, days_ago):
+async def commit_offset(broker, prefix, name, offset, days_ago):
     """Commit what a consumer of partition 0 would have, had it stopped that long ago."""
     async with open_group(Settings(broker=broker, topic_prefix=prefix), name) as group:
         group.consumer.assign([group.at(0)])

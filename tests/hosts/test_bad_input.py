@@ -23,9 +23,9 @@ from streams.messages import (
     Hurry,
     Job,
     JobKind,
+    PendingCount,
     Priority,
     Sweep,
-    Tallied,
     Unban,
 )
 from streams.net.outcomes import Reply
@@ -39,7 +39,7 @@ from tests.hosts.bad_input import (
     small_steps,
     spoiled,
 )
-from tests.hosts.bench import PARTITIONS, Bench
+from tests.hosts.harness import PARTITIONS, Bench
 
 SIGNALS = [f"com.example.kind{n}" for n in range(150)]
 
@@ -61,7 +61,7 @@ def messages(bench, did, number):
         Job(**job),
         Hurry(**job, priority=Priority.HAND),
         Cancel(**job),
-        Tallied(host=host, id=request, partition=0, pending=0),
+        PendingCount(host=host, id=request, partition=0, pending=0),
         Named(host=host, source=host, version=number),
         Redirected(host=host, work=Work(kind=WorkKind.HEAD, name=did, **work)),
         Redirected(host=host, work=Work(kind=WorkKind.PAGE, name=key, **work)),

@@ -7,7 +7,7 @@ import pytest
 from streams import metrics
 from streams.hosts.progress_log import CrawlProgress
 from streams.messages import Ban, JobKind, Priority, Sweep, Unban
-from tests.hosts.bench import PARTITIONS, Bench
+from tests.hosts.harness import PARTITIONS, Bench
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,7 @@ def bench():
     bench.dids = net.populate(9)
     bench.progress = CrawlProgress(bench.scheduler)
     for partition in range(PARTITIONS):
-        bench.progress.open(bench.cluster.owner("hosts", partition))
+        bench.progress.open(bench.cluster.context("hosts", partition))
     net.set_down(net.pdses[0], True)
     net.fault(net.pdses[1], "status", status=429)
     net.pdses[2].authorization = "Bearer secret"

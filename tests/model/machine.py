@@ -7,14 +7,14 @@ happen in between, a crash included.
 from streams import metrics
 from streams.firehose.role import build as build_firehose
 from streams.hosts.export.paging import verify
-from streams.hosts.export.publish import order_for, send_pages
+from streams.hosts.export.publish import send_pages, spec_for
 from streams.hosts.jobs.results import on_outcome
 from streams.hosts.role import Hosts
 from streams.identity.role import build as build_identity
 from streams.repos.role import build as build_repos
 from streams.runtime.testing import Cluster
 from tests.firehose.driver import Follower
-from tests.hosts.bench import outcome_of
+from tests.hosts.harness import outcome_of
 from tests.identity.driver import Resolver
 
 ROLES = ("firehose", "hosts", "identity", "repos")
@@ -139,7 +139,7 @@ class Machine:
             scheduler.answered(call, outcome)
             yield "answered"
         if not call.withdrawn and commit(on_outcome, outcome, cluster.now):
-            pages, report = verify(order_for(call.work, cluster.now), outcome.body)
+            pages, report = verify(spec_for(call.work, cluster.now), outcome.body)
             for page in pages[:-1]:
                 if not commit(send_pages, [page], None):
                     break

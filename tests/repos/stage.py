@@ -67,7 +67,7 @@ class Stage:
                 self.events.append(orjson.loads(event.value))
         for request in self.cluster.decoded("lookups", m.Lookup, m.Forget):
             self._note(self.asked.lookups, request, isinstance(request, m.Lookup))
-        for request in self.cluster.decoded("jobs", m.Job, m.Cancel, m.Hurry, m.Tallied):
+        for request in self.cluster.decoded("jobs", m.Job, m.Cancel, m.Hurry, m.PendingCount):
             if isinstance(request, m.Job | m.Cancel):
                 self._note(self.asked.jobs, request, isinstance(request, m.Job))
             else:

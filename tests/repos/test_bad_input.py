@@ -34,7 +34,7 @@ def sound_inputs(stage, did, page):
         ("identities", m.Handle(did=did, handle="a.test")),
         ("discovered", m.Discovered(did=did, lister=host, from_pds=True, rev=page.rev, at=1)),
         ("discovered", m.PassEnded(lister=host, started=1)),
-        ("discovered", m.Tally(host=host, id=1)),
+        ("discovered", m.CountPending(host=host, id=1)),
         ("repos-commands", m.Sweep(reason="test", at=1)),
         ("repos-commands", m.HostBack(host=host)),
         ("repos-commands", m.Strict(host=host)),

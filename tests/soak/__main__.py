@@ -1,4 +1,4 @@
-"""`python -m tests.soak --minutes N`: see docs/soak.md."""
+"""`python -m tests.soak --minutes N`: see docs/development.md."""
 
 import os
 import secrets

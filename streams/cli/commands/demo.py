@@ -19,11 +19,11 @@ from streams.cli.settings import loader, preflight
 from streams.cli.supervisor.progress import Progress
 from streams.cli.supervisor.supervisor import Supervisor
 from streams.consumer.events import is_live
-from streams.gateway.tasks import until_one_ends
 from streams.runtime.kafka.reader import open_reader
 from streams.settings import Settings
 from streams.simulator.fold import Fold
 from streams.simulator.server import Simulator
+from streams.tasks import until_one_ends
 
 WRITES_A_SECOND = 20
 LIVE_EVENTS = 100  # to see before the network goes still

@@ -25,8 +25,8 @@ from streams.cli.settings.options import CONNECTION
 from streams.cli.settings.preflight import url_of
 from streams.cli.supervisor.process import WorkerProcess
 from streams.cli.supervisor.progress import Progress
-from streams.gateway.tasks import until_one_ends
 from streams.settings import NetworkSettings, RoleName, ScopeSettings, Settings, address
+from streams.tasks import until_one_ends
 
 log = logging.getLogger(__name__)
 

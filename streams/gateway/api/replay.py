@@ -30,7 +30,7 @@ async def _rewind(gateway: Gateway, request: Replay) -> Replayed:
     settings = gateway.settings
     name = request.group or settings.topic_prefix + request.target
     async with open_group(settings, name) as group:
-        if request.group and not await group.bookmarks():
+        if request.group and not await group.committed_offsets():
             raise HttpError(
                 404,
                 f"No consumer group named {name!r} has committed an offset in "

@@ -137,7 +137,7 @@ async def outbox_buffer(gateway: Gateway) -> OutboxBuffer:
         asyncio.timeout(_KAFKA_SECONDS),
         open_group(gateway.settings, gateway.delivery.group) as group,
     ):
-        committed, ends = await group.bookmarks(), await group.reader.ends()
+        committed, ends = await group.committed_offsets(), await group.reader.ends()
         count, _ = await count_events(group.reader, committed, ends, synced=False)
     return OutboxBuffer(outbox_buffer=count)
 

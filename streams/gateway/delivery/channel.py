@@ -9,7 +9,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from streams.gateway.delivery.dispatcher import Delivery
 from streams.gateway.delivery.encoder import text_frame
 from streams.gateway.http.errors import HttpError
-from streams.gateway.tasks import until_one_ends
+from streams.tasks import until_one_ends
 
 _MAX_ACK_BYTES = 4096
 _WRITE_EVENTS = 500

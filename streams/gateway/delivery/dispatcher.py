@@ -14,9 +14,9 @@ from streams.consumer.group import FellBehind, Member, open_group
 from streams.gateway.delivery.encoder import Encoder
 from streams.gateway.delivery.outbox import Envelope, Outbox
 from streams.gateway.http.errors import outage
-from streams.gateway.tasks import until_one_ends
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.settings import Settings
+from streams.tasks import until_one_ends
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from streams.hosts.context import HostsContext
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import Blocked, why_blocked
 from streams.hosts.model.queue import Work, WorkKind
-from streams.messages import Cause, Priority, Tallied, Tally
+from streams.messages import Cause, CountPending, PendingCount, Priority
 from streams.net.throttle import doubled
 from streams.net.urls import xrpc
 from streams.runtime.api.config import config_of
@@ -158,7 +158,7 @@ def count_pending(step: Step, listing: Listing, state: ListingState) -> None:
     _send_count_request(step, listing, state)
 
 
-def on_pending_count(step: Step, context: HostsContext, message: Tallied) -> None:
+def on_pending_count(step: Step, context: HostsContext, message: PendingCount) -> None:
     for listing in listings_of(step, message.host):
         if listing.request == message.id and listing.pending_counts is not None:
             listing.pending_counts[message.partition] = message.pending
@@ -232,7 +232,7 @@ def _on_total(step: Step, context: HostsContext, listing: Listing, pending: int)
 
 
 def _send_count_request(step: Step, listing: Listing, state: ListingState) -> None:
-    step.broadcast("discovered", Tally(host=listing.host, id=listing.request).encode())
+    step.broadcast("discovered", CountPending(host=listing.host, id=listing.request).encode())
     wait(step, listing, state, step.now + COUNT_DEADLINE)
 
 

@@ -10,7 +10,7 @@ from streams import metrics
 from streams.hosts.context import HostsContext
 from streams.hosts.export import spool
 from streams.hosts.export.paging import Report, paginate
-from streams.hosts.export.publish import order_for, send_pages
+from streams.hosts.export.publish import send_pages, spec_for
 from streams.hosts.export.spool import Spooled, size_of
 from streams.hosts.export.verifier_pool import VerifierDied, Verifiers
 from streams.hosts.export.verifier_process import VerifyRequest, read_pages
@@ -147,7 +147,7 @@ class Downloads:
             in_memory = export.size < _IN_MEMORY_BYTES
             car = export.body if in_memory else files.car.read_bytes()
             try:
-                report = paginate(order_for(attempt.work, time.time()), car, keep)
+                report = paginate(spec_for(attempt.work, time.time()), car, keep)
             except _NotSmall:
                 if in_memory:
                     files.car.write_bytes(car)
@@ -160,7 +160,7 @@ class Downloads:
         self, partition_context: PartitionContext, attempt: Attempt, files: Spooled, size: int
     ) -> None:
         job = attempt.work
-        request = VerifyRequest(order=order_for(job, time.time()), car=files.car, pages=files.pages)
+        request = VerifyRequest(order=spec_for(job, time.time()), car=files.car, pages=files.pages)
         response = await self.verifiers.verify(request, size, (job.priority, job.queued_at))
         report = response.report
         if report is None:

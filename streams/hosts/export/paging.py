@@ -19,7 +19,7 @@ MAX_BAD_RECORDS = 20
 _RECORD_OVERHEAD = 44  # a CID, and CBOR's three headers
 
 
-class Order(BaseModel):
+class ExportSpec(BaseModel):
     """What an export must be, and what is wanted of it."""
 
     did: str
@@ -48,14 +48,14 @@ class Report(BaseModel):
             self.bad_records.append(BadRecord(fault=fault, detail=detail))
 
 
-def verify(order: Order, car: Buffer) -> tuple[list[bytes], Report]:
+def verify(order: ExportSpec, car: Buffer) -> tuple[list[bytes], Report]:
     """All pages of an export, in memory; none if it is refused."""
     pages: list[bytes] = []
     report = paginate(order, car, pages.append)
     return [] if report.fault else pages, report
 
 
-def paginate(order: Order, car: Buffer, keep: Callable[[bytes], object]) -> Report:
+def paginate(order: ExportSpec, car: Buffer, keep: Callable[[bytes], object]) -> Report:
     """Hand each encoded page to `keep`. None is verified until a report comes with no fault."""
     try:
         export = open_export(car, order.did, public_key(order.key))
@@ -70,7 +70,7 @@ def paginate(order: Order, car: Buffer, keep: Callable[[bytes], object]) -> Repo
     return report
 
 
-def _cut(order: Order, export: Export, keep: Callable[[bytes], object]) -> Report:
+def _cut(order: ExportSpec, export: Export, keep: Callable[[bytes], object]) -> Report:
     report, commit = Report(), export.commit
     paths: list[str] = []
     cids: list[bytes] = []

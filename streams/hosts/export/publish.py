@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from streams import metrics
 from streams.atproto.errors import Fault
 from streams.hosts.context import HostsContext
-from streams.hosts.export.paging import Order, Report
+from streams.hosts.export.paging import ExportSpec, Report
 from streams.hosts.jobs import handlers
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
@@ -17,8 +17,8 @@ from streams.runtime.api.step import Step
 _CAUSES = {Fault.BAD_SIGNATURE: Cause.SIGNATURE, Fault.INCOMPLETE: Cause.CUT}
 
 
-def order_for(job: Work, now: float) -> Order:
-    return Order(did=job.name, job=job.id, key=job.key, filter=job.filter, now=now)
+def spec_for(job: Work, now: float) -> ExportSpec:
+    return ExportSpec(did=job.name, job=job.id, key=job.key, filter=job.filter, now=now)
 
 
 def send_pages(

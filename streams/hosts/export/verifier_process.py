@@ -16,13 +16,13 @@ from typing import BinaryIO
 
 from pydantic import BaseModel
 
-from streams.hosts.export.paging import Order, Report, paginate
+from streams.hosts.export.paging import ExportSpec, Report, paginate
 
 _LENGTH_BYTES = 4
 
 
 class VerifyRequest(BaseModel):
-    order: Order
+    order: ExportSpec
     car: Path
     pages: Path
 

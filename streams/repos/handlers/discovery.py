@@ -2,7 +2,7 @@
 
 from streams import metrics
 from streams.atproto.syntax import is_did, tid_seconds
-from streams.messages import Described, Discovered, JobKind, Priority, Tallied, Tally
+from streams.messages import CountPending, Described, Discovered, JobKind, PendingCount, Priority
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
@@ -53,9 +53,11 @@ def on_discovered(settings: Settings, step: Step, entry: Discovered) -> None:
             _on_listed(txn, entry)
 
 
-def count_pending(step: Step, question: Tally) -> None:
+def count_pending(step: Step, question: CountPending) -> None:
     pending = indexes.PENDING.get(step, question.host)
-    answer = Tallied(host=question.host, id=question.id, partition=step.partition, pending=pending)
+    answer = PendingCount(
+        host=question.host, id=question.id, partition=step.partition, pending=pending
+    )
     step.send("jobs", question.host, answer.encode())
 
 

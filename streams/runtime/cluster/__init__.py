@@ -1,1 +1,1 @@
-"""How processes find, query and steer the workers of a deployment."""
+"""How processes find, query and control the workers of a deployment."""

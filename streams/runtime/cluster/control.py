@@ -15,7 +15,7 @@ from streams.messages import Configure, Message
 from streams.runtime.api.step import Output, murmur2
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError
 from streams.runtime.kafka import clients
-from streams.runtime.kafka.producer import TIMEOUT, BatchProducer, CommitFailed, writer
+from streams.runtime.kafka.producer import TIMEOUT, BatchProducer, CommitFailed, open_transactional
 from streams.runtime.kafka.reader import Reader, open_reader
 from streams.scope import Config
 from streams.settings import KafkaSettings, StatefulRole
@@ -159,7 +159,7 @@ class Control:
         async with AsyncExitStack() as stack:
             async with self._in_time():
                 producer = await stack.enter_async_context(
-                    writer(self._settings, "admin", "config")
+                    open_transactional(self._settings, "admin", "config")
                 )
             documents = await self.documents()
             change = plan(documents)

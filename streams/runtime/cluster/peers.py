@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 import aiohttp
 import orjson
-from aiokafka import TopicPartition
 
 from streams.runtime.api.step import partition_for
 from streams.runtime.cluster.registry import TOPIC, Announcement, Registry, WorkerStatus
 from streams.runtime.kafka import clients
+from streams.runtime.kafka.reader import open_reader
 from streams.runtime.kafka.topics import declared
 from streams.settings import Settings
 
@@ -158,21 +158,15 @@ class Peers:
         raise BadQuery(text) if response.status in (400, 413) else Unavailable(text)
 
     async def _follow(self) -> None:
-        topic = self._settings.topic_prefix + TOPIC
+        options = {"isolation_level": "read_uncommitted", "fetch_max_wait_ms": 2000}
         while True:
             try:
-                async with clients.consumer(
-                    self._settings,
-                    isolation_level="read_uncommitted",
-                    fetch_max_wait_ms=2000,
-                    consumer_timeout_ms=2000,
-                ) as consumer:
-                    await clients.partition_count(consumer, topic)
-                    consumer.assign([TopicPartition(topic, 0)])
+                async with open_reader(self._settings, TOPIC, **options) as reader:
                     self._trouble = ""
-                    async for record in consumer:
-                        self._registry.apply(record.key, record.value)
+                    async for batch in reader.read(await reader.starts()):
+                        for record in batch:
+                            self._registry.apply(record.key, record.value)
             except clients.KAFKA_ERRORS as error:
                 self._trouble = str(error)
-                log.debug("Cannot follow %s: %r", topic, error)
+                log.debug("Cannot follow %s: %r", TOPIC, error)
             await asyncio.sleep(1)

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from streams.runtime.api.rows import Row, encode_row
 from streams.runtime.api.step import Output
 from streams.runtime.kafka import clients
+from streams.runtime.kafka.reader import read_all
 from streams.settings import Settings
 
 TOPIC = "owners"
@@ -82,8 +83,8 @@ async def shared_secret(settings: Settings) -> str:
     if settings.cluster_secret:
         return settings.cluster_secret.get_secret_value()
     while True:
-        registry, topic = Registry(), settings.topic_prefix + TOPIC
-        for record in await clients.read_all(settings, topic, isolation_level="read_uncommitted"):
+        registry = Registry()
+        for record in await read_all(settings, TOPIC, isolation_level="read_uncommitted"):
             registry.apply(record.key, record.value)
         if registry.secret:
             return registry.secret

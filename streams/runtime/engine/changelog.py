@@ -101,7 +101,7 @@ class ChangelogRestorer:
         changes: dict[bytes, bytes | None] = {m.key: m.value for m in batch.messages if m.key}
         if reason := self._why_invalid(batch, changes.get(CHECKPOINT)):
             self._wipe(reason, batch.at)
-            self.position = batch.position if batch.lost else 0
+            self.position = batch.position if batch.offset_out_of_range else 0
             return 0
         known = self._repeats(batch)
         if CHECKPOINT in changes:
@@ -137,7 +137,7 @@ class ChangelogRestorer:
             self._write({})
 
     def _why_invalid(self, batch: FetchedBatch, checkpoint: bytes | None) -> str | None:
-        if batch.lost:
+        if batch.offset_out_of_range:
             return "its changelog does not have the offset that it had reached"
         if batch.start and batch.at - self._progress.current_at > self._tombstone_life:
             return "it has been away for longer than deletions are kept"

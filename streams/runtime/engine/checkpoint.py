@@ -205,7 +205,7 @@ class Checkpoint:
         lost = [topic for topic, buffer in self.buffers.items() if buffer.offset_out_of_range]
         for topic in lost:
             self.buffers[topic].offset_out_of_range = False
-            step.count(metrics.OVERTAKEN, topic)
+            step.count(metrics.OFFSET_OUT_OF_RANGE, topic)
             log.warning("Kafka removed unread messages of %s, partition %d", topic, self.partition)
         if lost:
             start_sweep(step, "overtaken")

@@ -39,7 +39,7 @@ class InputBuffer:
         self._offsets += batch.offsets
         self._size += sum([len(message.value or b"") for message in batch.messages])
         self.position, self.end, self.fetched_at = batch.position, batch.end, batch.at
-        self.offset_out_of_range |= batch.lost
+        self.offset_out_of_range |= batch.offset_out_of_range
         if batch.complete:
             self._complete_at = batch.at
 

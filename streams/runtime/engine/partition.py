@@ -14,7 +14,7 @@ from streams.runtime.engine.checkpoint import Checkpoint, WorkerContext
 from streams.runtime.engine.error_limit import TooManyErrors
 from streams.runtime.engine.store import Store
 from streams.runtime.kafka.fetcher import FetchedBatch
-from streams.runtime.kafka.producer import CommitFailed, TransactionalProducer, writer
+from streams.runtime.kafka.producer import CommitFailed, TransactionalProducer, open_transactional
 from streams.runtime.kafka.topics import tombstone_life
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,9 @@ class Partition:
             self.state = "standby"
 
     async def _take(self, announcement: Output) -> None:
-        async with writer(self._context.settings, self._context.role.name, self.number) as producer:
+        async with open_transactional(
+            self._context.settings, self._context.role.name, self.number
+        ) as producer:
             await self._restore(producer, announcement)
             await self._work(Checkpoint(self._context, self.number, self.restorer, producer))
 

@@ -9,16 +9,23 @@ restore while a warm copy exists.
 from collections import Counter
 from collections.abc import Mapping
 
+from pydantic import ConfigDict, Field
+
 from streams.runtime.api.rows import Row
 
 
 class Assignment(Row):
     """What one worker is given. `epoch` rises with each assignment."""
 
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
     epoch: int = 0
     active: frozenset[int] = frozenset()
     standby: frozenset[int] = frozenset()
-    awaited: frozenset[int] = frozenset()  # standbys that are to be its own once they are warm
+    # Standbys that are to be its own once they are warm.
+    warming: frozenset[int] = Field(
+        default=frozenset(), validation_alias="awaited", serialization_alias="awaited"
+    )
 
 
 class MemberMetadata(Row):
@@ -82,6 +89,6 @@ def assign(
             epoch=epoch + 1,
             active=frozenset(p for p, owner in owners.items() if owner == member),
             standby=warm_ups | standby[member],
-            awaited=warm_ups,
+            warming=warm_ups,
         )
     return assignments

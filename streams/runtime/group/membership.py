@@ -106,7 +106,7 @@ class Membership(AIOKafkaConsumerThread):
     def rejoin(self) -> None:
         self.thread_loop.call_soon_threadsafe(self._coordinator.request_rejoin)
 
-    async def tend(self) -> None:
+    async def poll(self) -> None:
         """Show that the main loop is alive, and raise what the group could not get past."""
         if self._consumer and self._consumer._coordinator:
             await self._in_thread(self._poll())

@@ -235,13 +235,6 @@ async def committed_offsets(
     return {source.partition: committed for source, committed in found.items()}
 
 
-async def read_all(settings: KafkaSettings, topic: str, **options: Any) -> list[Record]:
-    """`reader.read_all`, for a topic named with its prefix."""
-    from streams.runtime.kafka import reader
-
-    return await reader.read_all(settings, topic.removeprefix(settings.topic_prefix), **options)
-
-
 class _Outages(logging.Handler):
     """Stands in for the libraries' line for each failed request."""
 

@@ -54,7 +54,7 @@ class FetchedBatch:
     end: int  # how far a reader could have got
     at: float  # a time before which the fetch was not answered
     complete: bool = False  # nothing, committed or not, lay beyond `position`
-    lost: bool = False  # the topic no longer has `start`; `position` is its first offset
+    offset_out_of_range: bool = False  # `start` is gone; `position` is the first offset
     messages: list[Incoming] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
 
@@ -189,7 +189,7 @@ class Fetcher:
         first = (await self._consumer.beginning_offsets([source]))[source]
         batch.end = (await self._consumer.end_offsets([source]))[source]
         if not first <= batch.start <= batch.end:
-            batch.lost, batch.position = True, first
+            batch.offset_out_of_range, batch.position = True, first
 
 
 def _unpack(batch: FetchedBatch, data: bytes, aborted: Any) -> None:

@@ -108,7 +108,7 @@ class TransactionalProducer(BatchProducer):
 
 
 @asynccontextmanager
-async def writer(
+async def open_transactional(
     settings: KafkaSettings, role: str, part: int | str
 ) -> AsyncIterator[TransactionalProducer]:
     """Become the only writer of a role's `part`, such as a partition.

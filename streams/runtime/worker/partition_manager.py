@@ -49,7 +49,7 @@ class PartitionManager:
         self._rejoined_for: Assignment | None = None
         self._stopped = False
 
-    def wants(self) -> FetchPlan:
+    def fetch_plan(self) -> FetchPlan:
         held = self._partitions.values()
         offsets = {(topic, p.number): at for p in held for topic, at in p.wanted().items()}
         return FetchPlan(offsets, any(partition.changing for partition in held))
@@ -58,7 +58,7 @@ class PartitionManager:
         if partition := self._partitions.get(batch.partition):
             partition.accept(batch)
 
-    def claim(self, assignment: Assignment) -> MemberMetadata:
+    def member_metadata(self, assignment: Assignment) -> MemberMetadata:
         """Called from the group's thread."""
         warm = frozenset(p.number for p in list(self._partitions.values()) if p.restorer.warm)
         stored = frozenset(self._state_dir.stored())
@@ -107,22 +107,22 @@ class PartitionManager:
         if not task.cancelled() and (error := task.exception()):
             self._crash(error)
 
-    async def tend(self) -> None:
+    async def reconcile(self) -> None:
         """Let go while the group is out of touch, and rejoin once a warming standby is warm."""
         while True:
             await asyncio.sleep(RECONCILE_INTERVAL)
-            await self.membership.tend()
+            await self.membership.poll()
             await self._align()
             assignment, now = self._assignment, time.time()
             for partition in self._partitions.values():
                 if partition.working(now):
                     partition.restorer.current(now)
-            warming = [self._partitions.get(number) for number in assignment.awaited]
+            warming = [self._partitions.get(number) for number in assignment.warming]
             if self._rejoined_for is not assignment and any(p and p.restorer.warm for p in warming):
                 self._rejoined_for = assignment
                 self.membership.rejoin()
 
-    async def keep_house(self) -> None:
+    async def commit_offsets_loop(self) -> None:
         cleared_at = time.monotonic()
         while True:
             await asyncio.sleep(OFFSETS_INTERVAL)

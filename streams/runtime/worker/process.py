@@ -113,9 +113,11 @@ class _Worker:
         lags = Lags(consumer, prefix, counts)
         context = WorkerContext(role, settings, counts, lags.lag, wake=lambda: fetcher.wake())
         manager = PartitionManager(context, state_dir, announcement, self._crash)
-        assignor = Assignor(context, manager.claim)
+        assignor = Assignor(context, manager.member_metadata)
         app = RoleApp(context, state_dir, assignor, manager.accept, manager.reassign)
-        fetcher = Fetcher(consumer, prefix, settings.commit_interval, manager.wants, app.deliver)
+        fetcher = Fetcher(
+            consumer, prefix, settings.commit_interval, manager.fetch_plan, app.deliver
+        )
         manager.membership = app.membership
         server.attach(manager, announcement.token(secret))
         _show_counters(role)
@@ -125,7 +127,12 @@ class _Worker:
         stack.push_async_callback(manager.stop)
         await app.start()
         topics = [*role.handlers, context.changelog]
-        for job in (fetcher.run(topics), manager.tend(), manager.keep_house(), _watch_faust(app)):
+        for job in (
+            fetcher.run(topics),
+            manager.reconcile(),
+            manager.commit_offsets_loop(),
+            _watch_faust(app),
+        ):
             stack.callback(self._watch(job).cancel)
         # Steps make many short-lived objects, and each collection would walk all that is loaded.
         gc.freeze()
@@ -170,4 +177,4 @@ def _show_counters(role: Role) -> None:
     metrics.RESTORED.add(role.name, amount=0)
     for topic in role.handlers:
         metrics.MESSAGES.add(topic, amount=0)
-        metrics.OVERTAKEN.add(topic, amount=0)
+        metrics.OFFSET_OUT_OF_RANGE.add(topic, amount=0)

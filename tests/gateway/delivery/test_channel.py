@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from tests.gateway.replicas import PATIENCE, leave_bookmark, rkey
+from tests.gateway.replicas import PATIENCE, commit_offset, rkey
 from tests.gateway.samples import ALICE, BOB, change, identity, synced, tombstone
 from tests.support.waiting import async_wait_until
 
@@ -171,7 +171,7 @@ async def test_a_named_group_is_rewound_only_if_it_exists_and_is_stopped(deploym
     await deployment.write(change(ALICE, "a"), change(ALICE, "b"))
     order = {"target": "group", "group": group}
     assert (await gateway.ask("POST", "/admin/replay", json=order))[0] == 404
-    await leave_bookmark(deployment.broker, deployment.prefix, group, 2, days_ago=0)
+    await commit_offset(deployment.broker, deployment.prefix, group, 2, days_ago=0)
 
     config = {"bootstrap.servers": deployment.broker, "group.id": group}
     with Consumer(config) as theirs:
@@ -188,7 +188,7 @@ async def test_a_named_group_is_rewound_only_if_it_exists_and_is_stopped(deploym
 async def test_a_consumer_that_may_have_missed_deletes_is_told_to_rebuild(deployment, days):
     await deployment.write(change(ALICE, "old"), change(ALICE, "new"))
     prefix = deployment.prefix
-    await leave_bookmark(deployment.broker, prefix, prefix + "channel", 1, days)
+    await commit_offset(deployment.broker, prefix, prefix + "channel", 1, days)
     gateway = await deployment.start()
     socket = await gateway.connect()
     if days < 30:

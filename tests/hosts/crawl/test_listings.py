@@ -6,10 +6,18 @@ import pytest
 from streams import metrics
 from streams.hosts.crawl.listings import LISTINGS
 from streams.hosts.model.messages import Named
-from streams.messages import Configure, Dialled, Discovered, PassEnded, Sweep, Tallied, Tally
+from streams.messages import (
+    Configure,
+    CountPending,
+    Dialled,
+    Discovered,
+    PassEnded,
+    PendingCount,
+    Sweep,
+)
 from streams.net.outcomes import Reply
 from streams.scope import Activity, Mode
-from tests.hosts.bench import Bench
+from tests.hosts.harness import Bench
 
 LIKE = "app.bsky.feed.like"
 
@@ -207,7 +215,7 @@ def test_a_listing_pauses_at_max_pending_and_resumes_at_resume_pending(one):
     one.configure(one.pds)
     one.advance(5)
     assert (len(one.found()), one.listing(one.pds).state) == (2, "backlog")
-    assert len(one.said(Tally)) in (5, 6)
+    assert len(one.said(CountPending)) in (5, 6)
     one.pending = 1001
     one.advance(5)
     assert len(one.found()) == 2
@@ -234,7 +242,7 @@ def test_a_paused_listing_asks_nobody_while_its_own_queue_is_too_long():
         bench.job(did)
     bench.pending = 0
     bench.advance(29)
-    assert len(bench.said(Tally)) == 1
+    assert len(bench.said(CountPending)) == 1
     bench.advance(3)
     assert bench.found() == dids
 
@@ -243,9 +251,9 @@ def test_a_pending_count_needs_every_partition_and_is_asked_again_after_a_deadli
     one.pending = None
     one.configure(one.pds)
     one.run()
-    [tally] = one.said(Tally)
+    [tally] = one.said(CountPending)
     for number, partition in [(tally.id, 0), (tally.id, 0), (tally.id + 1, 1)]:
-        one.tell(Tallied(host=tally.host, id=number, partition=partition, pending=0))
+        one.tell(PendingCount(host=tally.host, id=number, partition=partition, pending=0))
     one.advance(10)
     assert len(one.found()) == 2
     one.pending = 0
@@ -261,11 +269,11 @@ def test_one_hosts_backlog_stops_no_other_listing():
     bench.configure(*net.pdses)
     for _ in range(5):
         bench.run()
-        for tally in bench.said(Tally):
+        for tally in bench.said(CountPending):
             pending = 5000 if tally.host == net.pdses[0].url else 0
             for partition in (0, 1):
                 bench.tell(
-                    Tallied(host=tally.host, id=tally.id, partition=partition, pending=pending)
+                    PendingCount(host=tally.host, id=tally.id, partition=partition, pending=pending)
                 )
     assert [len(bench.found(pds)) for pds in net.pdses] == [2, 6]
 

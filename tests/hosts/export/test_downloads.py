@@ -20,7 +20,7 @@ from streams.runtime.testing import Cluster
 from streams.scope import Filter
 from streams.settings import Settings
 from streams.simulator.server import Simulator
-from tests.hosts.bench import signing_key
+from tests.hosts.harness import signing_key
 from tests.support.instance import network_settings
 from tests.support.waiting import async_wait_until
 
@@ -243,7 +243,7 @@ def request_for(sim, folder, name, *, endless=False):
     else:
         car.write_bytes(sim.network.export(sim.small))
     key = signing_key(sim.network, sim.small)
-    order = paging.Order(did=sim.small, job=1, key=key, filter=Filter(), now=4e9)
+    order = paging.ExportSpec(did=sim.small, job=1, key=key, filter=Filter(), now=4e9)
     return VerifyRequest(order=order, car=car, pages=folder / f"{name}.pages")
 
 

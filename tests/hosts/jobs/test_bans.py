@@ -7,7 +7,7 @@ from streams.hosts.jobs import bans, refusals
 from streams.messages import Ban, Cause, JobKind, Priority, Unban
 from streams.net.outcomes import Reply
 from streams.simulator.model.hosts import RateLimit
-from tests.hosts.bench import Bench
+from tests.hosts.harness import Bench
 
 
 @pytest.fixture

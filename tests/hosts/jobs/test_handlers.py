@@ -1,11 +1,11 @@
 import pytest
 
 from streams.hosts.export import paging
-from streams.hosts.export.publish import order_for, send_pages
+from streams.hosts.export.publish import send_pages, spec_for
 from streams.messages import Cancel, Cause, Hurry, JobKind, Priority
 from streams.net.outcomes import Failure, Reply, Trouble
 from streams.scope import Filter
-from tests.hosts.bench import Bench, signing_key
+from tests.hosts.harness import Bench, signing_key
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ def test_an_empty_repo_has_one_page(bench):
 
 def test_an_export_from_the_far_future_or_of_another_repo_is_refused(bench):
     car, key = bench.net.export(bench.did), signing_key(bench.net, bench.did)
-    good = paging.Order(did=bench.did, job=1, key=key, filter=Filter(), now=bench.now)
+    good = paging.ExportSpec(did=bench.did, job=1, key=key, filter=Filter(), now=bench.now)
     assert paging.verify(good, car)[1].fault is None
     assert paging.verify(good.model_copy(update={"now": 1e9}), car)[1].fault == "future-rev"
     assert paging.verify(good.model_copy(update={"did": "did:plc:x"}), car)[1].fault == "bad-commit"
@@ -184,7 +184,7 @@ def test_an_export_cancelled_between_pages_sends_no_more(bench, monkeypatch):
     monkeypatch.setattr(paging, "PAGE_BYTES", 600)
     job = bench.job(bench.did, JobKind.EXPORT)
     [attempt] = bench.take()
-    pages, report = paging.verify(order_for(attempt.work, bench.now), bench.net.export(bench.did))
+    pages, report = paging.verify(spec_for(attempt.work, bench.now), bench.net.export(bench.did))
 
     def send(*what):
         return bench.submit(

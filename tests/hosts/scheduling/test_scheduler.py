@@ -9,7 +9,7 @@ from streams.messages import Hurry, JobKind, Priority
 from streams.net.outcomes import Reply
 from streams.runtime.testing import MemoryTable
 from streams.scope import Activity
-from tests.hosts.bench import Bench
+from tests.hosts.harness import Bench
 
 NO_COLLECTIONS = Reply("", 200, body=b'{"collections":[]}')
 EXPORT = {"kind": JobKind.EXPORT, "key": "unused"}

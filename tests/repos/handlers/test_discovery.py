@@ -19,7 +19,7 @@ def account(stage, records, **more):
 
 
 def pending(stage, host):
-    stage.send("discovered", m.Tally(host=host.url, id=7))
+    stage.send("discovered", m.CountPending(host=host.url, id=7))
     return stage.asked.log[-1].pending
 
 

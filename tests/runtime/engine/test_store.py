@@ -105,7 +105,7 @@ def follow(restorer, log, now=0):
         start = restorer.position
         batch = FetchedBatch("log", 0, start, len(log), len(log), now)
         if start > len(log):
-            batch.lost, batch.position = True, 0
+            batch.offset_out_of_range, batch.position = True, 0
         batch.offsets = [at for at in range(start, len(log)) if log[at]]
         batch.messages = [Incoming("log", *log[at]) for at in batch.offsets]
         restorer.follow(batch)

@@ -31,7 +31,7 @@ def test_as_workers_come_and_go_partitions_move_only_to_warm_copies_and_end_bala
             for name, assignment in assignments.items():
                 assert assignment.active & warm_somewhere <= metadata[name].warm, turn
                 assert not assignment.active & assignment.standby
-            if not any(assignment.awaited for assignment in assignments.values()):
+            if not any(assignment.warming for assignment in assignments.values()):
                 break
         loads = [len(assignment.active) for assignment in assignments.values()]
         assert max(loads) - min(loads) <= 1

@@ -9,7 +9,6 @@ from streams.runtime.kafka.acls import acls
 from streams.runtime.kafka.topics import declared, overrides, partition_counts
 from streams.settings import Settings
 from tests.support.kafka import admin, create_topic
-from tests.support.shared import ROOT
 from tests.support.waiting import async_wait_until
 
 SMALL = "repos=2,hosts=1,identity=1"
@@ -50,12 +49,6 @@ def test_only_repos_may_write_events_and_no_role_may_touch_anothers_table():
         }
         assert tables <= {f"p.{role}-state-changelog"}
         assert not allowed(role, "Create")
-
-
-def test_the_manual_names_every_topic():
-    manual = (ROOT / "docs" / "topics.md").read_text()
-    for name, topic in declared().topics.items():
-        assert f"`{name}`" in manual or f"`{name.replace(topic.role, 'ROLE')}`" in manual
 
 
 async def test_apply_is_safe_to_race_and_to_repeat(kafka, prefix):

@@ -6,11 +6,12 @@ import orjson
 
 from streams.atproto.did_documents import parse_document
 from streams.hosts.export.paging import verify
-from streams.hosts.export.publish import order_for, send_pages
+from streams.hosts.export.publish import send_pages, spec_for
 from streams.hosts.jobs.results import on_outcome
 from streams.hosts.role import Hosts
 from streams.messages import (
     Configure,
+    CountPending,
     DeadLetter,
     Described,
     Dialled,
@@ -22,8 +23,7 @@ from streams.messages import (
     JobKind,
     Page,
     PassEnded,
-    Tallied,
-    Tally,
+    PendingCount,
     decode,
 )
 from streams.net.outcomes import Failure, Reply, Trouble
@@ -60,7 +60,7 @@ def signing_key(net, did):
 
 
 class Bench:
-    """Stands in for `repos` too: it answers each `Tally` with `pending`, unless that is None."""
+    """Stands in for `repos` too: it answers each count with `pending`, unless that is None."""
 
     def __init__(self, pdses=2, relays=1, strict=True, **settings):
         self.hosts = Hosts(Settings(**settings), clock=lambda: self.now)
@@ -125,7 +125,7 @@ class Bench:
         if self.submit(
             partition, lambda step: on_outcome(step, context, attempt, outcome, self.now)
         ):
-            pages, report = verify(order_for(attempt.work, self.now), outcome.body)
+            pages, report = verify(spec_for(attempt.work, self.now), outcome.body)
             self.submit(partition, lambda step: send_pages(step, context, attempt, pages, report))
         self.scheduler.done(attempt)
 
@@ -165,13 +165,13 @@ class Bench:
     def answer_pending_counts(self):
         asked = False
         for incoming in self.cluster.take("discovered"):
-            message = decode(incoming.value, Discovered, Configure, Tally, PassEnded)
+            message = decode(incoming.value, Discovered, Configure, CountPending, PassEnded)
             if incoming.key or self.announced[-1:] != [message]:
                 self.announced.append(message)
-            if isinstance(message, Tally) and self.pending is not None:
+            if isinstance(message, CountPending) and self.pending is not None:
                 asked = True
                 for partition, pending in enumerate((self.pending - 1, 1)):
-                    answer = Tallied(
+                    answer = PendingCount(
                         host=message.host, id=message.id, partition=partition, pending=pending
                     )
                     self.tell(answer)
