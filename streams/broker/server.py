@@ -52,15 +52,21 @@ class Broker:
         folder: Path,
         *,
         port: int | None = None,
+        small: bool = False,
         heap_mb: int = 512,
         properties: Mapping[str, str] | None = None,
         listeners: Mapping[str, str] | None = None,
         quorum: Quorum | None = None,
         node: int = 1,
     ) -> None:
-        """`properties` override ours; `listeners` adds named ones, each with its protocol."""
+        """`properties` override ours; `listeners` adds named ones, each with its protocol.
+
+        A `small` broker spends less memory, disk and idle time, and more CPU on bulk writes. A
+        folder can be run either way.
+        """
         self.folder = folder.absolute()
         self.log = self.folder / "kafka.log"
+        self._small = small
         self._heap_mb = heap_mb
         self._properties = dict(properties or {})
         client_port = reserve(port) if port else free_port()
@@ -112,7 +118,7 @@ class Broker:
             self._claim()
             java = [
                 find_java(),
-                *tuning.jvm_options(self._heap_mb),
+                *tuning.jvm_options(self._heap_mb, self._small),
                 "-Djava.io.tmpdir=tmp",
                 "-cp",
                 os.pathsep.join(map(str, kafka_classpath(report))),
@@ -173,6 +179,7 @@ class Broker:
         listeners = ",".join(f"{name}://{self.address(name)}" for name in self._ports)
         return {
             **tuning.PROPERTIES,
+            **(tuning.SMALL_PROPERTIES if self._small else {}),
             **tuning.replication(len(controllers)),
             "node.id": str(self._node),
             "log.dirs": "data",  # relative: Kafka would split a folder's name at its commas

@@ -36,6 +36,33 @@ PROPERTIES = {
     "socket.receive.buffer.bytes": "-1",
 }
 
+# For little traffic. The size of the index files is not among these, because Kafka cannot open a
+# segment whose index has outgrown it. They are sparse, so only their entries take up disk.
+SMALL_PROPERTIES = {
+    "log.cleaner.dedupe.buffer.size": str(4 * _MIB),
+    # Requests wait in the socket, and not in the heap, while these bytes are being handled.
+    "queued.max.request.bytes": str(32 * _MIB),
+    "socket.request.max.bytes": str(32 * _MIB),
+    "offsets.load.buffer.size": str(_MIB // 4),
+    "transaction.state.log.load.buffer.size": str(_MIB // 4),
+    # Every transaction and commit adds to these, and an open segment is never compacted.
+    "transaction.state.log.segment.bytes": str(_MIB),
+    "offsets.topic.segment.bytes": str(_MIB),
+    "broker.heartbeat.interval.ms": "2000",
+    "broker.session.timeout.ms": "6000",
+}
+
+_SMALL_HEAP = [
+    "-Xms24m",
+    "-Xmn8m",
+    # Stay close to what is in use, and give back at once what a burst took.
+    "-XX:MinHeapFreeRatio=15",
+    "-XX:MaxHeapFreeRatio=30",
+    "-XX:-ShrinkHeapInSteps",
+    # Otherwise each thread keeps a native copy of the largest message that it has handled.
+    f"-Djdk.nio.maxCachedBufferSize={_MIB}",
+]
+
 
 def replication(nodes: int) -> dict[str, str]:
     """Up to three copies of everything, of which one may be missing."""
@@ -52,11 +79,10 @@ def replication(nodes: int) -> dict[str, str]:
     }
 
 
-def jvm_options(heap_mb: int) -> list[str]:
+def jvm_options(heap_mb: int, small: bool) -> list[str]:
     """A heap that starts small and grows only on demand, and no work that pays off late."""
     return [
-        "-Xms64m",
-        "-Xmn24m",
+        *(_SMALL_HEAP if small else ["-Xms64m", "-Xmn24m"]),
         f"-Xmx{heap_mb}m",
         "-XX:+UseSerialGC",
         # The optimizing compiler costs more CPU and memory than it wins back at these rates.
