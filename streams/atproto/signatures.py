@@ -4,10 +4,14 @@ from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
 
-import coincurve
 import libipld
 
 from streams.atproto.errors import Fault, Invalid, quoted
+
+try:
+    from coincurve import PublicKey as _FastKey
+except ImportError:  # it is only installed where it has wheels
+    _FastKey = None  # type: ignore[assignment,misc]
 
 _Verifier = Callable[[bytes, bytes], bool]  # takes a DER signature and the message
 
@@ -32,7 +36,7 @@ class PublicKey:
 
     def __init__(self, curve: Curve, point: bytes) -> None:
         """Raises ValueError unless `point`, compressed or not, lies on `curve`."""
-        compressed, self._verify = _load_k256(point) if curve is Curve.K256 else _load_p256(point)
+        compressed, self._verify = _load(curve, point)
         self._highest_s = (_ORDERS[curve] // 2).to_bytes(32)
         self.multikey: str = libipld.encode_multibase("z", curve.value + compressed)
 
@@ -86,18 +90,23 @@ def _der_integer(number: bytes) -> bytes:
     return b"\x02%c%b" % (len(number), number)
 
 
-def _load_k256(point: bytes) -> tuple[bytes, _Verifier]:
-    key = coincurve.PublicKey(point)
-    return key.format(), key.verify
+def _load(curve: Curve, point: bytes) -> tuple[bytes, _Verifier]:
+    if not point.startswith((b"\x02", b"\x03", b"\x04")):
+        raise ValueError(point)  # only libsecp256k1 would take X9.62's hybrid form
+    if curve is Curve.K256 and _FastKey is not None:
+        key = _FastKey(point)
+        return key.format(), key.verify
+    return _load_with_openssl(curve, point)
 
 
-def _load_p256(point: bytes) -> tuple[bytes, _Verifier]:
-    # Few accounts use this curve, and OpenSSL costs each process memory and start-up time.
+def _load_with_openssl(curve: Curve, point: bytes) -> tuple[bytes, _Verifier]:
+    # Few accounts use p256, and OpenSSL costs each process memory and start-up time.
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    key = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), point)
+    named = ec.SECP256K1() if curve is Curve.K256 else ec.SECP256R1()
+    key = ec.EllipticCurvePublicKey.from_encoded_point(named, point)
     algorithm = ec.ECDSA(hashes.SHA256())
 
     def verify(signature: bytes, message: bytes) -> bool:
