@@ -17,7 +17,7 @@ help: ## List the targets
 demo: $(VENV)/.product ## Sync a simulated network and check the result
 	@$(BIN)/standpipe demo $(ARGS)
 
-test: $(VENV)/.dev ## Run the quicker tests, which need only Python and Java
+test: $(VENV)/.dev ## Run the quicker tests, which need only Python
 	$(BIN)/pytest -m 'not slow' $(ARGS)
 
 test-all: $(VENV)/.dev ## Run every test, installing the other programs that they need

@@ -1,17 +1,22 @@
-"""Finds a Java that can run Kafka. Java is never downloaded."""
+"""Finds a Java that can run Kafka: the machine's own, or else one in the user's cache."""
 
+import math
 import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
+from streams import locks
+from streams.broker import jdk
 from streams.broker.errors import BrokerError
+from streams.broker.jars import Progress, cache_folder
 
 MINIMUM = 17
 
 
-def find_java() -> str:
-    """Return the first new enough `java` of `JAVA_HOME` and `PATH`."""
+def find_java(progress: Progress | None = None, channel: str = jdk.CHANNEL) -> str:
+    """Return the first new enough `java` of `JAVA_HOME` and `PATH`, or else fetch one."""
     home = os.environ.get("JAVA_HOME")
     candidates = [shutil.which("java", path=f"{home}/bin") if home else None, shutil.which("java")]
     found = "none was found"
@@ -22,15 +27,42 @@ def find_java() -> str:
         if version >= MINIMUM:
             return java
         found = f"{java} is Java {version}"
-    raise BrokerError(
-        f"The embedded Kafka needs Java {MINIMUM} or later and {found}: install one "
-        "(`apt install default-jre-headless`, `brew install --cask temurin`), point JAVA_HOME at "
-        "one, or use a Kafka that is already running with --broker HOST:PORT."
-    )
+    try:
+        return str(_cached_java(progress, channel))
+    except jdk.Unavailable as why:
+        raise BrokerError(
+            f"The embedded Kafka needs Java {MINIMUM} or later, {found}, and {why}: install one "
+            "(`apt install default-jre-headless`, `brew install --cask temurin`), point JAVA_HOME "
+            "at one, or use a Kafka that is already running with --broker HOST:PORT."
+        ) from why
 
 
-def _major_version(java: str) -> int | None:
-    """None for a `java` that is only a stub, as on a Mac without a JDK."""
-    banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+def _cached_java(progress: Progress | None, channel: str) -> Path:
+    """Processes take turns to fetch it. A cache whose Java runs is not written to."""
+    subdir = jdk.current_subdir()
+    folder = cache_folder() / f"java-{jdk.JAVA_VERSION}-{subdir}"
+    java = folder / "bin" / "java"
+    if _major_version(java):
+        return java
+    try:
+        with locks.lock(folder.with_name("java.lock"), patience=math.inf):
+            if not _major_version(java):
+                jdk.install(subdir, folder, channel, progress)
+    except OSError as error:
+        raise BrokerError(
+            f"Java cannot be kept in {folder.parent} ({error.strerror or error}): "
+            "set XDG_CACHE_HOME to a folder that you can write to, with 1 GB free."
+        ) from error
+    if not _major_version(java):
+        raise jdk.Unavailable(f"the one fetched into {folder} does not run on this machine")
+    return java
+
+
+def _major_version(java: str | Path) -> int | None:
+    """None for a `java` that is missing, damaged or only a stub, as on a Mac without a JDK."""
+    try:
+        banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    except OSError:
+        return None
     match = re.search(r'version "(?:1\.)?(\d+)', banner)
     return int(match[1]) if match else None

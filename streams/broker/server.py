@@ -7,15 +7,16 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Self
 
 from streams import locks
 from streams.broker import tuning
 from streams.broker.errors import BrokerError
-from streams.broker.jars import Progress, kafka_classpath
+from streams.broker.jars import kafka_classpath
 from streams.broker.java import find_java
 from streams.broker.ports import LOOPBACK, free_port, is_free, reserve
 from streams.broker.tether import tethered
@@ -103,25 +104,28 @@ class Broker:
         assert self._process is not None
         return self._process.pid
 
-    def start(self, progress: Progress | None = None) -> None:
-        """Download Kafka if need be, run it, and return once it serves. Raises `BrokerError`."""
+    def start(self, progress: Callable[[str, int, int], None] | None = None) -> None:
+        """Download Java and Kafka if need be, and return once Kafka serves. Raises `BrokerError`.
+
+        `progress` is told which is being downloaded, the bytes so far and the bytes in all.
+        """
         self.kill()
         self._stopped = False
 
-        def report(done: int, total: int) -> None:
+        def report(what: str, done: int, total: int) -> None:
             if self._stopped:
                 raise self._failure()
             if progress:
-                progress(done, total)
+                progress(what, done, total)
 
         try:
             self._claim()
             java = [
-                find_java(),
+                find_java(partial(report, "Java")),
                 *tuning.jvm_options(self._heap_mb, self._small),
                 "-Djava.io.tmpdir=tmp",
                 "-cp",
-                os.pathsep.join(map(str, kafka_classpath(report))),
+                os.pathsep.join(map(str, kafka_classpath(partial(report, "Kafka")))),
             ]
             self._prepare_folder()
             if not (self.folder / "data" / "meta.properties").exists():

@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,14 +11,17 @@ from confluent_kafka import KafkaError
 
 from streams.broker.cluster import BrokerCluster
 from streams.broker.errors import BrokerError
+from streams.broker.jars import cache_folder, kafka_classpath
 from streams.broker.server import Broker
 from tests.broker.test_tether import alive
 from tests.support.kafka import admin, create_topic, produce, read_topic
 from tests.support.kafka_servers import PATIENT
 from tests.support.waiting import wait_until
 
+CODECS = ["gzip", "lz4", "snappy", "zstd"]
 OWNER = """
 import pathlib, sys, time
+from streams.broker.jars import cache_folder, kafka_classpath
 from streams.broker.server import Broker
 broker = Broker(pathlib.Path(sys.argv[1]))
 broker.start()
@@ -88,3 +92,21 @@ def test_cluster_keeps_three_copies_and_survives_a_lost_node(tmp_path):
         cluster.nodes[partition.leader - 1].stop()
         produce(cluster.bootstrap, "kept", [(None, b"after")])
         assert [r.value for r in read_topic(cluster.bootstrap, "kept")] == [b"before", b"after"]
+
+
+@pytest.mark.slow
+def test_kafka_runs_on_a_fetched_java(tmp_path, monkeypatch):
+    jars = kafka_classpath()[0].parent
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    cache_folder().mkdir(parents=True)
+    (cache_folder() / jars.name).symlink_to(jars)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+
+    with Broker(tmp_path / "kafka", small=True, properties=PATIENT) as broker:
+        assert psutil.Process(broker.pid).exe().startswith(str(cache_folder()))
+        create_topic(broker.bootstrap, "kept")
+        for codec in CODECS:
+            produce(broker.bootstrap, "kept", [(None, b"x" * 999)], **{"compression.type": codec})
+        assert len(read_topic(broker.bootstrap, "kept")) == len(CODECS)
+    shutil.rmtree(cache_folder())
