@@ -110,3 +110,22 @@ def test_kafka_runs_on_a_fetched_java(tmp_path, monkeypatch):
             produce(broker.bootstrap, "kept", [(None, b"x" * 999)], **{"compression.type": codec})
         assert len(read_topic(broker.bootstrap, "kept")) == len(CODECS)
     shutil.rmtree(cache_folder())
+
+
+@pytest.mark.slow
+def test_small_broker_compacts_the_largest_messages_in_a_folder_of_the_other_way(tmp_path):
+    frames = [(b"key", os.urandom(8 * 1024 * 1024)) for _ in range(8)]
+    properties = {**PATIENT, "log.cleaner.backoff.ms": "100"}
+    config = {"cleanup.policy": "compact", "segment.bytes": str(10 * 1024 * 1024)}
+    with Broker(tmp_path, properties=properties) as broker:
+        create_topic(broker.bootstrap, "kept", config=config)
+        produce(broker.bootstrap, "kept", [(b"first", b"1")])
+
+    with Broker(tmp_path, small=True, properties=properties) as broker:
+        produce(broker.bootstrap, "kept", frames)
+        # The last frame is in the open segment, which is not compacted.
+        wait_until(lambda: len(read_topic(broker.bootstrap, "kept")) == 3, 60, "compaction")
+
+    with Broker(tmp_path, properties=properties) as broker:
+        kept = [(record.key, record.value) for record in read_topic(broker.bootstrap, "kept")]
+    assert kept == [(b"first", b"1"), *frames[-2:]]
