@@ -66,3 +66,12 @@ def test_installed_standpipe_syncs(source, tmp_path):
                 wait_for_truth(events, network)
             run.terminate()
             assert run.wait(120) == 0
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.14"])
+@pytest.mark.parametrize("machine", ["x86_64-manylinux_2_28", "aarch64-apple-darwin"])
+def test_no_dependency_needs_a_compiler(python, machine, tmp_path, monkeypatch):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
+    target = ["--python-version", python, "--python-platform", machine, "--target", tmp_path]
+    wheels = ["--only-binary", ":all:", "--requirement", ROOT / "requirements.lock"]
+    uv("pip", "install", "--dry-run", "--python", sys.executable, *target, *wheels)
