@@ -35,7 +35,7 @@ class Progress:
     def __init__(self, settings: Settings) -> None:
         self.healthy = asyncio.Event()  # set once, when /health first answers 200
         self._began = time.monotonic()
-        self._tenths = -1
+        self._tenths: dict[str, int] = {}
         self._panel: Panel | None = None
         if on_a_terminal() and settings.log_format == "text":
             from streams.cli.output import panel
@@ -55,13 +55,13 @@ class Progress:
         else:
             log.info("%s", doing)
 
-    def download(self, done: int, total: int) -> None:
-        """Report on Kafka's download. It may be called from any thread."""
-        doing = f"Downloading Kafka, once: {done / 1e6:.0f} of {total / 1e6:.0f} MB"
+    def download(self, what: str, done: int, total: int) -> None:
+        """Report on the download of Java or Kafka. It may be called from any thread."""
+        doing = f"Downloading {what}, once: {done / 1e6:.0f} of {total / 1e6:.0f} MB"
         if self._panel:
             self._panel.stage(doing if done < total else "Starting Kafka", done / total)
-        elif (tenths := 10 * done // total) > self._tenths:
-            self._tenths = tenths
+        elif (tenths := 10 * done // total) > self._tenths.get(what, -1):
+            self._tenths[what] = tenths
             log.info("%s", doing)
 
     async def follow(self, settings: Settings) -> None:
