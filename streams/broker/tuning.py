@@ -7,6 +7,9 @@ PROPERTIES = {
     "auto.create.topics.enable": "false",
     # Room for the largest frame, also when it is wrapped in a dead letter.
     "message.max.bytes": str(16 * _MIB),
+    # With no replica to recover from, every append is synced before it is acknowledged. That
+    # includes transaction markers and the coordinators' topics; the metadata log always is.
+    "log.flush.interval.messages": "1",
     # After kill -9 the broker cannot rejoin until its old session has expired.
     "broker.session.timeout.ms": "3000",
     "broker.heartbeat.interval.ms": "500",
@@ -28,7 +31,7 @@ PROPERTIES = {
     # A request to itself before each write, against clients that write outside their transaction.
     "transaction.partition.verification.enable": "false",
     "num.network.threads": "1",
-    "num.io.threads": "2",
+    "num.io.threads": "8",  # they mostly wait for the disk, which syncs several writes at once
     "background.threads": "2",
     "group.coordinator.threads": "1",
     # Let the kernel size socket buffers; the default of 100 KB splits a fetch into many writes.
@@ -39,6 +42,7 @@ PROPERTIES = {
 # For little traffic. The size of the index files is not among these, because Kafka cannot open a
 # segment whose index has outgrown it. They are sparse, so only their entries take up disk.
 SMALL_PROPERTIES = {
+    "num.io.threads": "2",
     "log.cleaner.dedupe.buffer.size": str(4 * _MIB),
     # Requests wait in the socket, and not in the heap, while these bytes are being handled.
     "queued.max.request.bytes": str(32 * _MIB),
