@@ -1,10 +1,11 @@
 """Seeded random histories, for soaks and model tests."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from random import Random
 from typing import get_args
 
-from streams.simulator.actions.publisher import FrameFault
+from streams.simulator.actions.hints import Forgery
+from streams.simulator.actions.publisher import FrameFault, HintFault
 from streams.simulator.data.repository import SignedHead
 from streams.simulator.model.faults import FaultKind
 from streams.simulator.model.frames import Damage
@@ -47,6 +48,9 @@ class Chaos:
 
     `lifecycle_rate`: something other than a write happens to an account. `fault_rate`: the step's
     frames go wrong. `host_fault_rate`: a host spoils its next few answers or drops its streams.
+    `hint_fault_rate`: a Jetstream loses, repeats, alters or forges hints, or drops its streams;
+    the accounts' history is the same at any such rate. `relay_takedown_rate`: a relay takes the
+    account down, until its next turn.
     """
 
     def __init__(
@@ -57,12 +61,17 @@ class Chaos:
         fault_rate: float = 0.1,
         host_fault_rate: float = 0.0,
         lifecycle_rate: float = 0.2,
+        hint_fault_rate: float = 0.0,
+        relay_takedown_rate: float = 0.0,
     ) -> None:
         self.network = network
         self.fault_rate = fault_rate
         self.host_fault_rate = host_fault_rate
         self.lifecycle_rate = lifecycle_rate
         self._random = Random(f"chaos {seed}")
+        self.hint_fault_rate = hint_fault_rate
+        self.relay_takedown_rate = relay_takedown_rate
+        self._hint_random = Random(f"hints {seed}")
         self._backups: dict[str, SignedHead] = {}
 
     def step(self) -> str:
@@ -80,7 +89,7 @@ class Chaos:
                     notes.append(f"{how} commit of {did}/{network.forge(did, how)}")
                 else:
                     fault = random.choice(get_args(FrameFault))
-            with network.frames(fault) if fault else nullcontext():
+            with network.frames(fault) if fault else nullcontext(), self._hint_fault(did, notes):
                 done = self._act(did, twice=fault == "reordered")
             return "; ".join([*notes, f"{done} ({fault})" if fault else done])
 
@@ -94,13 +103,20 @@ class Chaos:
         dids = self.network.dids
         while dids:
             truth = self.network.truth(dids.pop(self._random.randrange(len(dids))))
-            if truth.active or (self.lifecycle_rate and not truth.tombstoned):
+            if truth.pds_status == "active" or (self.lifecycle_rate and not truth.tombstoned):
                 return truth.did
         return None
 
     def _act(self, did: str, *, twice: bool) -> str:
         random, network = self._random, self.network
-        if not network.truth(did).active:
+        truth = network.truth(did)
+        if truth.taken_down_by:
+            network.relay_reinstate(did, truth.taken_down_by[0])
+            return f"relay_reinstate {did}"
+        if self.relay_takedown_rate and truth.active and random.random() < self.relay_takedown_rate:
+            network.relay_take_down(did, random.choice(network.relays))
+            return f"relay_take_down {did}"
+        if not truth.active:
             network.activate(did)
             return f"activate {did}"
         if self.lifecycle_rate:
@@ -138,6 +154,24 @@ class Chaos:
                 network.write(did, {})
             case _:
                 getattr(network, action)(did)
+
+    def _hint_fault(self, did: str, notes: list[str]) -> AbstractContextManager[None]:
+        random, network = self._hint_random, self.network
+        if random.random() >= self.hint_fault_rate:
+            return nullcontext()
+        jetstream, roll = random.choice(network.jetstreams), random.random()
+        if roll < 0.1:
+            network.drop_sockets(jetstream)
+            notes.append(f"{jetstream.name} drops its streams")
+        elif roll < 0.4:
+            how = random.choice(get_args(Forgery))
+            network.forge_hint(did, how, on=jetstream)
+            notes.append(f"{jetstream.name} forges {how} of {did}")
+        else:
+            fault = random.choice(get_args(HintFault))
+            notes.append(f"hints {fault} on {jetstream.name}")
+            return network.hints(fault, jetstream)
+        return nullcontext()
 
     def _host_fault(self) -> str:
         random, network = self._random, self.network

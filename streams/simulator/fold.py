@@ -7,10 +7,13 @@ from typing import Any
 
 import orjson
 
+from streams.simulator.data.identifiers import tid
 from streams.simulator.model.accounts import Truth
 from streams.simulator.network import Network
 
 _Json = dict[str, Any]
+
+_COUNTED_REVS = tid(1), tid(10**12)  # sequence numbers, which as times are in January 1970
 
 
 class Fold:
@@ -62,7 +65,10 @@ class Fold:
         path = f"{change['collection']}/{change['rkey']}"
         present = self.records[did].get(path)
         # History may go back, because backups get restored. Live changes may not.
-        if change["live"] and rev < self._revs.get(did, ""):
+        # A move to a PDS that counts its revs is the exception: it starts a new history.
+        last = self._revs.get(did, "")
+        moved = _COUNTED_REVS[0] <= rev < _COUNTED_REVS[1] < last
+        if change["live"] and rev < last and not moved:
             self._violation(f"at://{did}/{path}: live rev {rev} after {self._revs[did]}")
         self._revs[did] = rev
         if (action == "create") != (present is None):

@@ -6,32 +6,53 @@ from dataclasses import replace
 from typing import Any, get_args
 from urllib.parse import parse_qsl, urlsplit
 
+from streams.simulator.actions.hints import Hints
+from streams.simulator.actions.hosting import Hosting
 from streams.simulator.actions.lifecycle import Lifecycle
 from streams.simulator.actions.publisher import FrameFault, require_one_of
 from streams.simulator.actions.state import DOMAIN, atomic
 from streams.simulator.data.cbor import record_json
 from streams.simulator.data.identifiers import cid_bytes
 from streams.simulator.data.repository import compress
+from streams.simulator.jetstream import endpoints as jetstream
+from streams.simulator.jetstream.host import Jetstream
 from streams.simulator.model.accounts import Truth
 from streams.simulator.model.exchange import Answer, Request, XrpcError
 from streams.simulator.model.faults import FaultKind, InjectedFault
 from streams.simulator.model.frame_log import Subscription
 from streams.simulator.model.frames import Frame
 from streams.simulator.model.hosts import Host, RateLimit
-from streams.simulator.xrpc import endpoints
+from streams.simulator.model.profiles import PROFILES, Profile
+from streams.simulator.xrpc import endpoints, plc_export
 
-__all__ = ["Host", "InjectedFault", "Network", "RateLimit", "Truth"]
+__all__ = [
+    "PROFILES",
+    "Host",
+    "InjectedFault",
+    "Jetstream",
+    "Network",
+    "Profile",
+    "RateLimit",
+    "Truth",
+]
 
 SUBSCRIBE_REPOS = "/xrpc/com.atproto.sync.subscribeRepos"
 
 _SMALLEST_GZIPPED = 1024
 
 
-class Network(Lifecycle):
-    """A relay, a PLC directory, a handle resolver and PDSes. Every method is thread-safe.
+def stream_paths(host: Host) -> tuple[str, ...]:
+    """Where a host takes WebSockets, its usual stream first."""
+    if isinstance(host, Jetstream):
+        return jetstream.streams(host)
+    return {"plc": (plc_export.EXPORT_STREAM,), "resolver": ()}.get(host.kind, (SUBSCRIBE_REPOS,))
 
-    `NetworkState` holds the state, `Writes` and `Lifecycle` are what accounts do,
-    and this class is what a client sees and what a test knows.
+
+class Network(Lifecycle, Hosting, Hints):
+    """Relays, PDSes, a PLC directory, a handle resolver and Jetstreams. It is thread-safe.
+
+    `NetworkState` holds the state and the other base classes are what happens to accounts. This
+    class is what a client sees and what a test knows.
     """
 
     # Truth
@@ -120,20 +141,30 @@ class Network(Lifecycle):
         cursor: int | str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Subscription:
-        """Open `subscribeRepos`. Check the result's `refusal` before reading."""
+        """Open a host's usual stream, or the one at a URL. Check `refusal` before reading."""
         host = self.host(source)
-        if cursor is None and isinstance(source, str):
-            cursor = dict(parse_qsl(urlsplit(source).query)).get("cursor")
-        query = "" if cursor is None else f"?cursor={cursor}"
         if host.down:
             return Subscription(host.log, Answer(0, delivery="refused"))
-        request = self._receive(host, host.url + SUBSCRIBE_REPOS + query, headers)
+        _, _, path, query, _ = urlsplit(
+            source if isinstance(source, str) and "//" in source else ""
+        )
+        if not path.strip("/"):
+            path = (*stream_paths(host), SUBSCRIBE_REPOS)[0]
+        if cursor is not None:
+            query += f"&cursor={cursor}"
+        request = self._receive(host, f"{host.url}{path}?{query}", headers)
         answer = self._respond(host, request)
-        if answer.status == 101:
+        if answer.status != 101:
+            subscription = Subscription(host.log, answer)
+        elif isinstance(host, Jetstream):
+            subscription = jetstream.subscribe(host, request)
+        elif host.kind == "plc":
+            subscription = plc_export.subscribe(host, request)
+        else:
             announces = host.kind == "pds"
             subscription = host.log.subscribe(request.params.get("cursor"), announces=announces)
-        else:
-            subscription = Subscription(host.log, answer)
+        if subscription.refusal:
+            request.status = subscription.refusal.status
         subscription.delay = answer.delay
         return subscription
 
@@ -167,16 +198,22 @@ class Network(Lifecycle):
         elif host.kind == "plc" and path.startswith("/did"):
             method, did = "document", path[1:].replace("%3A", ":")
         lowered = {name.lower(): value for name, value in (headers or {}).items()}
-        request = Request(method, did, domain, path, params, lowered, self.clock())
+        request = Request(method, did, domain, path, params, lowered, self.clock(), query=query)
         host.note(request)
         return request
 
     def _respond(self, host: Host, request: Request) -> Answer:
+        if host.max_url_length and len(request.path) + len(request.query) >= host.max_url_length:
+            request.status = 431
+            return Answer(431)
         delay, fault = 0.0, None
         for candidate in host.faults:
-            # Delays add up; of the other faults only the oldest that matches is spent.
+            # Delays and races add up; of the other faults only the oldest that matches is spent.
             if candidate.kind == "delay":
                 delay += candidate.seconds if candidate.triggers(request) else 0
+            elif candidate.kind == "race":
+                if candidate.triggers(request):
+                    candidate.action()
             elif fault is None and candidate.triggers(request):
                 fault = candidate
         allowed, budget = host.rate_limit.charge(request) if host.rate_limit else (True, {})
@@ -186,7 +223,7 @@ class Network(Lifecycle):
             answer = XrpcError(429, "RateLimitExceeded", "Rate Limit Exceeded").answer
         elif host.authorization not in (None, request.headers.get("authorization")):
             answer = XrpcError(401, "AuthMissing", "Authentication Required").answer
-        elif request.path == SUBSCRIBE_REPOS and host.kind in ("pds", "relay"):
+        elif request.path in stream_paths(host):
             answer = Answer(101)
         else:
             answer = self._serve(host, request, fault)
@@ -213,7 +250,7 @@ class Network(Lifecycle):
         """The logged requests that match, oldest first."""
         found = [
             request
-            for each in ([self.host(host)] if host else self.hosts)
+            for each in ([self.host(host)] if host else self.servers)
             for request in each.requests
             if method in (None, request.method) and did in (None, request.did)
         ]
@@ -221,7 +258,7 @@ class Network(Lifecycle):
 
     @atomic
     def forget_requests(self) -> None:
-        for host in self.hosts:
+        for host in self.servers:
             host.requests.clear()
             host.peak_in_flight = 0
 
@@ -235,12 +272,14 @@ class Network(Lifecycle):
         require_one_of(kind, get_args(FaultKind))
         fault = InjectedFault(kind, to=to.url if isinstance(to, Host) else to, **options)
         host = self.host(host)
+        if kind == "missing" and fault.status is None:
+            fault.status = 401 if host.kind == "pds" else 404  # as for a method that it never had
         host.faults = [*(other for other in host.faults if not other.spent), fault]
         return fault
 
     @atomic
     def clear_faults(self) -> None:
-        for host in self.hosts:
+        for host in self.servers:
             host.faults = []
 
     def set_down(self, host: Host | str, down: bool = True) -> None:

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from functools import partial
 from threading import Thread
 from typing import Any, Self
 
-from streams.simulator.model.hosts import host_kinds
+from streams.simulator.model.hosts import host_kinds, numbered
+from streams.simulator.model.profiles import Profile
 from streams.simulator.network import Network
 from streams.simulator.serving.control import ControlApi
 from streams.simulator.serving.listener import CONTROL_PREFIX, HostListener, reserve
@@ -19,7 +20,8 @@ class Simulator:
     """Takes its ports when it is made, and serves them inside `with`.
 
     Each host has a port: a free one, or consecutive ones from `port`. `advertise` is the host
-    name in its URLs. Act on `network` from any thread.
+    name in its URLs. Act on `network` from any thread. An offline host is a free port on which
+    nothing listens.
     """
 
     def __init__(
@@ -33,12 +35,19 @@ class Simulator:
         advertise: str | None = None,
         clock: Callable[[], float] = time.time,
         ping_interval: float = 30.0,
+        jetstreams: int = 1,
+        offline_hosts: int = 0,
+        profiles: Sequence[Profile | str] | str = "default",
+        real_proportions: bool = False,
     ) -> None:
+        names = [*host_kinds(pdses, relays), *numbered("jetstream", jetstreams)]
         with ExitStack() as stack:
             self._sockets = {
                 name: stack.enter_context(reserve(bind, port and port + offset))
-                for offset, name in enumerate(host_kinds(pdses, relays))
+                for offset, name in enumerate(names)
             }
+            for name in numbered("offline", offline_hosts):
+                self._sockets[name] = stack.enter_context(reserve(bind, 0))
             stack.pop_all()
         address = advertise or {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind)
         address = f"[{address}]" if ":" in address else address
@@ -46,7 +55,17 @@ class Simulator:
             name: f"http://{address}:{reserved.getsockname()[1]}"
             for name, reserved in self._sockets.items()
         }
-        self.network = Network(seed, pdses=pdses, relays=relays, clock=clock, urls=urls)
+        self.network = Network(
+            seed,
+            pdses=pdses,
+            relays=relays,
+            clock=clock,
+            urls=urls,
+            jetstreams=jetstreams,
+            offline_hosts=offline_hosts,
+            profiles=profiles,
+            real_proportions=real_proportions,
+        )
         self.traffic = Traffic(self.network)
         self.control_url = self.network.relay.url + CONTROL_PREFIX.rstrip("/")
         self._ping_interval = ping_interval
@@ -91,7 +110,7 @@ class Simulator:
         self._wait_for(listener.set_down(down))
 
     async def _open(self) -> None:
-        for host in self.network.hosts:
+        for host in self.network.servers:
             control = ControlApi(self.traffic) if host is self.network.relay else None
             reserved = self._sockets[host.name]
             listener = HostListener(self.network, host, reserved, self._ping_interval, control)
@@ -100,7 +119,7 @@ class Simulator:
             await listener.set_down(host.down)
 
     async def _close(self) -> None:
-        for host in self.network.hosts:
+        for host in self.network.servers:
             host.on_down = lambda down: None
         for listener in self._listeners:
             listener.close()

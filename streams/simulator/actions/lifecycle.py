@@ -1,6 +1,7 @@
 """The life of an account. Each action sends the frames that the reference PDS sends for it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Literal
 from urllib.parse import urlsplit
@@ -40,11 +41,10 @@ class Lifecycle(Writes):
             number, did = len(self._dids), random_did(self._random)
             key = SigningKey("p256" if number % 16 == 5 else "k256", self._random)
             history = random_history(self._random, size, collections)
-            repo = Repository(did, key, self._next_tid(), history)
+            home = self._home(pds)
+            repo = Repository(did, key, self._next_rev(home), history)
             handle = self._next_handle() if handles else None
-            self._register(
-                Account(did, repo, self._home(pds), handle, number % 16 == 3, listed=True)
-            )
+            self._register(Account(did, repo, home, handle, number % 16 == 3, listed=True))
             dids.append(did)
         return dids
 
@@ -69,13 +69,15 @@ class Lifecycle(Writes):
         require_one_of(method, ("plc", "web"))
         home = self._home(pds)
         did = random_did(self._random) if method == "plc" else self._web_did(home)
-        repo = Repository(did, SigningKey(curve, self._random), self._next_tid(), {})
+        repo = Repository(did, SigningKey(curve, self._random), self._next_rev(home), {})
         handle = (handle or self._next_handle()) if also_known_as else None
-        account = Account(did, repo, home, handle, legacy_document, listed)
+        account = Account(
+            did, repo, home, handle, legacy_document, listed, hosted_since=self.clock()
+        )
         self._register(account)
         first = Commit(None, repo.head, [], [repo.head.root], {})
         self._send(account, frames.identity(repo, handle), frames.account(repo, "active"))
-        self._send(account, frames.commit(repo, first, legacy=home.legacy), frames.sync(repo))
+        self._send(account, self._commit_message(account, first), frames.sync(repo))
         if isinstance(records, int):
             records = random_history(self._random, records, None)
         remaining = iter(records.items())
@@ -96,6 +98,7 @@ class Lifecycle(Writes):
         account.handle = handle or f"renamed-{self._next_tid()}.{DOMAIN}"
         if verifies:
             self._registry.handles[account.handle] = did
+        self._record_identity(account)
         self._send(account, frames.identity(account.repo, account.handle))
         return account.handle
 
@@ -133,7 +136,9 @@ class Lifecycle(Writes):
         account = self._account(did)
         if account.status != "deleted":
             self.delete_account(did)
-        account.tombstoned = True
+        if not account.tombstoned:
+            account.tombstoned = True
+            self._record_identity(account)
 
     @atomic
     def migrate(self, did: str, pds: Host | str | int | None = None) -> None:
@@ -146,7 +151,7 @@ class Lifecycle(Writes):
         if account.left_behind.pop(new, None) is None:
             new.dids.append(did)
         account.left_behind[old] = repo.head
-        account.pds = new
+        account.pds, account.hosted_since, repo.lost = new, self.clock(), frozenset()
         self._set_status(account, "active")
         self._send(account, frames.identity(repo, account.handle), self._rekey(account))
         # Relays drop this one: its sender is no longer the account's PDS.
@@ -163,7 +168,11 @@ class Lifecycle(Writes):
         The head goes back to the backup's rev, but the `#sync` and the hosts state a new one.
         """
         self.deactivate(did)
-        self._account(did).repo.restore(backup, self._next_tid())
+        account = self._account(did)
+        rev = self._next_rev(account.pds)
+        if account.pds.profile.sequence_revs:
+            backup = replace(backup, rev=rev)  # such a server has no revs but its own
+        account.repo.restore(backup, rev)
         self.activate(did)
 
     def _set_status(self, account: Account, status: Status) -> None:
@@ -176,7 +185,8 @@ class Lifecycle(Writes):
         """Sign the same tree with a new key, and return the message that tells of it."""
         repo = account.repo
         repo.key = SigningKey(repo.key.curve, self._random)
-        commit = repo.commit({}, self._next_tid())
+        self._record_identity(account)
+        commit = repo.commit({}, self._next_rev(account.pds))
         return frames.commit(repo, commit, legacy=True) if account.pds.legacy else frames.sync(repo)
 
     def _home(self, pds: Host | str | int | None) -> Host:
@@ -199,6 +209,8 @@ class Lifecycle(Writes):
     def _register(self, account: Account) -> None:
         self._registry.accounts[account.did] = account
         self._dids.append(account.did)
+        self._registry.note_collections(account, account.repo.collections)
+        self._record_identity(account)
         if account.handle:
             self._registry.handles[account.handle] = account.did
         for host in [account.pds, *self.relays]:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from threading import RLock, local
 from typing import Literal, get_args
 
@@ -11,6 +11,7 @@ from streams.simulator.model.frames import Damage, Frame, FrameBody, render
 from streams.simulator.model.hosts import Host
 
 FrameFault = Literal["lost", "repeated", "reordered", "late", Damage]
+HintFault = Literal["lost", "repeated", "altered"]
 
 _Batch = list[tuple[Host, Frame]]
 """One message as each of its hosts will send it."""
@@ -25,11 +26,12 @@ class _ActiveFault:
 
 class _ThreadState(local):
     active: _ActiveFault | None = None
+    hints: tuple[HintFault, Sequence[Host]] | None = None
     holding = False
 
 
 class Publisher:
-    """Callers hold the lock, except around `injecting` and `holding`, which bind one thread."""
+    """Callers hold the lock, except around the context managers, which bind one thread only."""
 
     def __init__(self, lock: RLock, clock: Callable[[], float]) -> None:
         self._lock = lock
@@ -48,7 +50,17 @@ class Publisher:
         overtaken = self._late.pop(frame.did, [])
         if active:
             batch += self._apply_fault(active, message, frame, affected)
-        self._send(batch + overtaken)
+        self._send(self._apply_hint_fault(batch) + overtaken)
+
+    def _apply_hint_fault(self, batch: _Batch) -> _Batch:
+        if self._thread.hints is None:
+            return batch
+        fault, jetstreams = self._thread.hints
+        spared = [(host, frame) for host, frame in batch if host not in jetstreams]
+        hints = [(host, frame) for host, frame in batch if host in jetstreams]
+        if fault == "altered":
+            return spared + [(host, replace(frame, flaw="altered")) for host, frame in hints]
+        return spared + (hints * 2 if fault == "repeated" else [])
 
     def _apply_fault(
         self, active: _ActiveFault, message: FrameBody, frame: Frame, hosts: list[Host]
@@ -77,7 +89,7 @@ class Publisher:
 
     def _append(self, batch: _Batch) -> None:
         for host, frame in batch:
-            host.log.append(frame, self._clock())
+            host.receive(frame, self._clock())
 
     def flush(self) -> None:
         for batch in self._late.values():
@@ -102,6 +114,15 @@ class Publisher:
             with self._lock:
                 for batch in reversed(active.reordered):
                     self._send(batch)
+
+    @contextmanager
+    def injecting_hints(self, fault: HintFault, jetstreams: Sequence[Host]) -> Iterator[None]:
+        require_one_of(fault, get_args(HintFault))
+        outer, self._thread.hints = self._thread.hints, (fault, jetstreams)
+        try:
+            yield
+        finally:
+            self._thread.hints = outer
 
     @contextmanager
     def holding(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from streams.simulator.actions.publisher import require_one_of
 from streams.simulator.actions.state import NetworkState, atomic
 from streams.simulator.data import mst
 from streams.simulator.data.records import (
+    ODD_NUMBERS,
     POST,
     UNREADABLE,
     Value,
@@ -28,8 +29,10 @@ class Writes(NetworkState):
             path: None if value is None else encode_record(path, value)
             for path, value in writes.items()
         }
-        commit = account.repo.commit(blocks, self._next_tid())
-        self._send(account, frames.commit(account.repo, commit, legacy=account.pds.legacy))
+        commit = account.repo.commit(blocks, self._next_rev(account.pds))
+        written = (path.partition("/")[0] for path, block in blocks.items() if block is not None)
+        self._registry.note_collections(account, written)
+        self._send(account, self._commit_message(account, commit))
         return commit.head.rev
 
     @atomic
@@ -48,6 +51,10 @@ class Writes(NetworkState):
 
     def write_unreadable(self, did: str, collection: str = POST) -> str:
         return self.create(did, collection, UNREADABLE)
+
+    def write_odd_numbers(self, did: str, collection: str = POST) -> str:
+        """Write a record with a float, and with integers beyond 2^53."""
+        return self.create(did, collection, ODD_NUMBERS)
 
     @atomic
     def random_write(self, did: str | None = None, *, operations: int = 1) -> str:
@@ -70,8 +77,8 @@ class Writes(NetworkState):
         path = f"{POST}/{self._next_tid()}"
         block = self._made_up(path)
         signed = {} if how == "tampered-ops" else {path: block}
-        commit = account.repo.propose(signed, self._next_tid())
-        message = frames.commit(account.repo, commit, legacy=account.pds.legacy)
+        commit = account.repo.propose(signed, self._next_rev(account.pds))
+        message = self._commit_message(account, commit)
         if signed:
             self._send(account, message, damage=how)
         else:

@@ -1,8 +1,10 @@
 """DAG-CBOR and its JSON form."""
 
+import struct
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from functools import lru_cache
+from math import inf, isfinite
 from typing import Any
 
 from streams.simulator.data.identifiers import cid_bytes, cid_text
@@ -12,6 +14,7 @@ NULL = b"\xf6"
 
 _UNSIGNED, _NEGATIVE, _BYTES, _TEXT, _ARRAY, _MAP, _TAG, _SIMPLE = range(8)
 _SIMPLE_VALUES = {0xF4: False, 0xF5: True, 0xF6: None}
+_FLOAT = b"\xfb"
 _MAX_NESTING = 128
 
 
@@ -33,7 +36,7 @@ _TEXT_HEADS = [head(_TEXT, length) for length in range(256)]
 
 
 def encode(value: Any) -> bytes:
-    """Encode canonically. Raises TypeError for what the data model lacks, such as a float."""
+    """Encode canonically. Floats are outside atproto's data model, but real repos hold them."""
     if isinstance(value, str):
         text = value.encode()
         return (_TEXT_HEADS[len(text)] if len(text) < 256 else head(_TEXT, len(text))) + text
@@ -50,6 +53,8 @@ def encode(value: Any) -> bytes:
         return b"\xf5" if value else b"\xf4"
     if isinstance(value, int):
         return head(_UNSIGNED, value) if value >= 0 else head(_NEGATIVE, -1 - value)
+    if isinstance(value, float):
+        return _FLOAT + struct.pack(">d", value)
     if isinstance(value, list | tuple):
         return head(_ARRAY, len(value)) + b"".join([encode(item) for item in value])
     raise TypeError(f"DAG-CBOR has no {type(value).__name__}: {value!r}")
@@ -77,7 +82,7 @@ def _layout(keys: tuple[str, ...]) -> tuple[bytes, list[tuple[str, bytes]]]:
 
 
 def decode(data: bytes, at: int = 0, depth: int = 0) -> tuple[Any, int]:
-    """The value at `at`, and where it ends. Raises ValueError outside the data model."""
+    """The value at `at`, and where it ends. Raises ValueError outside DAG-CBOR."""
     if at >= len(data) or depth > _MAX_NESTING:
         raise ValueError("cut short or nested too deeply")
     first = data[at]
@@ -85,8 +90,10 @@ def decode(data: bytes, at: int = 0, depth: int = 0) -> tuple[Any, int]:
     at += 1
     if first in _SIMPLE_VALUES:
         return _SIMPLE_VALUES[first], at
+    if first == _FLOAT[0]:
+        return _finite(data[at : at + 8]), at + 8
     if major == _SIMPLE or number > 27:
-        raise ValueError("a float, or an indefinite length")
+        raise ValueError("a short float, or an indefinite length")
     if number >= 24:
         width = 1 << number - 24
         number = int.from_bytes(data[at : at + width])
@@ -112,6 +119,13 @@ def decode(data: bytes, at: int = 0, depth: int = 0) -> tuple[Any, int]:
     if not all(isinstance(key, str) for key in items[::2]):
         raise ValueError("a key that is not text")
     return dict(zip(items[::2], items[1::2], strict=True)), at
+
+
+def _finite(raw: bytes) -> float:
+    number: float = struct.unpack(">d", raw)[0] if len(raw) == 8 else inf
+    if not isfinite(number):
+        raise ValueError("a float that is cut short or not finite")
+    return number
 
 
 def record_json(block: bytes) -> dict[str, Any] | None:

@@ -1,9 +1,12 @@
 """CIDs, TIDs, timestamps and made-up names."""
 
+import re
 from base64 import b32decode, b32encode
 from datetime import UTC, datetime
 from hashlib import sha256
 from random import Random
+
+DID = re.compile(r"did:[a-z]+:[A-Za-z0-9._:%-]*[A-Za-z0-9._-]")
 
 _CID_PREFIX = b"\x01\x71\x12\x20"  # version 1, DAG-CBOR, SHA-256, 32 bytes
 _TID_DIGITS = "234567abcdefghijklmnopqrstuvwxyz"

@@ -153,6 +153,14 @@ def proof(node: Node | None, key: bytes) -> Iterator[Node]:
         node = node.children[at]
 
 
+def search(root: Node, key: bytes) -> list[Node]:
+    """The nodes from the root to the one that holds `key`, or to where it would be."""
+    way = [root]
+    while key not in way[-1].keys and (child := way[-1].children[bisect_left(way[-1].keys, key)]):
+        way.append(child)
+    return way
+
+
 def nodes(root: Node) -> Iterator[Node]:
     waiting = [root]
     while waiting:

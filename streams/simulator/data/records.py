@@ -17,6 +17,9 @@ BLOCK = "app.bsky.graph.block"
 UNREADABLE = b"\xa1\x64text\x62\xc3\x28"
 """A map whose one value is not UTF-8."""
 
+ODD_NUMBERS = {"ratio": 1.5, "count": 2**53 + 1, "debt": -(2**60)}
+"""Numbers that strict clients refuse and real repos hold."""
+
 Value = Mapping[str, Any] | bytes
 """A record in JSON form, or the very bytes of its block."""
 

@@ -65,12 +65,16 @@ class Repository:
         self._first_rev = rev
         self._written_at: dict[bytes, str] = {}  # by CID, for blocks that came after the first rev
         self._former: set[tuple[str, bytes]] = set()
+        self.lost: frozenset[bytes] = frozenset()
+        """The CIDs of the blocks that its host has lost."""
         self._move_to(sign(did, rev, root, key))
 
     def _move_to(self, head: SignedHead) -> None:
         self.head = head
         self.stated_rev = head.rev
         """The rev that hosts report. After an import it is not the signed one."""
+        self.before_import: SignedHead | None = None
+        self._reachable: dict[bytes, bytes] | None = None
         self._exports: dict[bool, bytes] = {}
         self._collections: list[str] | None = None
 
@@ -104,6 +108,8 @@ class Repository:
         self.blocks.update(commit.records)
         for cid in (*commit.records, *(node.cid for node in commit.new_nodes)):
             self._written_at[cid] = rev
+        if self.lost:
+            self.lost -= {*commit.records, *(node.cid for node in commit.new_nodes)}
         self._move_to(commit.head)
         return commit
 
@@ -111,7 +117,9 @@ class Repository:
         """Go back to an earlier head, signed with today's key so that it can still be verified."""
         self._former.update(self.cids.items())
         self.cids = {key.decode(): cid for key, cid in mst.entries(backup.root)}
+        before = self.before_import or self.head
         self._move_to(sign(self.did, backup.rev, backup.root, self.key))
+        self.before_import, self.lost = before, frozenset()
         self.stated_rev = stated_rev
 
     def ever_held(self, path: str, cid: bytes) -> bool:
@@ -122,6 +130,16 @@ class Repository:
         if self._collections is None:
             self._collections = sorted({path.partition("/")[0] for path in self.cids})
         return self._collections
+
+    def reachable(self, head: SignedHead) -> dict[bytes, bytes]:
+        """The nodes and records of a head, by CID. The present one's are kept until it moves."""
+        if head is self.head and self._reachable:
+            return self._reachable
+        blocks = {node.cid: node.block for node in mst.nodes(head.root)}
+        blocks.update((cid, self.blocks[cid]) for _, cid in mst.entries(head.root))
+        if head is self.head:
+            self._reachable = blocks
+        return blocks
 
     def content(self, since: str = "") -> list[Block]:
         """Nodes and records written after `since`: newest first, like the reference PDS."""

@@ -1,7 +1,9 @@
 """Accounts, their identities, and the truth about them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from typing import Any, Literal
 
 from streams.simulator.data import mst
@@ -10,6 +12,7 @@ from streams.simulator.data.identifiers import cid_text
 from streams.simulator.data.keys import legacy_key, multikey
 from streams.simulator.data.repository import Repository, SignedHead
 from streams.simulator.model.hosts import Host
+from streams.simulator.model.plc import PlcIdentity, PlcLog
 
 Status = Literal["active", "deactivated", "takendown", "deleted"]
 
@@ -36,13 +39,26 @@ class Account:
     tombstoned: bool = False
     left_behind: dict[Host, SignedHead] = field(default_factory=dict)
     """The deactivated copies on the PDSes that it moved away from."""
+    taken_down_by: frozenset[Host] = frozenset()
+    """The relays that have taken it down themselves."""
+    hosted_since: float = -inf
+
+    def head_at(self, host: Host) -> SignedHead:
+        return self.left_behind.get(host, self.repo.head)
+
+    def identity(self) -> PlcIdentity:
+        return PlcIdentity(self.repo.key, self.handle, self.pds.url, self.legacy_document)
 
     def status_at(self, host: Host) -> Status | None:
         """What a host says of the account, or None if it knows of none."""
         if host.kind == "relay":
+            if host in self.taken_down_by:
+                return "takendown"
             return self.status if self.listed else None
+        if host is self.pds and self.status == "deleted":
+            return "deactivated" if host.profile.inactive_repo == "deactivated" else None
         if host is self.pds:
-            return None if self.status == "deleted" else self.status
+            return self.status
         return "deactivated" if host in self.left_behind else None
 
     def document(self) -> dict[str, Any]:
@@ -75,9 +91,26 @@ class AccountRegistry:
     """Everything that the hosts answer from."""
 
     pdses: list[Host]
+    """Those that `listHosts` names, the offline ones included."""
+    plc: PlcLog
     accounts: dict[str, Account] = field(default_factory=dict)
     handles: dict[str, str] = field(default_factory=dict)
     """Where each handle points: the direction that DNS and HTTPS give."""
+    first_seen: dict[str, dict[str, None]] = field(default_factory=dict)
+    """By collection: the DIDs that ever wrote to it, in the order in which they first did."""
+
+    def note_collections(self, account: Account, collections: Iterable[str]) -> None:
+        for collection in collections if account.listed else ():
+            self.first_seen.setdefault(collection, {})[account.did] = None
+
+    def resolve(self, handle: str) -> str | None:
+        """The DID that a look-up of the handle gives at this moment."""
+        account = self.accounts.get(self.handles.get(handle, ""))
+        if account and (
+            account.status == "active" or account.pds.profile.resolves_inactive_handles
+        ):
+            return account.did
+        return None
 
     def verified_handle(self, account: Account) -> str:
         if account.handle and self.handles.get(account.handle) == account.did:
@@ -95,8 +128,12 @@ class Truth:
         self._head = account.repo.head
         self._blocks = account.repo.blocks
         self.did = account.did
-        self.status = account.status
-        self.active = account.status == "active"
+        self.pds_status = account.status
+        self.taken_down_by = sorted(relay.name for relay in account.taken_down_by)
+        overruled = self.taken_down_by and account.status == "active"
+        self.status: Status = "takendown" if overruled else account.status
+        """For one who follows every relay, and their takedowns."""
+        self.active = self.status == "active"
         self.tombstoned = account.tombstoned
         self.handle = handle
         self.pds = account.pds.url

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 import orjson
 
 CAR = "application/vnd.ipld.car"
 JSON = "application/json; charset=utf-8"
 
-Delivery = Literal["whole", "hang", "refused", "cut", "stall"]
+Delivery = Literal["whole", "hang", "refused", "cut", "stall", "drip"]
 
 
 @dataclass(slots=True)
@@ -25,11 +25,17 @@ class Request:
     time: float
     status: int = 0
     """Stays 0 if no answer was begun."""
+    query: str = ""
+
+    def values(self, name: str) -> list[str]:
+        """Every value of a parameter that may be repeated; `params` has only the last."""
+        return [value for key, value in parse_qsl(self.query) if key == name]
 
     @property
     def target(self) -> str:
         """The path and query."""
-        return f"{self.path}?{urlencode(self.params)}" if self.params else self.path
+        query = urlencode(parse_qsl(self.query) or self.params)
+        return f"{self.path}?{query}" if query else self.path
 
     @property
     def accepts_gzip(self) -> bool:
@@ -41,7 +47,8 @@ class Answer:
     """What a host sends, after `delay` seconds.
 
     With "hang" and "refused" nothing arrives. With "cut" and "stall", `body` is the part that
-    arrives before the connection breaks or goes quiet.
+    arrives before the connection breaks or goes quiet. With "drip", all of it arrives, a byte
+    every `interval` seconds.
     """
 
     status: int
@@ -49,6 +56,7 @@ class Answer:
     body: bytes = b""
     delay: float = 0.0
     delivery: Delivery = "whole"
+    interval: float = 0.0
 
     def json(self) -> Any:
         return orjson.loads(self.body)
@@ -60,6 +68,10 @@ class XrpcError(Exception):
     def __init__(self, status: int, error: str, message: str) -> None:
         super().__init__(message)
         self.answer = json_answer({"error": error, "message": message}, status)
+
+
+def whole_number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None
 
 
 def json_answer(value: Any, status: int = 200, content_type: str = JSON) -> Answer:

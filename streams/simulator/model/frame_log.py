@@ -1,6 +1,7 @@
 """A host's numbered frames, and the subscribers who read them."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Callable
 from operator import attrgetter
 from threading import RLock
@@ -27,7 +28,24 @@ class FrameLog:
         self.seq = 0
         self.entries: list[LogEntry] = []
         self.subscriptions: WeakSet[Subscription] = WeakSet()
-        self._trimmed_to = 0
+        self.trimmed_to = 0
+        self.trimmed_at = -1.0
+        """The time of the newest frame that has left the window."""
+        self._deferred: deque[Callable[[], None]] = deque()
+
+    def defer(self, append: Callable[[], None]) -> None:
+        """Put off appending until somebody reads, so that an unused log costs next to nothing."""
+        self._deferred.append(append)
+        if self.subscriptions:
+            self.catch_up()
+        elif len(self._deferred) > self.window:
+            self._deferred.popleft()
+
+    def catch_up(self) -> None:
+        with self.lock:
+            waiting, self._deferred = self._deferred, deque()
+            for append in waiting:
+                append()
 
     @property
     def frames(self) -> list[tuple[int, bytes]]:
@@ -46,19 +64,24 @@ class FrameLog:
         start = bisect_right(self.entries, seq, key=attrgetter("seq"))
         return self.entries[start : None if limit is None else start + limit]
 
+    def count_before(self, time: float) -> int:
+        return bisect_left(self.entries, time, key=attrgetter("time"))
+
     def trim(self, keep: int) -> None:
+        self.catch_up()
         excess = len(self.entries) - keep
         if excess > 0:
-            self._trimmed_to = self.entries[excess - 1].seq
+            self.trimmed_to, _, self.trimmed_at = self.entries[excess - 1]
             del self.entries[:excess]
 
     def erase(self, did: str) -> None:
         self.entries = [entry for entry in self.entries if entry.frame.did != did]
 
     def reset(self) -> None:
+        self.catch_up()
         self.drop_subscribers()
         self.entries = []
-        self.seq = self._trimmed_to = 0
+        self.seq = self.trimmed_to = 0
 
     def drop_subscribers(self) -> None:
         for subscription in list(self.subscriptions):
@@ -74,7 +97,7 @@ class FrameLog:
             subscription.fail("InvalidRequest", "The cursor must be an integer.")
         elif int(cursor) <= self.seq:
             subscription.position = int(cursor)
-            if announces and subscription.position < self._trimmed_to:
+            if announces and subscription.position < self.trimmed_to:
                 text = "Requested cursor exceeded limit. Possibly missing events"
                 subscription.first_message = frames.notice("OutdatedCursor", text)
         elif announces:
@@ -83,7 +106,7 @@ class FrameLog:
 
 
 class Subscription:
-    """One `subscribeRepos` connection."""
+    """One WebSocket connection; by default, to `subscribeRepos`."""
 
     def __init__(self, log: FrameLog, refusal: Answer | None = None) -> None:
         self._log = log
@@ -93,7 +116,15 @@ class Subscription:
         self.position = log.seq
         self.first_message: bytes | None = None
         self.error: str | None = None
-        """The name of the error frame that ends the stream."""
+        """The reason with which the host closes the stream."""
+        self.close_code = 1008
+        self.text = False
+        self.deflate = False
+        """Whether the host accepts an offer of permessage-deflate."""
+        self.protocols: tuple[str, ...] = ()
+        self.pings = True
+        self.waiting = False
+        """Nothing is sent until the client has spoken."""
         self.closed = refusal is not None
         self.silent = False
         self.wake: Callable[[], None] = lambda: None
@@ -109,15 +140,29 @@ class Subscription:
             if self.error:
                 self.close()
                 return messages
-            room = None if limit is None else max(limit - len(messages), 0)
-            for seq, frame, _ in self._log.after(self.position, room):
-                messages.append(frame.numbered(seq))
-                self.position = seq
+            while not self.waiting and (limit is None or len(messages) < limit):
+                entries = self._log.after(self.position, limit and limit - len(messages))
+                if not entries:
+                    break
+                self.position = entries[-1].seq
+                messages += (each for each in map(self.render, entries) if each is not None)
             return messages
 
+    def render(self, entry: LogEntry) -> bytes | None:
+        """The message for an entry, or None if this subscriber gets none."""
+        return entry.frame.numbered(entry.seq)
+
+    def send(self, text: str | bytes) -> None:
+        """Take a text message from the client. Only a Jetstream heeds any."""
+
     def fail(self, error: str, message: str) -> None:
-        self.error = error
+        """End with an error frame."""
         self.first_message = frames.error(error, message)
+        self.end(error, self.close_code)
+
+    def end(self, reason: str, code: int) -> None:
+        self.error, self.close_code = reason, code
+        self.wake()
 
     def close(self) -> None:
         with self._log.lock:

@@ -9,6 +9,7 @@ from streams.simulator.data.cbor import Link, encode, encode_around
 from streams.simulator.data.identifiers import cid_of, tid, timestamp
 from streams.simulator.data.keys import SigningKey
 from streams.simulator.data.repository import Commit, Repository, SignedHead, sign, with_commit
+from streams.simulator.model.profiles import PROFILES, Profile
 
 Damage = Literal["garbled", "forged", "tampered-block", "tampered-ops", "future-rev"]
 
@@ -23,6 +24,8 @@ class Frame:
     after: bytes | None  # None: `before` is sent as it is
     did: str = ""
     rev: str = ""
+    flaw: Literal["damaged", "altered"] | None = None
+    """For a Jetstream: it would not verify; or it is sound, and its events are to be falsified."""
 
     def numbered(self, seq: int) -> bytes:
         return self.before if self.after is None else self.before + encode(seq) + self.after
@@ -36,6 +39,7 @@ class FrameBody:
     head: SignedHead | None = None
     blocks: dict[bytes, bytes] | None = None
     """What travels with the commit of `head`."""
+    invented: bool = False
 
 
 def identity(repo: Repository, handle: str | None) -> FrameBody:
@@ -54,18 +58,24 @@ def sync(repo: Repository) -> FrameBody:
     return FrameBody("#sync", repo, {"did": repo.did, "rev": repo.stated_rev}, repo.head)
 
 
-def commit(repo: Repository, step: Commit, *, legacy: bool) -> FrameBody:
+def commit(
+    repo: Repository, step: Commit, *, legacy: bool, profile: Profile = PROFILES["default"]
+) -> FrameBody:
     """A `#commit`. Before sync 1.1 it had only the new nodes, and nothing to invert it with."""
     nodes = list(step.new_nodes)
     fields: dict[str, Any] = {
         "repo": repo.did,
         "rev": step.head.rev,
-        "since": step.before and step.before.rev,
+        "since": step.before.rev if step.before and not profile.sequence_revs else None,
         "ops": [operation.fields(legacy=legacy) for operation in step.operations],
         "blobs": [],
         "rebase": False,
         "tooBig": False,
     }
+    if not profile.updates_have_prev:
+        for operation_fields in fields["ops"]:
+            if operation_fields["action"] == "update":
+                operation_fields.pop("prev", None)
     if legacy:
         fields["prev"] = None
     elif step.before:
@@ -97,7 +107,10 @@ def render(message: FrameBody, now: float, damage: Damage | None = None) -> Fram
     if damage == "garbled":
         after = after[: len(after) // 2]
     header = encode({"op": 1, "t": message.kind})
-    return Frame(header + before, after, message.repo.did, fields.get("rev", ""))
+    flaw: Literal["damaged"] | None = (
+        "damaged" if message.invented or (damage and message.head) else None
+    )
+    return Frame(header + before, after, message.repo.did, fields.get("rev", ""), flaw)
 
 
 def _damaged(message: FrameBody, head: SignedHead, damage: Damage, now: float) -> FrameBody:
@@ -127,7 +140,9 @@ def with_invented_record(message: FrameBody, path: str, block: bytes) -> FrameBo
     operations = [*message.fields["ops"], {"action": "create", "path": path, "cid": Link(cid)}]
     proof = mst.proof(message.head.root if message.head else None, path.encode())
     blocks = (message.blocks or {}) | {node.cid: node.block for node in proof} | {cid: block}
-    return replace(message, fields=message.fields | {"ops": operations}, blocks=blocks)
+    return replace(
+        message, fields=message.fields | {"ops": operations}, blocks=blocks, invented=True
+    )
 
 
 def forged(repo: Repository, head: SignedHead) -> SignedHead:

@@ -9,8 +9,10 @@ from typing import Literal
 from streams.simulator.model.exchange import Request
 from streams.simulator.model.faults import InjectedFault
 from streams.simulator.model.frame_log import FrameLog
+from streams.simulator.model.frames import Frame
+from streams.simulator.model.profiles import Profile
 
-Kind = Literal["relay", "pds", "plc", "resolver"]
+Kind = Literal["relay", "pds", "plc", "resolver", "jetstream"]
 
 
 @dataclass
@@ -57,6 +59,15 @@ class Host:
         """A PDS from before sync 1.1: no `prevData`, no proofs, no `#sync`."""
         self.serves_list_hosts = True
         self.serves_by_collection = True
+        self.directory: Literal["exact", "collectiondir", "lightrail"] = "exact"
+        """The kind of a relay's `listReposByCollection`."""
+        self.missed_repos: set[str] = set()
+        """The DIDs that its `listReposByCollection` leaves out."""
+        self.profile = Profile()
+        self.listed_status = "active"
+        """What `listHosts` says of a PDS."""
+        self.max_url_length = 16_000 if kind == "pds" else None
+        """A longer path and query get 431. Node allows 16 KiB for them and the headers."""
         self.page_limit = 1000
         self.authorization: str | None = None
         """The exact header that every request must have."""
@@ -67,6 +78,8 @@ class Host:
         self.log = FrameLog(lock)
         self.dids: list[str] = []
         """The accounts that it ever listed, oldest first."""
+        self.commits = 0
+        """Counts the revs of a PDS whose profile has `sequence_revs`."""
         self.faults: list[InjectedFault] = []
         self.requests: list[Request] = []
         self.peak_in_flight = 0
@@ -77,6 +90,9 @@ class Host:
     @property
     def subscribers(self) -> int:
         return len(self.log.subscriptions)
+
+    def receive(self, frame: Frame, now: float) -> None:
+        self.log.append(frame, now)
 
     def note(self, request: Request) -> None:
         self.requests.append(request)
@@ -95,3 +111,8 @@ def host_kinds(pdses: int, relays: int) -> dict[str, Kind]:
     kinds.update({f"pds{number}": "pds" for number in range(pdses)})
     kinds.update({f"relay{number}": "relay" for number in range(1, relays)})
     return kinds
+
+
+def numbered(prefix: str, count: int) -> list[str]:
+    """The names of the Jetstreams or of the offline hosts."""
+    return [f"{prefix}{number}" for number in range(count)]

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from streams.simulator.actions.publisher import FrameFault, require_one_of
+from streams.simulator.actions.publisher import FrameFault, HintFault, require_one_of
 from streams.simulator.model.accounts import Truth
 from streams.simulator.model.faults import InjectedFault
 from streams.simulator.serving.listener import CONTROL_PREFIX
@@ -42,6 +42,15 @@ ACTIONS = (
     "clear_faults",
     "set_down",
     "forget_requests",
+    "write_odd_numbers",
+    "forge_hint",
+    "set_profile",
+    "relay_take_down",
+    "relay_reinstate",
+    "miss_repo",
+    "lose_block",
+    "recover_blocks",
+    "nullify_operation",
 )
 
 
@@ -78,6 +87,9 @@ class ControlApi:
             return _json({"message": str(error)}, 400)
 
     def _status(self) -> dict[str, Any]:
+        for jetstream in self._network.jetstreams:
+            if jetstream.requests:  # one that nobody uses is spared the decoding
+                jetstream.log.catch_up()
         hosts = {
             host.name: {
                 "url": host.url,
@@ -86,7 +98,7 @@ class ControlApi:
                 "requests": len(host.requests),
                 "peak_in_flight": host.peak_in_flight,
             }
-            for host in self._network.hosts
+            for host in self._network.servers
         }
         return {
             "repos": len(self._network.dids),
@@ -108,9 +120,18 @@ class ControlApi:
             for seq, frame, time in entries
         ]
 
-    def _act(self, action: str, frames: FrameFault | None = None, **arguments: Any) -> Any:
+    def _act(
+        self,
+        action: str,
+        frames: FrameFault | None = None,
+        hints: HintFault | None = None,
+        **arguments: Any,
+    ) -> Any:
         require_one_of(action, ACTIONS)
-        with self._network.frames(frames) if frames else nullcontext():
+        with (
+            self._network.frames(frames) if frames else nullcontext(),
+            self._network.hints(hints) if hints else nullcontext(),
+        ):
             result = getattr(self._network, action)(**arguments)
         return {"result": None if isinstance(result, InjectedFault) else result}
 

@@ -5,13 +5,13 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from aiohttp import WSCloseCode, WSMsgType, web
+from aiohttp import WSMsgType, web
 from aiohttp.abc import AbstractStreamWriter
 
 from streams.simulator.model.exchange import CAR, Answer
 from streams.simulator.model.frame_log import Subscription
 from streams.simulator.model.hosts import Host
-from streams.simulator.network import SUBSCRIBE_REPOS, Network
+from streams.simulator.network import Network, stream_paths
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -20,6 +20,9 @@ CONTROL_PREFIX = "/_sim/"
 _BACKLOG = 1024
 _CHUNK_BYTES = 1 << 18
 _FRAMES_PER_WRITE = 128
+_LONGEST_URL = 1 << 20
+_LONGEST_MESSAGE = 10_000_000
+_LONGEST_REASON = 123
 
 
 def reserve(address: str, port: int) -> socket.socket:
@@ -51,7 +54,9 @@ class HostListener:
         self._address = reserved.getsockname()[:2]
         self._ping_interval = ping_interval
         self._control = control
-        self._http = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        self._http = web.Server(
+            self._handle, handler_cancellation=True, access_log=None, max_line_size=_LONGEST_URL
+        )
         self._server: asyncio.Server | None = None
         self._in_flight: set[asyncio.Transport] = set()
 
@@ -81,7 +86,8 @@ class HostListener:
         if request.method != "GET":
             return web.json_response({"error": "MethodNotAllowed"}, status=405)
         with suppress(ConnectionError):
-            if request.path == SUBSCRIBE_REPOS and web.WebSocketResponse().can_prepare(request):
+            upgrade = request.headers.get("upgrade", "").lower() == "websocket"
+            if upgrade and request.path in stream_paths(self._host):
                 return await self._subscribe(request, transport)
             return await self._get(request, transport)
         return web.Response()  # the client has gone
@@ -100,13 +106,19 @@ class HostListener:
     async def _subscribe(
         self, request: web.BaseRequest, via: asyncio.Transport
     ) -> web.StreamResponse:
-        cursor = request.query.get("cursor")
-        subscription = self._network.subscribe(self._host, cursor, request.headers)
+        url = self._host.url + request.raw_path
+        subscription = self._network.subscribe(url, headers=request.headers)
         if subscription.refusal:
             return await _deliver(subscription.refusal, request, via)
         try:
             await asyncio.sleep(subscription.delay)
-            stream = web.WebSocketResponse(autoping=False, autoclose=False, compress=False)
+            stream = web.WebSocketResponse(
+                autoping=False,
+                autoclose=False,
+                compress=subscription.deflate,
+                protocols=subscription.protocols,
+                max_msg_size=_LONGEST_MESSAGE,
+            )
             writer = await stream.prepare(request)
             sender = asyncio.create_task(self._send(subscription, stream, writer, via))
             try:
@@ -139,19 +151,23 @@ class HostListener:
             while not subscription.closed:
                 news.clear()
                 if messages := subscription.read(_FRAMES_PER_WRITE):
-                    # One write for many messages: a write each would cost more than all the rest.
-                    via.write(b"".join(map(binary_message, messages)))
+                    if subscription.text:
+                        for message in messages:
+                            await stream.send_frame(message, WSMsgType.TEXT)
+                    else:
+                        # One write for many: a write each would cost more than all the rest.
+                        via.write(b"".join(map(binary_message, messages)))
                     await writer.drain()
                     await asyncio.sleep(0)
                     continue
                 try:
                     await asyncio.wait_for(news.wait(), self._ping_interval)
                 except TimeoutError:
-                    if not subscription.silent:
+                    if subscription.pings and not subscription.silent:
                         await stream.ping()
             if subscription.error:
-                reason = subscription.error.encode()
-                await stream.close(code=WSCloseCode.POLICY_VIOLATION, message=reason)
+                reason = subscription.error.encode()[:_LONGEST_REASON]
+                await stream.close(code=subscription.close_code, message=reason)
             else:
                 via.abort()
 
@@ -160,6 +176,8 @@ async def _listen(subscription: Subscription, stream: web.WebSocketResponse) -> 
     async for message in stream:
         if message.type is WSMsgType.PING and not subscription.silent:
             await stream.pong(message.data)
+        elif message.type is WSMsgType.TEXT:
+            subscription.send(message.data)
     if subscription.silent:
         await asyncio.Event().wait()  # a dead peer does not answer a close frame either
 
@@ -184,9 +202,12 @@ async def _deliver(
     response = web.StreamResponse(status=answer.status or 500, headers=answer.headers)
     if answer.status:
         await response.prepare(request)
-        for start in range(0, len(answer.body), _CHUNK_BYTES):
-            await response.write(answer.body[start : start + _CHUNK_BYTES])
-    if answer.delivery == "whole":
+        size = 1 if answer.delivery == "drip" else _CHUNK_BYTES
+        for start in range(0, len(answer.body), size):
+            await response.write(answer.body[start : start + size])
+            if answer.interval:
+                await asyncio.sleep(answer.interval)
+    if answer.delivery in ("whole", "drip"):
         await response.write_eof()
         return response
     if answer.delivery in ("cut", "refused"):

@@ -2,11 +2,12 @@
 full page of two or more."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 from streams.simulator.data.identifiers import cid_text
 from streams.simulator.model.accounts import AccountRegistry
-from streams.simulator.model.exchange import Answer, Request, XrpcError, json_answer
+from streams.simulator.model.exchange import Answer, Request, XrpcError, json_answer, whole_number
 from streams.simulator.model.frames import status_fields
 from streams.simulator.model.hosts import Host
 
@@ -21,27 +22,16 @@ def list_repos(registry: AccountRegistry, host: Host, request: Request) -> Answe
         if status is None or (host.kind == "relay" and status != "active"):
             return None
         old = account.left_behind.get(host)
+        if host.profile.lists_head_before_import:
+            old = old or account.repo.before_import
         cid, rev = (old.cid, old.rev) if old else (account.repo.head.cid, account.repo.stated_rev)
         return {"did": did, "head": cid_text(cid), "rev": rev} | status_fields(status)
 
+    if newest := host.profile.lists_only_newest:
+        entries = filter(None, map(entry, reversed(host.dids)))
+        return json_answer({"repos": list(islice(entries, newest))})
     size = page_size(host, request, default=500, most=1000)
-    return _page(host, request, "repos", host.dids, entry, size)
-
-
-def list_repos_by_collection(registry: AccountRegistry, host: Host, request: Request) -> Answer:
-    if not host.serves_by_collection:
-        raise XrpcError(404, "NotFound", "Not Found")
-    collection = request.params.get("collection", "")
-    if collection.count(".") < 2 or "*" in collection:
-        raise bad_parameter(host, "collection must be an NSID")
-
-    def entry(did: str) -> _Entry | None:
-        account = registry.accounts[did]
-        found = account.status_at(host) == "active" and collection in account.repo.collections
-        return {"did": did} if found else None
-
-    size = page_size(host, request, default=500, most=2000)
-    return _page(host, request, "repos", host.dids, entry, size)
+    return paged(host, request, "repos", host.dids, entry, size)
 
 
 def list_hosts(registry: AccountRegistry, host: Host, request: Request) -> Answer:
@@ -53,15 +43,15 @@ def list_hosts(registry: AccountRegistry, host: Host, request: Request) -> Answe
             "hostname": pds.hostname,
             "seq": pds.log.seq,
             "accountCount": sum(registry.accounts[did].listed for did in pds.dids),
-            "status": "active",
+            "status": pds.listed_status,
         }
 
     size = page_size(host, request, default=200, most=1000)
-    return _page(host, request, "hosts", registry.pdses, entry, size)
+    return paged(host, request, "hosts", registry.pdses, entry, size)
 
 
 def page_size(host: Host, request: Request, *, default: int, most: int) -> int:
-    size = _number(request.params.get("limit", str(default)))
+    size = whole_number(request.params.get("limit", str(default)))
     if size is None or not 1 <= size <= most:
         raise bad_parameter(host, f"limit must be between 1 and {most}")
     return min(size, host.page_limit)
@@ -71,11 +61,7 @@ def bad_parameter(host: Host, message: str) -> XrpcError:
     return XrpcError(400, "InvalidRequest" if host.kind == "pds" else "BadRequest", message)
 
 
-def _number(text: str) -> int | None:
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None
-
-
-def _page(
+def paged(
     host: Host,
     request: Request,
     name: str,
@@ -83,7 +69,7 @@ def _page(
     entry: Callable[[_Item], _Entry | None],
     size: int,
 ) -> Answer:
-    start = _number((request.params.get("cursor") or "0").partition("::")[0])
+    start = whole_number((request.params.get("cursor") or "0").partition("::")[0])
     if start is None:
         raise bad_parameter(host, "Malformed cursor")
     page: list[_Entry] = []

@@ -1,0 +1,1 @@
+"""A Jetstream: the firehose as unsigned JSON, filtered at the server."""
