@@ -30,7 +30,7 @@ def read_frame(raw):
 
 
 def read_car(data):
-    """The root, and the blocks by CID."""
+    """The root, if it has one, and the blocks by CID."""
     stream, sections = io.BytesIO(data), []
     while stream.tell() < len(data):
         length = shift = 0
@@ -41,14 +41,29 @@ def read_car(data):
             if byte < 128:
                 break
         sections.append(stream.read(length))
-    root = link(cbor2.loads(sections[0])["roots"][0])
-    return root, {section[:36]: section[36:] for section in sections[1:]}
+    roots = cbor2.loads(sections[0])["roots"]
+    return link(roots[0]) if roots else None, {
+        section[:36]: section[36:] for section in sections[1:]
+    }
 
 
 def heard(subscription):
     return [read_frame(raw) for raw in subscription.read()]
 
 
+def messages(subscription):
+    return [json.loads(raw) for raw in subscription.read()]
+
+
 def xrpc(host, method, **params):
-    query = "&".join(f"{name}={value}" for name, value in params.items())
+    """A list is a repeated parameter."""
+    pairs = [
+        (name, value if isinstance(value, list) else [value]) for name, value in params.items()
+    ]
+    query = "&".join(f"{name}={value}" for name, values in pairs for value in values)
     return f"{host.url}/xrpc/com.atproto.{method}?{query}"
+
+
+def outcome(answer):
+    """The status, and the error's name if there is one."""
+    return answer.status, answer.json()["error"] if answer.status != 200 else None

@@ -14,7 +14,7 @@ _MEDIAN_BYTES, _SPREAD = 5200, 0.28
 _ENVELOPE_BYTES = 600  # a frame's fields and its signed commit
 _SECTION_BYTES = 38  # a block's length and CID
 _HALF_A_NODE = 250
-_BRANCHING = 0.45  # chosen so that lz4 leaves two thirds
+_BRANCHING = 0.45  # chosen so that lz4 leaves two thirds of a batch
 
 
 def padded(message: FrameBody) -> FrameBody:

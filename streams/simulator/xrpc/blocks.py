@@ -1,6 +1,5 @@
 """The methods that answer with a CAR file: `getRepo`, `getRecord` and `getBlocks`."""
 
-from itertools import takewhile
 
 from streams.simulator.data import mst
 from streams.simulator.data.car import Block, write_car
@@ -50,7 +49,10 @@ def get_record(registry: AccountRegistry, host: Host, request: Request) -> Answe
     blocks: list[Block] = [(node.cid, node.block) for node in nodes]
     if cid:
         blocks.append((cid, repo.blocks[cid]))
-    return _car(with_commit(head, takewhile(lambda block: block[0] not in repo.lost, blocks)))
+    if repo.lost.intersection(dict(blocks)):
+        # The reference PDS has sent the commit when it notices, and breaks the connection.
+        return Answer(200, {"content-type": CAR}, with_commit(head, []), delivery="cut")
+    return _car(with_commit(head, blocks))
 
 
 def get_blocks(registry: AccountRegistry, host: Host, request: Request) -> Answer:
