@@ -36,7 +36,9 @@ def exported(net, did):
 
 @pytest.mark.parametrize("curve", ["k256", "p256"])
 @pytest.mark.parametrize("legacy_document", [False, True])
-def test_commits_and_exports_verify_and_equal_the_truth(net, curve, legacy_document):
+@pytest.mark.parametrize("padded", [False, True])
+def test_commits_and_exports_verify_and_equal_the_truth(net, curve, legacy_document, padded):
+    net.real_proportions = padded
     did = net.create_account(curve=curve, legacy_document=legacy_document)
     subscription, held = net.subscribe(net.relay), {}
     for number in range(80):

@@ -111,3 +111,15 @@ def test_a_bare_tombstone_deletes_but_only_compaction_excuses_it(net, did, stric
     fold.apply(change(net, did))
     fold.add(f"at://{did}/{PATH}", None)
     assert (fold.records[did], bool(fold.violations)) == ({}, strict)
+
+
+def test_a_move_to_a_pds_that_counts_its_revs_is_no_violation(net, did):
+    net.set_profile(1, "arroba")
+    fold = Fold()
+    for rkey in "ab":
+        rev = net.write(did, {f"a.b.c/{rkey}": {}})
+        change = {"did": did, "collection": "a.b.c", "rkey": rkey, "action": "create", "rev": rev}
+        fold.apply({"type": "record", "record": change | {"live": True, "cid": "bafy"}})
+        net.migrate(did)
+    assert rev.startswith("2222")
+    assert fold.violations == []

@@ -13,8 +13,8 @@ from streams.simulator.model.frames import FrameBody
 _MEDIAN_BYTES, _SPREAD = 5200, 0.28
 _ENVELOPE_BYTES = 600  # a frame's fields and its signed commit
 _SECTION_BYTES = 38  # a block's length and CID
-_HALF_A_NODE = 250
-_BRANCHING = 0.45  # chosen so that lz4 leaves two thirds of a batch
+_HALF_A_NODE = 350
+_BRANCHING = 0.9  # chosen so that lz4 leaves two thirds of a batch
 
 
 def padded(message: FrameBody) -> FrameBody:
@@ -35,7 +35,7 @@ def padded(message: FrameBody) -> FrameBody:
 
 def _node_above(below: mst.Node | None, random: Random) -> mst.Node:
     collection, moment = random_collection(random), random.randrange(1 << 50, 1 << 51)
-    moments = sorted(moment + random.randrange(1 << 30) for _ in range(random.randint(1, 7)))
+    moments = sorted(moment + random.randrange(1 << 44) for _ in range(random.randint(1, 7)))
     keys = [f"{collection}/{tid(each)}".encode() for each in moments]
     values = [cid_of(random.randbytes(8)) for _ in keys]
     children = [_elsewhere(random) if random.random() < _BRANCHING else None for _ in keys]

@@ -1,6 +1,5 @@
 """The methods that answer with a CAR file: `getRepo`, `getRecord` and `getBlocks`."""
 
-
 from streams.simulator.data import mst
 from streams.simulator.data.car import Block, write_car
 from streams.simulator.data.identifiers import cid_bytes, cid_text
