@@ -15,12 +15,17 @@ def call(url, body=None):
 
 def test_it_serves_until_it_is_stopped():
     options = ["--json", "--repos", "4", "--records", "40", "--pdses", "2", "--rate", "50"]
+    options += ["--mixed", "--real-proportions", "--offline-hosts", "1"]
     with subprocess.Popen([*COMMAND, *options], stdout=subprocess.PIPE) as process:
         try:
             urls = json.loads(process.stdout.readline())
             assert urls["run"].startswith(f"standpipe run --full-network --relay {urls['relay']} ")
             assert call(urls["control"] + "/status")["rate"] == 50
             assert call(urls["control"] + "/rate", {"rate": 0})["rate"] == 0
+
+            assert call(urls["jetstream"] + "/_health")["status"] == "ok"
+            hosts = call(urls["relay"] + "/xrpc/com.atproto.sync.listHosts")["hosts"]
+            assert [host["status"] for host in hosts] == ["active", "active", "offline"]
 
             truth = call(urls["control"] + "/truth")
             listed = call(urls["relay"] + "/xrpc/com.atproto.sync.listRepos")["repos"]
