@@ -69,8 +69,10 @@ def test_a_taken_broker_port(refused, taken_port):
     assert said.startswith(f"Kafka cannot listen on 127.0.0.1:{taken_port}")
 
 
-def test_no_java(refused, tmp_path):
-    said = refused("run", broker=None, env={"PATH": str(tmp_path), "JAVA_HOME": ""})
+def test_no_java_and_no_network(refused, tmp_path):
+    bare = {"PATH": str(tmp_path), "JAVA_HOME": "", "XDG_CACHE_HOME": str(tmp_path)}
+    offline = {"https_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    said = refused("run", broker=None, env=bare | offline)
     assert "Java 17" in said
     assert "--broker" in said
 

@@ -4,10 +4,14 @@ from functools import cached_property
 from random import Random
 from typing import Literal
 
-import coincurve
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
+
+try:
+    from coincurve import PrivateKey as _FastKey
+except ImportError:  # it is only installed where it has wheels
+    _FastKey = None  # type: ignore[assignment,misc]
 
 Curve = Literal["k256", "p256"]
 
@@ -23,15 +27,16 @@ class SigningKey:
     def __init__(self, curve: Curve, random: Random) -> None:
         self.curve = curve
         secret = random.randrange(1, _ORDERS[curve])
-        self._key: coincurve.PrivateKey | ec.EllipticCurvePrivateKey = (
-            coincurve.PrivateKey(secret.to_bytes(32))
-            if curve == "k256"
-            else ec.derive_private_key(secret, ec.SECP256R1())
+        named = ec.SECP256K1() if curve == "k256" else ec.SECP256R1()
+        self._key: _FastKey | ec.EllipticCurvePrivateKey = (
+            _FastKey(secret.to_bytes(32))
+            if curve == "k256" and _FastKey is not None
+            else ec.derive_private_key(secret, named)
         )
 
     def sign(self, message: bytes) -> bytes:
         """ECDSA over SHA-256: r, then the low s."""
-        if isinstance(self._key, coincurve.PrivateKey):
+        if not isinstance(self._key, ec.EllipticCurvePrivateKey):
             der = self._key.sign(message)
         else:
             der = self._key.sign(message, ec.ECDSA(hashes.SHA256(), deterministic_signing=True))
@@ -40,7 +45,7 @@ class SigningKey:
 
     @cached_property
     def point(self) -> tuple[int, int]:
-        if isinstance(self._key, coincurve.PrivateKey):
+        if not isinstance(self._key, ec.EllipticCurvePrivateKey):
             return self._key.public_key.point()
         numbers = self._key.public_key().public_numbers()
         return numbers.x, numbers.y
