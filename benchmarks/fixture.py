@@ -21,7 +21,7 @@ from streams.simulator.model.frames import Frame
 from streams.simulator.network import Network
 
 PDSES = 8
-_FORMAT = 1
+_FORMAT = 2
 _EPOCH = 1_760_000_000
 
 

@@ -48,6 +48,29 @@ async def log_progress(log: logging.Logger, interval: float, line: Callable[[], 
             log.info("%s", text)
 
 
+class LastingConditions:
+    """Logs each condition when it begins, now and then with a count, and when it ends."""
+
+    REMINDER = 600  # seconds
+
+    def __init__(self, log: logging.Logger) -> None:
+        self._log = log
+        self._open: dict[str, tuple[float, float, int]] = {}  # since, last logged, times met
+
+    def holds(self, name: str, sentence: str, now: float) -> None:
+        since, logged, times = self._open.get(name, (now, now, 0))
+        if not times:
+            self._log.warning("%s", sentence)
+        elif now - logged >= self.REMINDER:
+            self._log.warning("%s (%d times in %.0f min)", sentence, times + 1, (now - since) / 60)
+            logged = now
+        self._open[name] = since, logged, times + 1
+
+    def ended(self, name: str, sentence: str) -> None:
+        if self._open.pop(name, None):
+            self._log.info("%s", sentence)
+
+
 def _level(record: logging.LogRecord) -> str:
     return next((name for name, level in _LEVELS.items() if record.levelno <= level), "error")
 

@@ -56,6 +56,21 @@ FRAME_FROM_PDS = ("pds", b"1")  # present when that is a PDS, which speaks only 
 
 REPLAYED = ("replayed", b"1")  # on a copy that a replay appended to `frames` or `discovered`
 
+FRAME_HINT = ("hint", b"1")  # present when the value is a `Hint`
+
+MAX_HINT_PATHS = 200
+
+
+class Hint(Message):
+    """Somebody's unverified word that a repo has changed. It only says where to look."""
+
+    type: Literal["hint"] = "hint"
+    did: Did
+    kind: Literal["commit", "sync", "identity", "account"]
+    rev: Name = ""
+    paths: list[Name] = Field([], max_length=MAX_HINT_PATHS)  # of a commit
+    deleted: bool = False  # every one of `paths`, or the account, is said to be deleted
+
 
 # ROLE-commands
 
@@ -113,6 +128,54 @@ class ResyncAll(Message):
     host: Origin | None = None
 
 
+class Correct(Message):
+    """To `repos`: `events` holds other records at these paths than the record index says.
+
+    Each path has the CID that the topic holds, or None. The index is made to agree and the repo is
+    fetched again, which emits the difference.
+    """
+
+    type: Literal["correct"] = "correct"
+    did: Did
+    records: dict[Name, Name | None] = Field(max_length=2000)
+
+
+class Follow(Message):
+    """To every partition of `firehose`: pass on the frames of these DIDs, or no longer."""
+
+    type: Literal["follow"] = "follow"
+    dids: list[Did] = Field(max_length=1000)
+    wanted: bool = True
+    confirm: bool = False  # answer each DID with `Following`
+
+
+class FollowsSent(Message):
+    """To every partition of `firehose`: a partition of `repos` has named all that it tracks.
+
+    Until then, every frame for that partition is passed on. `version` is the configuration under
+    which it began to name them.
+    """
+
+    type: Literal["follows-sent"] = "follows-sent"
+    partition: int
+    version: int
+
+
+class Following(Message):
+    """To `repos`: a partition of `firehose` passes on every later change of this DID."""
+
+    type: Literal["following"] = "following"
+    did: Did
+    partition: int
+
+
+class CollectionSeen(Message):
+    """To every partition of `hosts`: a repo has this collection, which a signal's prefix fits."""
+
+    type: Literal["collection-seen"] = "collection-seen"
+    collection: Name
+
+
 class HostBack(Message):
     """To every partition of `repos`: a ban or refusal is over, so its repos need wait no longer."""
 
@@ -128,7 +191,7 @@ class Strict(Message):
 
 
 class Dialled(Message):
-    """To `hosts`: the first attempt to subscribe to a source is over, so it may be listed."""
+    """To `hosts`: the first attempt to subscribe is over, so this host may be listed."""
 
     type: Literal["dialled"] = "dialled"
     host: str
@@ -201,7 +264,8 @@ class PendingCount(Message):
 class JobKind(StrEnum):
     DESCRIBE = "describe"  # answered by `Described`
     HEAD = "head"  # by `Head`
-    EXPORT = "export"  # by pages
+    EXPORT = "export"  # by pages of all that is wanted, whichever way it is read
+    RANGE = "range"  # by pages of a few paths
 
 
 class Priority(IntEnum):
@@ -225,6 +289,7 @@ class Job(Message):
     priority: Priority = Priority.BULK
     key: str = ""  # for an export: the signing key, as a multikey
     filter: Filter = Filter()  # for an export: the records to send
+    paths: list[Name] = Field([], max_length=MAX_HINT_PATHS)  # for a range, which needs `key` too
 
 
 class Hurry(Message):
@@ -300,6 +365,8 @@ class JobFailed(Message):
     cause: Cause
     detail: str
     retry_at: FiniteFloat = 0  # for HOST and REFUSED: when asking again makes sense
+    unserved: bool = False  # the host offers no way to read this repo's history
+    disowned: bool = False  # the host fails every question about this repo, yet shows itself well
 
 
 # snapshots
@@ -312,6 +379,9 @@ class Page:
     A job's pages are numbered from 0 and tile the key space: the first has `after` empty, and the
     last has no `upto`. The three lists run in step, in path order. A record that cannot be read
     has None for its JSON.
+
+    They all speak of one commit. Those of a `RANGE` job have an `upto` each and do not tile, and
+    nor do an export's where the host has lost a node: nothing is known of the keys between two.
     """
 
     did: str
@@ -326,11 +396,18 @@ class Page:
     cids: list[bytes]
     records: list[bytes | None]
     collections: list[str]  # on the last page: every collection of the repo, wanted or not
+    # On the last page. Format 1 lacks these, so they are sent only when set.
+    last: bool = False  # although it has an `upto`
+    partial: bool = False  # only ranges were read, so `collections` has only wanted ones
+    damage: str = ""  # a sentence on what the host has lost
+
+    @property
+    def final(self) -> bool:
+        return self.last or self.upto is None
 
     def encode(self) -> bytes:
-        return cbor2.dumps(
-            {"v": 1} | {each.name: getattr(self, each.name) for each in fields(self)}
-        )
+        values = ((each, getattr(self, each.name)) for each in fields(self))
+        return cbor2.dumps({"v": 1} | {each.name: v for each, v in values if v != each.default})
 
     @classmethod
     def decode(cls, value: bytes) -> Self:

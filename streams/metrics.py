@@ -115,6 +115,7 @@ SWEEPS = _counter("sweeps", "Sweeps started because frames may have been missed.
 QUEUE_DEPTH = _gauge("queue_depth", "Items that wait in a queue.", "queue")
 QUEUE_AGE = _highest("queue_oldest_seconds", "How long a queue's oldest item has waited.", "queue")
 PAUSED = _highest("paused", "1 while an operator has paused an activity.", "activity")
+LOST_WRITES = _counter("lost_writes", "Times that Kafka was found to have lost writes.", "topic")
 
 # firehose
 
@@ -131,6 +132,7 @@ SOURCE_WINDOW = _highest(
     "source",
 )
 DISCONNECTS = _counter("disconnects", "Streams that ended or did not open.", "source", "reason")
+FRAMES_DROPPED = _counter("frames_dropped", "Unwanted frames kept out of Kafka.", "source")
 
 # hosts
 
@@ -148,12 +150,15 @@ HOST_BACKLOG = _gauge("host_backlog_jobs", "Jobs that wait, for the hosts with t
 SPOOL_BYTES = _gauge("spool_bytes", "Bytes of exports on disk that await verifying.")
 EXPORTS_PAUSED = _highest("exports_paused", "1 while exports wait, by reason.", "reason")
 EXPORT_BYTES = _counter("export_bytes", "Bytes of exports downloaded.")
+RANGE_BYTES = _counter("range_bytes", "Bytes downloaded by getRecord and getBlocks.")
+BACKFILLS = _counter("backfills", "Repos read whole, by export or by ranges.", "method")
 
 # identity
 
 LOOKUPS = _counter("lookups", "DID look-ups, by method and outcome.", "method", "outcome")
 HANDLE_CHECKS = _counter("handle_checks", "Handles resolved, failed or skipped.", "outcome")
 DIRECTORY_BLOCKED = _highest("directory_blocked", "1 while the PLC directory is banned or paused.")
+PLC_OPERATIONS = _counter("plc_operations", "Operations taken from the PLC directory's export.")
 
 # repos
 
@@ -168,9 +173,15 @@ HEAD_CHECKS = _counter("head_checks", "Head checks: same, differs or inactive.",
 RESYNCS = _counter("resyncs", "Exports called for, by reason.", "reason")
 RETRIES = _counter("retries", "Requests set aside for another attempt, by cause.", "cause")
 GIVEN_UP = _counter("repos_failed", "Times that a repo's attempts ran out.")
+HINTS = _counter("hints", "What became of each hint.", "outcome")
 
 # gateway
 
+PROBLEMS = _gauge("problems", "Conditions that keep wanted records from a consumer.", "kind")
+GROUP_LAG = _gauge("group_lag_events", "About how many events a group has yet to read.", "group")
+GROUP_HORIZON = _gauge(
+    "group_tombstone_life_used", "A group's lag in time, as a share of tombstones' life.", "group"
+)
 DELIVERED = _counter("delivered", "Events sent to consumers.", "channel")
 REDELIVERED = _counter("redelivered", "Events sent again for want of an ack.", "channel")
 UNACKED = _gauge("unacked_events", "Events in the delivery window that await an ack.")

@@ -54,6 +54,21 @@ class Mode(StrEnum):
     INDEX = "index"  # every repo, for the collection index alone
 
 
+class Discovery(StrEnum):
+    """How the repos that have a signal collection are found, besides by their live writes."""
+
+    CRAWL = "crawl"  # list every repo, and ask each for its collections
+    DIRECTORY = "directory"  # ask `listReposByCollection`, and nobody else
+
+
+class BackfillMethod(StrEnum):
+    """How a repo's wanted records are fetched."""
+
+    EXPORT = "export"  # the whole repo, by `getRepo`
+    RANGES = "ranges"  # the wanted collections, by `getRecord` and `getBlocks`
+    AUTO = "auto"  # whichever is cheaper for that repo
+
+
 class Activity(StrEnum):
     """What an operator can pause."""
 
@@ -126,3 +141,15 @@ class Config(BaseModel):
     scope: Scope = Scope()
     sources: tuple[Origin, ...] = ()
     paused: frozenset[Activity] = frozenset()
+    discovery: Discovery = Discovery.CRAWL
+    directories: tuple[Origin, ...] = ()  # with none, the sources are the directories
+    backfill: BackfillMethod = BackfillMethod.EXPORT
+    # With any, one of them is followed at a time, and the sources serve only listings.
+    jetstreams: tuple[Origin, ...] = ()
+    # Set, for good, once no worker of format 1 is left: those do not know `Follow`.
+    drop_unwanted: bool = False
+
+    @property
+    def follows_by_did(self) -> bool:
+        """Whether `repos` tells `firehose` whom it tracks, so that other frames are dropped."""
+        return self.drop_unwanted and not self.scope.everyone

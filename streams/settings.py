@@ -17,7 +17,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from streams.scope import Did, Mode, Origin, Pattern
+from streams.scope import BackfillMethod, Did, Discovery, Mode, Origin, Pattern
 
 StatefulRole = Literal["firehose", "hosts", "identity", "repos"]
 RoleName = Literal["firehose", "hosts", "identity", "repos", "gateway"]
@@ -95,6 +95,9 @@ class SettingsGroup(BaseSettings):
 class ScopeSettings(SettingsGroup):
     """What to sync"""
 
+    app: Annotated[tuple[Pattern, ...], _List] = _about(
+        (), "Sync this app's records from all its users, cheaply: an NSID, or a prefix ending in .*"
+    )
     did: Annotated[tuple[str, ...], _List] = _about((), "Track this DID or handle.")
     dids_file: Path | None = _about(None, "Track the DIDs or handles in this file, one a line.")
     signal: Annotated[tuple[Pattern, ...], _List] = _about(
@@ -106,6 +109,12 @@ class ScopeSettings(SettingsGroup):
         (), "Emit only this collection: an NSID, or a prefix ending in .*"
     )
     exclude: Annotated[tuple[Did, ...], _List] = _about((), "Never track this DID.")
+    discovery: Discovery = _about(
+        Discovery.CRAWL, "Find a signal's repos by checking every repo, or by asking a directory."
+    )
+    backfill: BackfillMethod = _about(
+        BackfillMethod.EXPORT, "Fetch whole repos, only the wanted collections, or the cheaper."
+    )
     allow_narrowing: bool = _about(
         False, "Start even though the changed settings delete collections from the topic."
     )
@@ -134,7 +143,19 @@ class NetworkSettings(SettingsGroup):
     relay: Annotated[tuple[Origin, ...], _List] = _about(
         ("https://relay1.us-east.bsky.network",), "A relay or PDS to follow, as http(s) or ws(s)."
     )
+    jetstream: Annotated[tuple[Origin, ...], _List] = _about(
+        (), "A Jetstream to follow in place of the firehose. Further ones are for failover."
+    )
+    directory: Annotated[tuple[Origin, ...], _List] = _about(
+        (), "A server of listReposByCollection to ask in place of the relays."
+    )
+    ignore_relay_takedowns: bool = _about(
+        False, "Keep an account active that a relay has taken down, while its PDS serves it."
+    )
     plc: Origin = _about("https://plc.directory", "The PLC directory.")
+    plc_export: bool = _about(
+        False, "Copy and follow the whole PLC directory, in place of single look-ups."
+    )
     handle_resolver: Origin | None = _about(
         None, "A service whose resolveHandle is asked in place of DNS and HTTPS."
     )
@@ -157,6 +178,7 @@ class ProcessSettings(SettingsGroup):
     workers: Annotated[dict[RoleName, PositiveInt], _Pairs] = _about(
         {}, "How many workers of a role `run` starts, as ROLE=N."
     )
+    single_process: bool = _about(False, "Have `run` keep all roles in one process.")
     worker_bind: HostPort = _about(
         "127.0.0.1:0",
         "Where a worker serves probes, metrics and its peers; port 0 is any free one.",

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from streams.logs import JsonFormatter, TextFormatter, printable, printable_json
+from streams.logs import JsonFormatter, LastingConditions, TextFormatter, printable, printable_json
 
 HOSTILE = "a\nforged line\r\x1b[2J\x9b31m\u202e\u2028\x00\ud800"
 
@@ -57,3 +57,17 @@ def test_a_json_record_has_the_message_and_the_extra_fields():
         "message": f"It said {HOSTILE}",
         "host": "h",
     }
+
+
+def test_a_lasting_condition_is_logged_at_its_start_now_and_then_and_at_its_end(caplog):
+    caplog.set_level(logging.INFO)
+    conditions = LastingConditions(logging.getLogger("test"))
+    conditions.ended("relay", "never held")
+    for second in range(0, 700, 10):
+        conditions.holds("relay", "The relay is down", second)
+    conditions.ended("relay", "The relay is back")
+    assert caplog.messages == [
+        "The relay is down",
+        "The relay is down (61 times in 10 min)",
+        "The relay is back",
+    ]

@@ -8,14 +8,22 @@ from streams.messages import INVALID_HANDLE, Cause, JobKind
 from streams.repos.lifecycle.requests import next_job, wants_lookup
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import REPOS, Repo
-from streams.repos.tables import indexes
+from streams.repos.tables import indexes, records
 from streams.repos.tables.collections import repos_with
 from streams.runtime.api.config import stored_config
 from streams.runtime.api.role import GaugeSample, Query
 from streams.runtime.api.rows import SEP, unstamp
 from streams.runtime.api.step import Table
 from streams.views.pages import PartitionPage
-from streams.views.repos import CollectionRequest, ListRequest, RepoTotals, RepoView, State
+from streams.views.repos import (
+    CollectionRequest,
+    ListRequest,
+    RecordRequest,
+    RecordView,
+    RepoTotals,
+    RepoView,
+    State,
+)
 
 _QUEUES = ("resync", "retry", "held")
 
@@ -52,6 +60,11 @@ def by_collection(table: Table, params: Mapping[str, Any]) -> PartitionPage[str]
     return PartitionPage(items=page, cursor=page[-1] if len(dids) > len(page) else None)
 
 
+def one_record(table: Table, params: Mapping[str, Any]) -> RecordView:
+    request = RecordRequest.model_validate(params)
+    return RecordView(indexed=records.find(table, request.did, request.path) is not None)
+
+
 def totals(table: Table, _params: Mapping[str, Any]) -> RepoTotals:
     counts = indexes.TOTALS.all(table)
     return RepoTotals(
@@ -70,6 +83,7 @@ QUERIES: dict[str, Query] = {
     "handle": by_handle,
     "list": list_repos,
     "collection": by_collection,
+    "record": one_record,
     "totals": totals,
 }
 

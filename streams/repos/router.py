@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 from streams.atproto.syntax import is_did
 from streams.messages import (
     Configure,
+    Correct,
     CountPending,
     Described,
     Discovered,
@@ -29,6 +30,7 @@ from streams.repos.handlers.accounts import on_head
 from streams.repos.handlers.backfill import merge_parked, on_page, read_page
 from streams.repos.handlers.frames import on_frame
 from streams.repos.handlers.identities import on_handle, on_identity
+from streams.repos.handlers.repair import on_correct
 from streams.repos.handlers.scans import SCAN, ScanKind, on_scan, start_scan
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
@@ -44,7 +46,7 @@ from streams.runtime.api.timers import Timer
 from streams.settings import Settings
 
 SWEEP = Timer("sweep")
-_COMMANDS = (Configure, Track, Untrack, Resync, ResyncAll, Sweep, HostBack, Strict)
+_COMMANDS = (Configure, Track, Untrack, Resync, ResyncAll, Correct, Sweep, HostBack, Strict)
 
 
 class AboutRepo(Protocol):
@@ -129,8 +131,8 @@ class Handlers:
 
     def _on_command(self, step: Step, message: Incoming) -> None:
         match decode(message.value, *_COMMANDS):
-            case Track(did=did) | Untrack(did=did) | Resync(did=did) if not step.owns(
-                message.topic, did
+            case Track(did=did) | Untrack(did=did) | Resync(did=did) | Correct(did=did) if (
+                not step.owns(message.topic, did)
             ):
                 step.send(message.topic, did, message.value)
             case Configure(config=config):
@@ -141,6 +143,8 @@ class Handlers:
                 commands.on_untrack(self._settings, step, untrack)
             case Resync() as resync:
                 self._deliver(step, commands.on_resync, resync)
+            case Correct() as correct:
+                self._deliver(step, on_correct, correct)
             case ResyncAll(host=host):
                 start_scan(step, ScanKind.RESYNC, host or "")
             case Sweep(at=at):

@@ -6,6 +6,7 @@
 | `handle` | `handle` | `RepoView` of the repo with that verified handle, or nothing | to all |
 | `list` | `ListRequest` | `Listing[RepoView]` | to all |
 | `collection` | `CollectionRequest` | `Listing[str]` of active, tracked DIDs | to all |
+| `record` | `RecordRequest` | `RecordView` | by DID |
 | `totals` | | `RepoTotals` | to all |
 """
 
@@ -39,6 +40,15 @@ class CollectionRequest(PageRequest):
     collections: list[str] = Field(min_length=1, max_length=100)
 
 
+class RecordRequest(BaseModel):
+    did: str
+    path: str = Field(max_length=1024)
+
+
+class RecordView(BaseModel):
+    indexed: bool  # the record index has it, so it was written to `events` and not deleted
+
+
 class Transition(BaseModel):
     at: float
     state: State
@@ -64,6 +74,7 @@ class RepoView(BaseModel):
     waiting_for: str  # a phrase for people, or empty
     next_attempt: float | None
     transitions: list[Transition]
+    caveats: list[str] = []  # sentences on how the copy falls short, such as missing history
 
 
 class RepoTotals(BaseModel):

@@ -24,7 +24,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.slow
 
 ROLES = ["firehose", "hosts", "identity", "repos", "gateway"]
-SIMULATOR_PORTS = range(4000, 4006)
+SIMULATOR_PORTS = range(4000, 4007)
 
 
 def project(*options):

@@ -45,6 +45,11 @@ GROUPS: dict[str, tuple[str, ...]] = {
 
 _FIELDS = TailSettings.model_fields
 _METAVARS = {
+    "app": "PATTERN",
+    "discovery": "crawl|directory",
+    "backfill": "export|ranges|auto",
+    "jetstream": "URL",
+    "directory": "URL",
     "did": "DID",
     "exclude": "DID",
     "signal": "PATTERN",

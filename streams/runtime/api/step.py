@@ -106,6 +106,7 @@ class Step:
         self.changes: dict[bytes, bytes | None] = {}
         self.outputs: list[Output] = []
         self.size = 0
+        self.urgent = False  # a handler sets it when a live change waits on this step
         self._table = table
         self._undo: list[tuple[bytes, bool, bytes | None]] = []
         self._counts: list[tuple[Metric, tuple[str, ...], float]] = []

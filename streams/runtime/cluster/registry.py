@@ -15,8 +15,10 @@ from streams.runtime.api.step import Output
 from streams.runtime.kafka import clients
 from streams.runtime.kafka.reader import read_all
 from streams.settings import Settings
+from streams.views.problems import Problem
 
 TOPIC = "owners"
+FORMAT = 2
 _WORKER, _SECRET = b"worker/", b"secret/"
 
 
@@ -25,6 +27,7 @@ class Announcement(Row):
     worker: str
     url: str
     partitions: int  # that the role has in all
+    format: int = 1  # the newest that this worker knows
 
     @property
     def key(self) -> bytes:
@@ -46,6 +49,7 @@ class WorkerStatus(Row):
     restoring: list[int]
     standby: list[int]
     stopped: dict[int, str] = {}  # noqa: RUF012  # for too many handler errors: why, by partition
+    problems: list[Problem] = []  # noqa: RUF012
 
 
 @dataclass

@@ -147,6 +147,7 @@ class Checkpoint:
             heavy = step.size - size > HEAVY_BYTES or step.writes - writes > HEAVY_WRITES
             behind = heavy or any(buffer.messages for buffer in self.buffers.values())
             not_before = began if behind else began + interval
+            low_latency |= step.urgent
             policy.filled(step, began, low_latency=low_latency, submitted=submitted)
             if began >= policy.deadline:
                 await self.flush()

@@ -103,6 +103,7 @@ class _Worker:
             role=role.name,
             worker=settings.member_id or state_dir.name,
             url=url,
+            format=registry.FORMAT,
             partitions=counts[changelog_of(role.name)],
         )
         secret = await _announce(settings, announcement)
