@@ -68,7 +68,7 @@ class Hint(Message):
     did: Did
     kind: Literal["commit", "sync", "identity", "account"]
     rev: Name = ""
-    paths: list[Name] = Field([], max_length=MAX_HINT_PATHS)  # of a commit
+    paths: list[Name] = Field(default=[], max_length=MAX_HINT_PATHS)  # of a commit
     deleted: bool = False  # every one of `paths`, or the account, is said to be deleted
 
 
@@ -289,7 +289,9 @@ class Job(Message):
     priority: Priority = Priority.BULK
     key: str = ""  # for an export: the signing key, as a multikey
     filter: Filter = Filter()  # for an export: the records to send
-    paths: list[Name] = Field([], max_length=MAX_HINT_PATHS)  # for a range, which needs `key` too
+    paths: list[Name] = Field(
+        default=[], max_length=MAX_HINT_PATHS
+    )  # for a range, which needs `key` too
 
 
 class Hurry(Message):

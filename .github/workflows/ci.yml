@@ -28,7 +28,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/standpipe
-          key: tools-${{ hashFiles('streams/broker/jars.txt', 'tests/tools/**') }}
+          key: tools-${{ hashFiles('streams/broker/*.txt', 'tests/tools/**') }}
       - run: .ci/run
         env:
           STANDPIPE_TEST_BROKER: embedded
