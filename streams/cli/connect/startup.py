@@ -6,17 +6,24 @@ from collections.abc import Mapping
 from streams.cli.connect import kafka
 from streams.cli.settings import handles, startup_diff
 from streams.messages import Track
-from streams.runtime.cluster.control import ConfigUpdate, Control, Documents
+from streams.runtime.cluster import registry
+from streams.runtime.cluster.control import ConfigUpdate, Control, Documents, config_in
 from streams.runtime.errors import BrokerUnreachable
 from streams.runtime.kafka import provision
+from streams.runtime.kafka.reader import read_all
 from streams.scope import Config
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-async def apply_all(settings: Settings, named: Mapping[str, str], wait: float = 0) -> Config:
-    """Apply the topics, then the start-up settings with the accounts in `named`."""
+async def apply_all(
+    settings: Settings, named: Mapping[str, str], wait: float = 0, *, alone: bool = False
+) -> Config:
+    """Apply the topics, then the start-up settings with the accounts in `named`.
+
+    With `alone`, the caller starts every worker itself, so none is of an older release.
+    """
     made = await kafka.patiently(lambda: provision.apply(settings), wait, BrokerUnreachable)
     if created := sum(change.action == "create" for change in made.changes):
         log.info("Created %d topics with the prefix %r", created, settings.topic_prefix)
@@ -29,11 +36,13 @@ async def apply_all(settings: Settings, named: Mapping[str, str], wait: float = 
     changes: list[ConfigUpdate] = []
 
     def plan(documents: Documents) -> ConfigUpdate:
-        changes.append(startup_diff.plan(documents, settings, dids))
+        changes.append(startup_diff.plan(documents, settings, dids, drop_unwanted))
         return changes[-1]
 
     async with Control(settings) as control:
-        known = startup_diff.previous_accounts(await control.documents())
+        before = await control.documents()
+        known = startup_diff.previous_accounts(before)
+        drop_unwanted = alone or config_in(before).drop_unwanted or await _all_upgraded(settings)
         dids = await handles.dids_of(named, settings, known)
         config = await control.transact(plan)
     if commands := changes[-1].for_repos:
@@ -48,3 +57,19 @@ async def apply_all(settings: Settings, named: Mapping[str, str], wait: float = 
         ", ".join(config.sources) or "none",
     )
     return config
+
+
+async def _all_upgraded(settings: Settings) -> bool:
+    """Whether every worker that has announced itself can tell wanted frames from unwanted."""
+    announced = registry.Registry()
+    for record in await read_all(settings, registry.TOPIC, isolation_level="read_uncommitted"):
+        announced.apply(record.key, record.value)
+    older = sorted(f"{w.role}/{w.worker}" for w in announced.workers.values() if w.format < 2)
+    if older:
+        log.warning(
+            "Unwanted frames still go to Kafka, since %s of an older release (%s): "
+            "another `standpipe apply` after the upgrade keeps them out.",
+            "a worker is" if len(older) == 1 else f"{len(older)} workers are",
+            ", ".join(older[:3]),
+        )
+    return not older

@@ -15,12 +15,14 @@ from pydantic import BaseModel
 from streams.cli.errors import UsageError
 from streams.messages import Message, Track, Untrack
 from streams.runtime.cluster.control import ConfigUpdate, Documents, config_in
-from streams.scope import Config, Mode, matches
+from streams.scope import BackfillMethod, Config, Discovery, Mode, matches
 from streams.settings import Settings
 
 START_KEY = "start"
 ACCOUNTS_KEY = "start/accounts/"
 _BUCKETS = 256
+# Fields of `Start` that replace the field of `Config` with the same name.
+_WAYS = ("sources", "discovery", "directories", "backfill", "jetstreams")
 
 
 class Start(BaseModel):
@@ -32,16 +34,24 @@ class Start(BaseModel):
     collections: tuple[str, ...]
     excludes: tuple[str, ...]
     sources: tuple[str, ...]
+    discovery: Discovery = Discovery.CRAWL
+    directories: tuple[str, ...] = ()
+    backfill: BackfillMethod = BackfillMethod.EXPORT
+    jetstreams: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """Lists are sorted, since their order means nothing."""
+        """Lists are sorted where their order means nothing. The first Jetstream is tried first."""
         return cls(
             mode=settings.mode,
             signals=tuple(sorted(settings.signal)),
             collections=tuple(sorted(settings.collection)),
             excludes=tuple(sorted(settings.exclude)),
             sources=tuple(sorted(settings.relay)),
+            discovery=settings.discovery,
+            directories=tuple(sorted(settings.directory)),
+            backfill=settings.backfill,
+            jetstreams=settings.jetstream,
         )
 
 
@@ -55,11 +65,18 @@ def previous_accounts(documents: Documents) -> dict[str, str]:
     }
 
 
-def plan(documents: Documents, settings: Settings, accounts: Mapping[str, str]) -> ConfigUpdate:
+def plan(
+    documents: Documents,
+    settings: Settings,
+    accounts: Mapping[str, str],
+    drop_unwanted: bool = False,
+) -> ConfigUpdate:
     """The change that a start with these settings and these accounts (name to DID) makes."""
     start, current = Start.of(settings), config_in(documents)
     previous = Start.model_validate_json(documents[START_KEY]) if START_KEY in documents else None
     config = _applied(current, previous, start)
+    if drop_unwanted:
+        config = config.model_copy(update={"drop_unwanted": True})
     dropped = current.scope.filter.dropped_by(config.scope.filter)
     if dropped and current.version and not settings.allow_narrowing:
         raise UsageError(_narrowing(dropped, config))
@@ -88,10 +105,8 @@ def _applied(current: Config, previous: Start | None, start: Start) -> Config:
         scope |= {"mode": start.mode, "signals": start.signals}
     if differs("collections"):
         scope["collections"] = start.collections
-    sources = start.sources if differs("sources") else current.sources
-    return current.model_copy(
-        update={"scope": current.scope.model_copy(update=scope), "sources": sources}
-    )
+    ways = {name: getattr(start, name) for name in _WAYS if differs(name)}
+    return current.model_copy(update={"scope": current.scope.model_copy(update=scope), **ways})
 
 
 def _narrowing(dropped: list[str], config: Config) -> str:

@@ -98,7 +98,7 @@ class Supervisor:
         else:
             await self._spawn_all()
         self._progress.stage("Preparing topics")
-        await apply_all(self.settings, self._accounts)
+        await apply_all(self.settings, self._accounts, alone=True)
         self._accounts = {}
         self._progress.stage("Starting workers")
 

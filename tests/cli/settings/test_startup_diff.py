@@ -6,7 +6,7 @@ from streams.cli.errors import UsageError
 from streams.cli.settings import startup_diff
 from streams.messages import Track, Untrack
 from streams.runtime.cluster.control import CONFIG_KEY, config_in, revised
-from streams.scope import Activity, Mode
+from streams.scope import Activity, BackfillMethod, Mode
 from streams.settings import Settings
 
 POST, LIKE = "app.bsky.feed.post", "app.bsky.feed.like"
@@ -23,16 +23,16 @@ class Deployment:
     def config(self):
         return config_in(self.documents)
 
-    def start(self, accounts=(), **settings):
+    def start(self, accounts=(), drop_unwanted=False, **settings):
         accounts = accounts if isinstance(accounts, dict) else {did: did for did in accounts}
-        change = startup_diff.plan(self.documents, Settings(**settings), accounts)
+        change = startup_diff.plan(self.documents, Settings(**settings), accounts, drop_unwanted)
         merged = self.documents | change.documents
         self.documents = {key: value for key, value in merged.items() if value is not None}
         self._store(change.config)
         return change
 
     def change_while_running(self, **fields):
-        scope = {name: fields.pop(name) for name in set(fields) - {"sources", "paused"}}
+        scope = {name: fields.pop(name) for name in set(fields) - {"sources", "paused", "backfill"}}
         scope = self.config.scope.model_copy(update=scope)
         self._store(self.config.model_copy(update={"scope": scope, **fields}))
 
@@ -80,6 +80,35 @@ def test_only_the_setting_that_differs_is_applied(site):
     scope = site.config.scope
     site.start(collection=POST, relay="other.test")
     assert (site.config.scope, site.config.sources) == (scope, ("https://other.test",))
+
+
+def test_the_ways_are_applied_and_only_one_that_differs_is_applied_again(site):
+    ways = {"signal": POST, "discovery": "directory", "directory": "d.test", "backfill": "auto"}
+    site.start(**ways, jetstream="z.test,a.test")
+    assert (site.config.discovery, site.config.backfill) == ("directory", "auto")
+    assert site.config.directories == ("https://d.test",)
+    assert site.config.jetstreams == ("https://z.test", "https://a.test")
+    site.change_while_running(backfill=BackfillMethod.RANGES)
+    site.start(**ways)
+    assert (site.config.backfill, site.config.jetstreams) == ("ranges", ())
+
+
+def test_a_start_stored_without_the_ways_had_their_defaults(site):
+    site.start()
+    site.documents[startup_diff.START_KEY] = (
+        b'{"v":1,"mode":"manual","signals":[],"collections":[],"excludes":[],"sources":[]}'
+    )
+    site.change_while_running(backfill=BackfillMethod.RANGES)
+    site.start()
+    assert site.config.backfill == "ranges"
+
+
+def test_dropping_unwanted_frames_is_for_good(site):
+    site.start()
+    assert not site.config.drop_unwanted
+    site.start(drop_unwanted=True)
+    site.start()
+    assert site.config.drop_unwanted
 
 
 def test_new_signals_bring_their_mode_back(site):
