@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,9 @@ _LEVELS = {
     "error": logging.ERROR,
 }
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+# The worker that the running task belongs to, where several share a process.
+WORKER = ContextVar("worker", default="")
 
 
 def printable(text: str) -> str:
@@ -88,7 +92,8 @@ class TextFormatter(logging.Formatter):
         self._process = process
 
     def format(self, record: logging.LogRecord) -> str:
-        lines = [f"{_time(record)} {_level(record):<5} {self._process:<10} {record.getMessage()}"]
+        process = WORKER.get() or self._process
+        lines = [f"{_time(record)} {_level(record):<5} {process:<10} {record.getMessage()}"]
         if record.exc_info:
             lines += self.formatException(record.exc_info).split("\n")
         return "\n    ".join(map(printable, lines))
@@ -105,7 +110,7 @@ class JsonFormatter(logging.Formatter):
         fields = {
             "time": _time(record),
             "level": _level(record),
-            "process": self._process,
+            "process": WORKER.get() or self._process,
             "logger": record.name,
             "message": record.getMessage(),
         }

@@ -4,13 +4,16 @@ Labels are bounded: never a DID, and a host only if it is a source or among the 
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import prometheus_client
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+
+# Where the running task's metrics go. Roles that share a process have a registry each.
+REGISTRY = ContextVar("registry", default=prometheus_client.REGISTRY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,7 @@ class Metric:
     labels: tuple[str, ...] = ()
     # How the samples of a worker's partitions make one value of a gauge.
     combine: Callable[[Iterable[float]], float] = sum
+    _collectors: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def add(self, *labels: str, amount: float = 1) -> None:
         self._child(labels).inc(amount)
@@ -55,12 +59,19 @@ class Metric:
     def _child(self, labels: tuple[str, ...]) -> Any:
         return self._collector.labels(*labels) if labels else self._collector
 
-    @cached_property
+    @property
     def _collector(self) -> Any:
+        if (registry := REGISTRY.get()) not in self._collectors:
+            self._collectors[registry] = self._new_collector(registry)
+        return self._collectors[registry]
+
+    def _new_collector(self, registry: prometheus_client.CollectorRegistry) -> Any:
         if self.kind == "histogram":
-            return prometheus_client.Histogram(self.name, self.help, self.labels, buckets=_SECONDS)
+            return prometheus_client.Histogram(
+                self.name, self.help, self.labels, buckets=_SECONDS, registry=registry
+            )
         make = prometheus_client.Counter if self.kind == "counter" else prometheus_client.Gauge
-        return make(self.name, self.help, self.labels)
+        return make(self.name, self.help, self.labels, registry=registry)
 
 
 ALL: list[Metric] = []
