@@ -15,6 +15,9 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("STANDPIPE_", "TAP_")):
             del os.environ[name]
+    # Nor may a machine's proxy come between a test and its servers, though pip may need it.
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = ",".join(filter(None, ["localhost,127.0.0.1", direct]))
     os.environ["PATH"] = f"{TOOLS / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
