@@ -1,6 +1,7 @@
 """The configuration as each partition of each role holds it."""
 
-from streams.runtime.api.step import Step, Table
+from streams.runtime.api.dead_letters import BadMessage
+from streams.runtime.api.step import MAX_MESSAGE, Step, Table
 from streams.scope import Config
 
 _KEY = b"config/"
@@ -25,6 +26,9 @@ def adopt_config(step: Step, config: Config) -> Config | None:
     old = config_of(step)
     if config.version <= old.version:
         return None
-    step.put(_KEY, config.model_dump_json().encode())
+    value = config.model_dump_json().encode()
+    if len(_KEY) + len(value) > MAX_MESSAGE:
+        raise BadMessage(f"a configuration of {len(value)} bytes is too large to store")
+    step.put(_KEY, value)
     step.memo["config"] = config
     return old

@@ -23,6 +23,8 @@ Output = tuple[str, int, bytes | None, bytes | None, Headers]
 # A step takes no more work once it has passed either of these.
 MAX_BYTES = 4 << 20
 MAX_WRITES = 20_000
+# The largest key and value, together, of a message or a row.
+MAX_MESSAGE = 8_000_000
 
 
 class Incoming(NamedTuple):

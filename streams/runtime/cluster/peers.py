@@ -16,6 +16,7 @@ from streams.runtime.kafka import clients
 from streams.runtime.kafka.reader import open_reader
 from streams.runtime.kafka.topics import declared
 from streams.settings import Settings
+from streams.views.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +115,20 @@ class Peers:
         answers = await asyncio.gather(*map(read, list(self._registry.workers.values())))
         return [answer for answer in answers if answer]
 
+    async def problems(self) -> list[Problem]:
+        """What each worker that answers says of its own partitions, disk and topics."""
+
+        async def read(worker: Announcement) -> list[Problem]:
+            with suppress(Unavailable):
+                return (await self._status(worker)).problems
+            return []
+
+        answers = await asyncio.gather(*map(read, list(self._registry.workers.values())))
+        return [problem for answer in answers for problem in answer]
+
+    async def _status(self, worker: Announcement) -> WorkerStatus:
+        return WorkerStatus.model_validate_json(await self._call(worker, "status", PROBE_TIMEOUT))
+
     async def _unready(self, role: str) -> str | None:
         try:
             owners = {n: self._registry.owner(role, n) for n in range(self.partitions(role))}
@@ -124,9 +139,7 @@ class Peers:
         for worker in {owner.key: owner for owner in owners.values() if owner}.values():
             theirs = [n for n, owner in owners.items() if owner and owner.key == worker.key]
             try:
-                status = WorkerStatus.model_validate_json(
-                    await self._call(worker, "status", PROBE_TIMEOUT)
-                )
+                status = await self._status(worker)
             except Unavailable as error:
                 return f"The owner of partitions {theirs}: {error}."
             if stopped := [status.stopped[number] for number in theirs if number in status.stopped]:

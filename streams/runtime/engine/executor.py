@@ -13,14 +13,12 @@ from streams import metrics
 from streams.messages import Page, decode
 from streams.runtime.api.dead_letters import BadMessage, dead_letter
 from streams.runtime.api.role import Role
-from streams.runtime.api.step import Incoming, Savepoint, Step, Table
+from streams.runtime.api.step import MAX_MESSAGE, Incoming, Savepoint, Step, Table
 from streams.runtime.api.timers import Due, Timer, due_by
 from streams.runtime.engine.error_limit import ErrorLimit
 
 log = logging.getLogger(__name__)
 
-# The largest key and value, together, of a message or a row.
-MAX_MESSAGE = 8_000_000
 # Messages that write nothing never fill a step, yet it must end.
 MAX_INPUTS = 2000
 # A source of work that was passed over this many steps in a row goes first.
