@@ -138,6 +138,7 @@ class Correct(Message):
     type: Literal["correct"] = "correct"
     did: Did
     records: dict[Name, Name | None] = Field(max_length=2000)
+    announced: Name | None = None  # the topic's "HANDLE STATUS", or "", if that differs too
 
 
 class Follow(Message):
