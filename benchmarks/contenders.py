@@ -1,4 +1,4 @@
-"""The programs that are measured, each aimed at a playback and at nothing else."""
+"""The programs that are measured, each aimed at loopback and at nothing else."""
 
 import asyncio
 import os
@@ -26,23 +26,19 @@ class Failed(Exception):
     """A run gave no result that could be trusted."""
 
 
-class Contender:
+class Service:
     """A sync service with Tap's `/health` and `/channel`. It keeps its files in `folder`."""
 
     name: str
 
-    def __init__(self, folder: Path, playback: Playback) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.playback = playback
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.seconds_to_healthy = 0.0
 
     def command(self) -> list[str]:
         raise NotImplementedError
-
-    async def track_everything(self) -> None:
-        self.playback.open.set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -97,6 +93,17 @@ class Contender:
             await asyncio.wait_for(self._process.wait(), _STOP_SECONDS)
         self._process.stdin.close()  # which kills whatever is left
         await self._process.wait()
+
+
+class Contender(Service):
+    """One that syncs from a playback."""
+
+    def __init__(self, folder: Path, playback: Playback) -> None:
+        super().__init__(folder)
+        self.playback = playback
+
+    async def track_everything(self) -> None:
+        self.playback.open.set()
 
 
 class Standpipe(Contender):

@@ -11,7 +11,15 @@ import click
 from benchmarks.contenders import Contender, Failed, Standpipe, Tap
 from benchmarks.fixture import Fixture, Recipe, checksum, load
 from benchmarks.playback import Playback
-from benchmarks.report import Figures, by_process, json_option, measure, show, size_option
+from benchmarks.report import (
+    Figures,
+    by_process,
+    json_option,
+    measure,
+    show,
+    size_option,
+    tap_option,
+)
 from benchmarks.trial import percentile, staged, started
 
 REPOS, RECORDS, BURST, RATE, SECONDS = 2000, 500_000, 40_000, 500, 20
@@ -53,11 +61,7 @@ async def race(
 
 
 @click.command()
-@click.option(
-    "--tap",
-    type=click.Path(exists=True, dir_okay=False, executable=True, path_type=Path),
-    help="A Tap binary to race against.",
-)
+@tap_option
 @click.option(
     "--only",
     type=click.Choice(["channel", "topic", "tap"]),

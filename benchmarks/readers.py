@@ -6,8 +6,10 @@ import os
 import re
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from itertools import accumulate
 from typing import Any
 
 import orjson
@@ -32,6 +34,7 @@ class Reader:
         self.counted_at = time.perf_counter()
         self.arrivals: dict[str, float] | None = None  # if set, filled with live events by rev
         self._kept: list[bytes] | None = [] if keep else None
+        self._read_at: list[float] = []  # for each that is kept
         self._tail = b""
 
     def take(self, data: bytes) -> None:
@@ -45,6 +48,7 @@ class Reader:
                 self.arrivals.setdefault(rev.decode(), now)
         if self._kept is not None:
             self._kept.append(data)
+            self._read_at.append(now)
         self._tail = (self._tail + data[-_LONGEST_MATCH:])[-_LONGEST_MATCH:]
 
     async def reach(self, count: int) -> float:
@@ -55,6 +59,12 @@ class Reader:
                 raise Failed(f"Events stopped at {self.count:,} of {count:,}.")
             await asyncio.sleep(0.02)
         return self.counted_at
+
+    def first_seen(self, rkey: str) -> float:
+        """When the first kept event about this record key was read."""
+        kept, mark = self._kept or [], _MARK + rkey.encode()
+        end = b"".join(kept).index(mark) + len(mark)
+        return self._read_at[bisect_left(list(accumulate(map(len, kept))), end)]
 
     def fold(self) -> dict[str, str]:
         """The CID of each `DID/PATH` that the events leave in being."""

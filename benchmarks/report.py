@@ -21,6 +21,11 @@ Figures = dict[str, float]
 Columns = dict[str, Figures]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+tap_option = click.option(
+    "--tap",
+    type=click.Path(exists=True, dir_okay=False, executable=True, path_type=Path),
+    help="A Tap binary to measure beside Standpipe.",
+)
 POSITIVE = click.IntRange(min=1)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks import readers
-from benchmarks.contenders import Contender, Standpipe
+from benchmarks.contenders import Contender, Service, Standpipe
 from benchmarks.playback import Playback
 from benchmarks.readers import Reader
 
@@ -87,7 +87,7 @@ class Trial:
         cost.cpu = self.contender.meter.cpu() - before
 
 
-async def rest(contender: Contender, seconds: float) -> Cost:
+async def rest(contender: Service, seconds: float) -> Cost:
     """What a contender spends while nothing happens."""
     before = contender.meter.cpu()
     await asyncio.sleep(seconds)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from threading import Thread
@@ -20,8 +20,8 @@ class Simulator:
     """Takes its ports when it is made, and serves them inside `with`.
 
     Each host has a port: a free one, or consecutive ones from `port`. `advertise` is the host
-    name in its URLs. Act on `network` from any thread. An offline host is a free port on which
-    nothing listens.
+    name in its URLs, and `urls` gives whole ones, by name, to hosts that stand behind a proxy. Act
+    on `network` from any thread. An offline host is a free port on which nothing listens.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class Simulator:
         offline_hosts: int = 0,
         profiles: Sequence[Profile | str] | str = "default",
         real_proportions: bool = False,
+        urls: Mapping[str, str] | None = None,
     ) -> None:
         names = [*host_kinds(pdses, relays), *numbered("jetstream", jetstreams)]
         with ExitStack() as stack:
@@ -51,16 +52,14 @@ class Simulator:
             stack.pop_all()
         address = advertise or {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind)
         address = f"[{address}]" if ":" in address else address
-        urls = {
-            name: f"http://{address}:{reserved.getsockname()[1]}"
-            for name, reserved in self._sockets.items()
-        }
+        self.ports = {name: reserved.getsockname()[1] for name, reserved in self._sockets.items()}
+        direct = {name: f"http://{address}:{number}" for name, number in self.ports.items()}
         self.network = Network(
             seed,
             pdses=pdses,
             relays=relays,
             clock=clock,
-            urls=urls,
+            urls={**direct, **(urls or {})},
             jetstreams=jetstreams,
             offline_hosts=offline_hosts,
             profiles=profiles,

@@ -36,6 +36,15 @@ def test_the_race_reads_every_event(figures):
 
 
 @pytest.mark.slow
+def test_the_bill_counts_an_app_s_notes_and_not_the_other_commits(figures):
+    sizes = "--repos 30 --records 600 --users 3 --unwanted 300 --seconds 1"
+    bill = figures(f"bill {sizes}")["standpipe"]
+    assert bill["Events read"] == 3 * 5 + 3 + 1 + 20
+    assert 3 < bill["Requests until synced"] < 30 + 3
+    assert 0 < bill["Bytes while live"] < 300 * 500
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_copied_rows_are_taken_for_tracked_repos(figures):
     million = figures("scale million --size 0.002")["million"]
@@ -45,8 +54,9 @@ def test_copied_rows_are_taken_for_tracked_repos(figures):
 def test_an_event_is_counted_once_wherever_the_socket_splits_it():
     event = b'{"live":true,"did":"did:plc:a","rev":"3n5j5zlnvz72n","collection":"a.b.c","rkey":"k"}'
     for cut in range(len(event)):
-        reader = Reader()
+        reader = Reader(keep=True)
         reader.arrivals = {}
         for part in (event[:cut], event[cut : cut + 2], event[cut + 2 :]):
             reader.take(part)
         assert (reader.count, list(reader.arrivals)) == (1, ["3n5j5zlnvz72n"])
+        assert reader.first_seen("k") >= reader.counted_at

@@ -1,0 +1,1 @@
+"""What one small app costs on a busy network."""
