@@ -56,7 +56,8 @@ topics:
     writers: [firehose, admin]
     readers: [repos, gateway]
     retention: 24h
-    max_bytes: 4GB
+    # Real frames take 3.6 KB on disk, so 32 partitions hold a day of 500 a second.
+    max_bytes: 6GB
 
   discovered:
     role: repos
@@ -110,9 +111,9 @@ topics:
 
   lookups:
     role: identity
-    key: DID
-    message: a request to resolve a DID
-    writers: [repos, admin]
+    key: DID, or none for a batch of the PLC directory's operations
+    message: a request to resolve a DID, or operations copied by --plc-export
+    writers: [repos, identity, admin]
     readers: [identity]
     retention: 24h
 

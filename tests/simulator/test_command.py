@@ -15,11 +15,12 @@ def call(url, body=None):
 
 def test_it_serves_until_it_is_stopped():
     options = ["--json", "--repos", "4", "--records", "40", "--pdses", "2", "--rate", "50"]
-    options += ["--mixed", "--real-proportions", "--offline-hosts", "1"]
+    options += ["--mixed", "--offline-hosts", "1"]
     with subprocess.Popen([*COMMAND, *options], stdout=subprocess.PIPE) as process:
         try:
             urls = json.loads(process.stdout.readline())
             assert urls["run"].startswith(f"standpipe run --full-network --relay {urls['relay']} ")
+            assert f" --app app.bsky.feed.post --jetstream {urls['jetstream']} " in urls["run_app"]
             assert call(urls["control"] + "/status")["rate"] == 50
             assert call(urls["control"] + "/rate", {"rate": 0})["rate"] == 0
 

@@ -7,9 +7,11 @@ scope:
 
 settings:
   contact: ops@example.com
+  plc_export: true
   max_pending: 20000
   resume_pending: 10000
 
+# Each of the three brokers needs about 4.4 TB, of which 0.16 TB is a day of `frames`.
 kafka:
   brokers: [kafka-bootstrap.kafka:9093]
   partitions: {hosts: 16, identity: 4, repos: 32}
@@ -41,7 +43,7 @@ roles:
     resources:
       requests: {cpu: 500m, memory: 1Gi}
       limits: {memory: 2Gi}
-    storage: 40Gi
+    storage: 60Gi
     settings:
       table_cache_bytes: 512MiB
   repos:

@@ -13,6 +13,7 @@ import click
 if TYPE_CHECKING:
     from streams.simulator.server import Simulator
 
+_APP = "app.bsky.feed.post"
 _LAST_PORT = 65535
 _LOGGED_REQUESTS = 10_000
 _COUNT = click.IntRange(min=0)
@@ -28,7 +29,11 @@ _CHANCE = click.FloatRange(0, 1)
 @click.option("--jetstreams", default=1, type=click.IntRange(1, 10), help="Number of Jetstreams.")
 @click.option("--offline-hosts", default=0, type=_COUNT, help="Dead PDSes that the relays list.")
 @click.option("--mixed", is_flag=True, help="Have the PDSes behave as the known programs, in turn.")
-@click.option("--real-proportions", is_flag=True, help="Pad commits to the size of real ones.")
+@click.option(
+    "--real-proportions/--no-real-proportions",
+    default=True,
+    help="Whether commits are padded to the size of real ones.",
+)
 @click.option("--rate", default=5.0, type=click.FloatRange(min=0), help="Writes a second.")
 @click.option(
     "--fault-rate",
@@ -124,6 +129,7 @@ def simulate(
 
 def _addresses(simulator: "Simulator") -> dict[str, Any]:
     network = simulator.network
+    app = ["--app", _APP, "--jetstream", network.jetstream.url]
     return {
         "relay": network.relay.url,
         "relays": [relay.url for relay in network.relays],
@@ -134,6 +140,7 @@ def _addresses(simulator: "Simulator") -> dict[str, Any]:
         "jetstreams": [jetstream.url for jetstream in network.jetstreams],
         "control": simulator.control_url,
         "run": shlex.join(["standpipe", "run", "--full-network", *simulator.run_options()]),
+        "run_app": shlex.join(["standpipe", "run", *app, *simulator.run_options()]),
     }
 
 
@@ -148,4 +155,8 @@ def _describe(addresses: dict[str, Any]) -> str:
 
 Sync it from another terminal, and stop it here with Ctrl-C:
 
-  {addresses["run"]}"""
+  {addresses["run"]}
+
+Or only its posts, as a small app would:
+
+  {addresses["run_app"]}"""
