@@ -20,7 +20,6 @@ class Meter:
         self.peak = 0.0
         self.peaks: dict[str, float] = {}  # of each group
         self.largest = 0.0  # of any one process
-        self.most_processes = 0
         self._root = psutil.Process(pid)
         self._name = name
 
@@ -37,9 +36,7 @@ class Meter:
 
     def memory(self) -> Counter[str]:
         sizes: Counter[str] = Counter()
-        processes = list(self._processes())
-        self.most_processes = max(self.most_processes, len(processes))
-        for group, process in processes:
+        for group, process in self._processes():
             with suppress(psutil.NoSuchProcess):
                 size = process.memory_info().rss / 1e6
                 sizes[group] += size

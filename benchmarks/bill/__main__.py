@@ -102,7 +102,6 @@ class Bill:
         return {
             "Idle, % of a core": cost.cores * 100,
             "Peak memory, MB": meter.peak,
-            "Processes": meter.most_processes,
             **by_process("Idle, % of a core", cost.cpu, 100 / seconds),
             **by_process("Peak MB", meter.peaks),
         }
