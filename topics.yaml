@@ -24,7 +24,7 @@ topics:
     key: a record's AT URI, an account's DID, or DID#synced; partitioned by DID
     message: one change of a record or account, as JSON; a tombstone follows each delete
     writers: [repos]
-    readers: [gateway]
+    readers: [repos, gateway]
     compact: {after: 72h, within: 7d, tombstones: 30d}
 
   dead-letters:
