@@ -29,7 +29,7 @@ def find_java(progress: Progress | None = None, channel: str = jdk.CHANNEL) -> s
         found = f"{java} is Java {version}"
     try:
         return str(_cached_java(progress, channel))
-    except jdk.Unavailable as why:
+    except jdk.NoDownload as why:
         raise BrokerError(
             f"The embedded Kafka needs Java {MINIMUM} or later, {found}, and {why}: install one "
             "(`apt install default-jre-headless`, `brew install --cask temurin`), point JAVA_HOME "
@@ -54,7 +54,7 @@ def _cached_java(progress: Progress | None, channel: str) -> Path:
             "set XDG_CACHE_HOME to a folder that you can write to, with 1 GB free."
         ) from error
     if not _major_version(java):
-        raise jdk.Unavailable(f"the one fetched into {folder} does not run on this machine")
+        raise jdk.NoDownload(f"the one fetched into {folder} does not run on this machine")
     return java
 
 

@@ -28,7 +28,7 @@ _LIBRARIES = {"libcxx", "libgcc", "libstdcxx", "libzlib"}
 _UNUSED = ["include", "info", "lib/jvm/jmods", "lib/jvm/demo"]
 
 
-class Unavailable(Exception):
+class NoDownload(Exception):
     """Java cannot be fetched. The message is a clause that says why."""
 
 
@@ -48,7 +48,7 @@ def current_subdir() -> str:
     if system == "Linux" and platform.libc_ver()[0] != "glibc":
         system = "Linux without glibc"
     if (system, machine) not in SUBDIRS:
-        raise Unavailable(f"{CHANNEL} has none for {system} on {machine}")
+        raise NoDownload(f"{CHANNEL} has none for {system} on {machine}")
     return SUBDIRS[system, machine]
 
 
@@ -70,7 +70,7 @@ def listed_packages(subdir: str, channel: str, cache: Path) -> list[Package]:
         found = await gateway.query([channel], [Subdir(subdir)], [spec], recursive=False)
         records = [record for source in found for record in source if record.sha256]
         if not records:
-            raise Unavailable(f"{channel} lists no {spec} for {subdir}")
+            raise NoDownload(f"{channel} lists no {spec} for {subdir}")
         return max(records, key=lambda record: (record.version, record.build_number))
 
     async def with_libraries() -> list[RepoDataRecord]:
@@ -82,7 +82,7 @@ def listed_packages(subdir: str, channel: str, cache: Path) -> list[Package]:
         records = asyncio.run(with_libraries())
     except GatewayError as error:
         cause = str(error).partition("\n")[0]
-        raise Unavailable(f"the index of {channel} could not be read ({cause})") from error
+        raise NoDownload(f"the index of {channel} could not be read ({cause})") from error
     return [Package((r.sha256 or b"").hex(), r.size or 0, subdir, r.file_name) for r in records]
 
 
@@ -150,6 +150,6 @@ def _download(url: str, package: Package, path: Path, advance: Callable[[int], N
                         break
                     advance(len(chunk))
     except httpx.HTTPError as error:
-        raise Unavailable(f"{package.filename} could not be downloaded ({error})") from error
+        raise NoDownload(f"{package.filename} could not be downloaded ({error})") from error
     if digest.hexdigest() != package.sha256:
-        raise Unavailable(f"the download of {package.filename} did not match its SHA-256 sum")
+        raise NoDownload(f"the download of {package.filename} did not match its SHA-256 sum")

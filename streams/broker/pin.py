@@ -34,7 +34,7 @@ def pin_jdk(channel: str = jdk.CHANNEL) -> None:
         for subdir in jdk.SUBDIRS.values():
             try:
                 packages = jdk.listed_packages(subdir, channel, Path(cache))
-            except jdk.Unavailable as why:
+            except jdk.NoDownload as why:
                 print(f"Not pinned anew: {why}.", file=sys.stderr)
                 packages = jdk.pinned_packages(subdir)
                 if not any(f"openjdk-{jdk.JAVA_VERSION}-" in p.filename for p in packages):

@@ -131,6 +131,9 @@ class Broker:
             if not (self.folder / "data" / "meta.properties").exists():
                 self._format(java)
             self._await_serving(self._spawn([*java, "kafka.Kafka", "server.properties"]))
+        except OSError as error:
+            self.kill()
+            raise BrokerError(f"Kafka cannot start in {self.folder}: {error.strerror}.") from error
         except BaseException:
             self.kill()
             raise
