@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+from streams.atproto import addresses
 from streams.atproto.syntax import is_did, is_handle
 from streams.cli.errors import UsageError
 
@@ -11,13 +12,12 @@ log = logging.getLogger(__name__)
 
 MAX_LINE = 4096
 
-# Apps wrap a handle in direction marks, which are copied with it; joined files keep their BOMs.
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u202a\u202c\u2066\u2069\ufeff"))
-
 
 def account(text: str, place: str) -> str:
-    """The DID or lower-case handle in `text`, which may begin with `@` or `at://`."""
-    name = text.translate(_INVISIBLE).strip().removeprefix("at://").removeprefix("@").rstrip("/")
+    """The DID or lower-case handle in `text`: bare, after `@`, or in an AT URI or a web address."""
+    name = addresses.subject(text)
+    name = name[len("at://") :].partition("/")[0] if name.startswith("at://") else name
+    name = name.removeprefix("@").rstrip("/")
     if is_did(name):
         return name
     if is_handle(name):
@@ -42,7 +42,7 @@ def _in_file(path: Path) -> dict[str, str]:
                 place = f"Line {number} of {path}"
                 if len(line) > MAX_LINE:
                     raise UsageError(f"{place} is too long: write one DID or handle a line.")
-                if (text := line.partition("#")[0]).translate(_INVISIBLE).strip():
+                if text := addresses.visible(line.partition("#")[0]):
                     found.setdefault(account(text, place), place)
     except OSError as error:
         raise UsageError(f"Cannot read the DIDs in {path}: {error.strerror}.") from None
