@@ -1,5 +1,6 @@
 """Every setting, once. Each is a command-line option, a `STANDPIPE_` variable and a YAML key."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -68,10 +69,18 @@ def _pairs(value: Any) -> Any:
     return {name.strip(): given.strip() for name, _, given in pairs}
 
 
+def _without_endpoint(url: Any) -> Any:
+    """A Jetstream is pasted with its endpoint and a filter, both of which are ours to choose."""
+    if not isinstance(url, str):
+        return url
+    return re.sub(r"(?<!/)/(subscribe|xrpc/[\w.]+)?/?(\?.*)?$", "", url.strip())
+
+
 _List = BeforeValidator(_items)
 _Pairs = BeforeValidator(_pairs)
 HostPort = Annotated[str, AfterValidator(_checked_address)]
 Seconds = PositiveFloat
+JetstreamUrl = Annotated[Origin, BeforeValidator(_without_endpoint)]
 
 
 def _about(default: Any, text: str, **limits: Any) -> Any:
@@ -129,9 +138,16 @@ class ScopeSettings(SettingsGroup):
 
     @model_validator(mode="after")
     def _one_mode(self) -> Self:
-        if self.signal and (self.full_network or self.index_only):
+        if not (self.full_network or self.index_only):
+            return self
+        picking = {
+            "--app": self.app,
+            "--signal": self.signal,
+            "--discovery directory": self.discovery is Discovery.DIRECTORY,
+        }
+        if flag := next((flag for flag, given in picking.items() if given), None):
             raise ValueError(
-                "--signal picks some repos while --full-network and --index-only take all: "
+                f"{flag} picks some repos while --full-network and --index-only take all: "
                 "give only one"
             )
         return self
@@ -143,7 +159,7 @@ class NetworkSettings(SettingsGroup):
     relay: Annotated[tuple[Origin, ...], _List] = _about(
         ("https://relay1.us-east.bsky.network",), "A relay or PDS to follow, as http(s) or ws(s)."
     )
-    jetstream: Annotated[tuple[Origin, ...], _List] = _about(
+    jetstream: Annotated[tuple[JetstreamUrl, ...], _List] = _about(
         (), "A Jetstream to follow in place of the firehose. Further ones are for failover."
     )
     directory: Annotated[tuple[Origin, ...], _List] = _about(
@@ -194,6 +210,15 @@ class ProcessSettings(SettingsGroup):
     log_level: Literal["debug", "info", "warn", "error"] = _about("info", "The least to log.")
     log_format: Literal["text", "json"] = _about("text", "The form of log lines.")
     progress_interval: Seconds = _about(60, "Seconds between progress lines in the log.")
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        if self.single_process and any(count > 1 for count in self.workers.values()):
+            raise ValueError(
+                "--single-process has one worker of each role while --workers asks for more: "
+                "give only one"
+            )
+        return self
 
 
 class KafkaSettings(SettingsGroup):
@@ -370,3 +395,16 @@ class Settings(
     ScopeSettings,
 ):
     """All groups together. Fields come in the reverse of the order above: the scope first."""
+
+    @model_validator(mode="after")
+    def _directory_is_asked(self) -> Self:
+        if not self.directory:
+            return self
+        if self.full_network or self.index_only:
+            raise ValueError(
+                "--directory finds some repos while --full-network and --index-only take all: "
+                "give only one"
+            )
+        if self.discovery is Discovery.CRAWL and "discovery" in self.model_fields_set:
+            raise ValueError("--discovery crawl asks no --directory: give only one")
+        return self

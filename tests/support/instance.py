@@ -70,6 +70,12 @@ def network_settings(simulator=None):
     return urls | {"allow_private_hosts": True}
 
 
+def check_local(settings):
+    """Left out, these have public defaults; and without a relay, `app` means public Jetstreams."""
+    missing = [name for name in ("relay", "plc") if not settings.get(name)]
+    assert not missing, f"{missing} must be named, or the real network would be dialled"
+
+
 def environment(folder, **more):
     """One in which commands find only the instances that were started in the same."""
     return os.environ | {"XDG_STATE_HOME": str(Path(folder) / "state")} | more
@@ -251,6 +257,7 @@ class Deployment:
         self.start(**changes)
 
     def _spawn(self, arguments, **env):
+        check_local(self.settings)
         with self.log_path.open("ab") as log:
             return subprocess.Popen(
                 tethered([*STANDPIPE, *arguments]),
@@ -387,6 +394,7 @@ class Workers(Deployment):
 
     def apply(self, **changes):
         self.settings |= changes
+        check_local(self.settings)
         return self.cli("apply", *flags(self.settings))
 
     def start(self, wait=True, **changes):

@@ -9,7 +9,15 @@ from streams.settings import ScopeSettings
 
 
 @options.command(
-    main=(*ScopeSettings.model_fields, "relay", "broker", "topic_prefix", "partitions"),
+    main=(
+        *ScopeSettings.model_fields,
+        "relay",
+        "jetstream",
+        "directory",
+        "broker",
+        "topic_prefix",
+        "partitions",
+    ),
     more=options.EVERY_SETTING,
     tap_flags=True,
 )

@@ -7,6 +7,8 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
+import uvloop
+
 from streams import logs
 from streams.cli.connect import instance_file, kafka
 from streams.cli.errors import UsageError
@@ -21,19 +23,24 @@ log = logging.getLogger(__name__)
 
 @options.command(
     main=(
+        "app",
         "did",
         "dids_file",
         "signal",
         "full_network",
         "collection",
+        "discovery",
+        "backfill",
         "allow_narrowing",
         "relay",
+        "jetstream",
         "plc",
         "handle_resolver",
         "allow_private_hosts",
         "bind",
         "data_dir",
         "workers",
+        "single_process",
         "broker",
         "broker_port",
         "topic_prefix",
@@ -48,8 +55,11 @@ def run(raw: RawSettings) -> None:
     With no scope, only repos added by hand are tracked. For example:
 
     \b
+      standpipe run --app xyz.statusphere.status
       standpipe run --did atproto.com
-      standpipe run --signal xyz.statusphere.status --collection 'xyz.statusphere.*'
+
+    --app stands for --signal and --collection with its pattern, --discovery directory, --backfill
+    auto, --single-process, and Bluesky's Jetstreams unless --relay or --jetstream is given.
     """
     settings = raw.settings()
     logs.set_up(settings, "run")
@@ -66,7 +76,9 @@ def run(raw: RawSettings) -> None:
         settings = settings.model_copy(update={"bind": preflight.free_bind(settings.bind)})
         supervisor = Supervisor(settings, named, progress)
         del named
-        kafka.complete(until_signal(supervisor.run(), supervisor.kill))
+        with kafka.plain_errors():
+            loop = uvloop if settings.single_process else asyncio
+            loop.run(until_signal(supervisor.run(), supervisor.kill))
     log.info("Stopped")
 
 

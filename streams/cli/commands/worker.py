@@ -57,7 +57,8 @@ def worker(raw: RawSettings, role: str, wait: float) -> None:
 
         build = import_module(f"streams.{role}.role").build
 
-    settings = raw.settings()
+    # A file that is shared with `run` may say --app, but this process has one role.
+    settings = raw.settings().model_copy(update={"single_process": False})
     logs.set_up(settings, os.environ.get(NAME_VARIABLE, role))
     raw.warn()
     kafka.need_broker(settings, "worker")

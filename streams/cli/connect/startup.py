@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Mapping
+from typing import get_args
 
 from streams.cli.connect import kafka
+from streams.cli.output import ways
 from streams.cli.settings import handles, startup_diff
 from streams.messages import Track
 from streams.runtime.cluster import registry
@@ -11,8 +13,9 @@ from streams.runtime.cluster.control import ConfigUpdate, Control, Documents, co
 from streams.runtime.errors import BrokerUnreachable
 from streams.runtime.kafka import provision
 from streams.runtime.kafka.reader import read_all
+from streams.runtime.kafka.topics import declared
 from streams.scope import Config
-from streams.settings import Settings
+from streams.settings import Settings, StatefulRole
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +59,17 @@ async def apply_all(
         ", ".join(config.scope.collections) or "all",
         ", ".join(config.sources) or "none",
     )
+    for sentence in ways.sentences(config):
+        log.info("%s", sentence)
     return config
+
+
+async def with_few_partitions(settings: Settings) -> Settings:
+    """One partition for each role that has no topics yet: in one process, more only cost more."""
+    made = {c.topic for c in (await provision.plan(settings)).changes if c.action == "create"}
+    kept = {t.role for n, t in declared().topics.items() if settings.topic_prefix + n not in made}
+    few = {role: 1 for role in get_args(StatefulRole) if role not in kept}
+    return settings.model_copy(update={"partitions": few | settings.partitions})
 
 
 async def _all_upgraded(settings: Settings) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from pydantic import ByteSize
 
-from streams.cli.settings import loader, tap_compat
+from streams.cli.settings import implied, loader, tap_compat
 from streams.cli.settings.loader import Given, Layer, TailSettings, flag
 from streams.settings import FORMER_NAMES, Settings, SettingsGroup
 
@@ -92,7 +92,7 @@ class RawSettings:
         return from_file | loader.from_environment(os.environ) | self.flags
 
     def settings(self) -> Settings:
-        return loader.validated(self.layer(), Settings)
+        return implied.settings_of(self.layer())
 
     def warn(self) -> None:
         """Log the warnings, once logging is set up."""

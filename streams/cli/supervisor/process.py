@@ -4,18 +4,19 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import orjson
+from pydantic import SecretStr
 
-from streams.broker.ports import LOOPBACK, free_port, is_free
 from streams.broker.tether import tethered
 from streams.cli.errors import PREFIX
 from streams.cli.settings import tap_compat
 from streams.cli.settings.loader import VARIABLE_PREFIX
+from streams.cli.supervisor.worker import SupervisedWorker
+from streams.settings import ScopeSettings, Settings
 
 # What a worker calls itself in the log.
 NAME_VARIABLE = "STANDPIPE_PROCESS_NAME"
@@ -24,19 +25,15 @@ NAME_VARIABLE = "STANDPIPE_PROCESS_NAME"
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
-class WorkerProcess:
+class WorkerProcess(SupervisedWorker):
     """A worker that dies with this process.
 
-    Once spawned it does its imports, then waits on a pipe for `send_settings`.
+    Once spawned it does its imports, then waits on a pipe for `begin`.
     So workers warm up while Kafka starts, and no secret is on a command line or on disk.
     """
 
     def __init__(self, role: str, number: int, folder: Path) -> None:
-        self.role = role
-        self.name = f"{role}-{number}"
-        self.data_dir = folder / self.name
-        self.port = free_port()
-        self.last_error = ""  # the sentence with which it last gave up
+        super().__init__(role, number, folder)
         self._process: asyncio.subprocess.Process | None = None
         self._settings_pipe: int | None = None
         self._relaying: asyncio.Task[None] | None = None
@@ -45,14 +42,7 @@ class WorkerProcess:
     def pid(self) -> int:
         return self._process.pid if self._process else 0
 
-    @property
-    def address(self) -> str:
-        return f"{LOOPBACK}:{self.port}"
-
-    async def spawn(self) -> None:
-        if not is_free(self.port):
-            self.port = free_port()
-        self.last_error = ""
+    async def _spawn(self) -> None:
         theirs, self._settings_pipe = os.pipe()
         # -P: a folder named `streams` in the user's directory must not be taken for this package.
         command = [sys.executable, "-P", "-m", "streams.cli", "worker", self.role]
@@ -72,19 +62,17 @@ class WorkerProcess:
         assert self._process.stdout
         self._relaying = asyncio.create_task(self._relay(self._process.stdout))
 
-    async def send_settings(self, settings: Mapping[str, Any]) -> None:
-        """Let the worker begin."""
+    async def begin(self, settings: Settings) -> None:
         pipe, self._settings_pipe = self._settings_pipe, None
         assert pipe is not None
 
         def write() -> None:
             with suppress(BrokenPipeError), os.fdopen(pipe, "wb") as file:
-                file.write(orjson.dumps(settings))  # JSON is YAML
+                file.write(orjson.dumps(_given(settings)))  # JSON is YAML
 
         await asyncio.to_thread(write)
 
     async def exited(self) -> int:
-        """Wait for the process to end; return its exit code, or minus the signal."""
         assert self._process
         assert self._process.stdin
         assert self._relaying
@@ -119,6 +107,16 @@ class WorkerProcess:
                 else:
                     sys.stderr.write(line)
                     sys.stderr.flush()
+
+
+def _given(settings: Settings) -> dict[str, Any]:
+    """The settings that a worker takes, as in a file. What to sync reaches it through Kafka."""
+    given = settings.model_fields_set - {*ScopeSettings.model_fields, "broker_port", "directory"}
+    values = settings.model_dump(mode="json", include=given)
+    for name in given:
+        if isinstance(secret := getattr(settings, name), SecretStr):
+            values[name] = secret.get_secret_value()
+    return values
 
 
 def _environment() -> dict[str, str]:

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 LIVE_INTERVAL = 1.0  # seconds between updates of the panel
 BUSY_INTERVAL = 3.0  # and between lines, while the backfill moves
+IDLE_INTERVAL = 5.0  # between updates of the panel while nothing happens
 SLOW_START = 30.0  # seconds after which to say what the start is waiting for
 
 
@@ -102,7 +103,7 @@ class Progress:
                 panel.status(status, admin.url)
             else:
                 panel.stage("Waiting for the gateway")
-            await asyncio.sleep(LIVE_INTERVAL)
+            await asyncio.sleep(IDLE_INTERVAL if _is_idle(status) else LIVE_INTERVAL)
 
 
 async def _status(admin: ApiClient) -> InstanceStatus | None:
@@ -117,14 +118,28 @@ def _has_nothing_to_do(status: InstanceStatus) -> bool:
     return manual and status.repos is not None and not status.repos.tracked
 
 
+def _is_idle(status: InstanceStatus | None) -> bool:
+    return status is not None and not (_is_backfilling(status) or status.events_per_second)
+
+
+def _is_backfilling(status: InstanceStatus) -> bool:
+    return not status.backfill or bool(status.backfill.remaining or status.backfill.listing)
+
+
 async def _log_lines(admin: ApiClient, interval: float) -> None:
     """Log a line whenever the backfill has moved, and at least once an `interval`."""
     logged_at, done = time.monotonic(), 0
+    pause, status = min(BUSY_INTERVAL, interval), None
     while True:
-        await asyncio.sleep(min(BUSY_INTERVAL, interval))
+        await asyncio.sleep(
+            min(pause, logged_at + interval - time.monotonic()) if status else pause
+        )
         if not (status := await _status(admin)):
             continue
         done_now = status.backfill.done if status.backfill else done
+        # A status asks every partition, which would be much of an idle instance's work.
+        pause = BUSY_INTERVAL if done_now != done or _is_backfilling(status) else pause * 2
+        pause = min(pause, interval)
         if done_now != done or time.monotonic() - logged_at >= interval:
             logged_at, done = time.monotonic(), done_now
             log.info("Progress: %s", summary.line(status))

@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from functools import cache
 from pathlib import Path
 
 from rocksdict import Cache
@@ -14,13 +15,19 @@ from streams.runtime.errors import ConfigurationError
 KEEP_UNUSED = 3600
 
 
+@cache
+def _block_cache(size: int) -> Cache:
+    """One for the process, however many roles it has."""
+    return Cache(size)
+
+
 class StateDirectory:
     """A worker's folder of tables, which share one block cache. Only one worker may hold it."""
 
     def __init__(self, data_dir: Path, role: str, cache_bytes: int) -> None:
         self.folder = data_dir / "tables" / role
         self.open_stores: dict[int, Store] = {}
-        self._cache = Cache(cache_bytes)
+        self._cache = _block_cache(cache_bytes)
         try:
             self._lock = locks.lock(self.folder / "worker")
         except BlockingIOError:

@@ -29,6 +29,7 @@ FAUST_LOG = logging.getLogger("faust")
 
 # A worker learns of a rebalance from a heartbeat, so this is most of a clean hand-over.
 HEARTBEAT = 0.5
+LONE_HEARTBEAT = 5.0  # in a single process, which hands nothing over
 # A worker whose main loop has not polled the thread for this long gives up its partitions.
 STUCK_AFTER = 60
 
@@ -142,13 +143,14 @@ class Membership(AIOKafkaConsumerThread):
 
     def _create_worker_consumer(self, transport: object) -> AIOKafkaConsumer:
         settings = self._context.settings
+        heartbeat = LONE_HEARTBEAT if settings.single_process else HEARTBEAT
         return clients.new_consumer(
             settings,
             group_id=settings.topic_prefix + self._context.role.name,
             group_instance_id=settings.member_id,
             partition_assignment_strategy=[self.assignor],
             session_timeout_ms=round(self._session * 1000),
-            heartbeat_interval_ms=round(min(HEARTBEAT, self._session / 3) * 1000),
+            heartbeat_interval_ms=round(min(heartbeat, self._session / 3) * 1000),
             rebalance_timeout_ms=round(self._rebalance * 1000),
             request_timeout_ms=round((self._rebalance + 5) * 1000),
             max_poll_interval_ms=STUCK_AFTER * 1000,

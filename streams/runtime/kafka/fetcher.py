@@ -23,12 +23,15 @@ from aiokafka.record.memory_records import MemoryRecords
 from streams.runtime.api.step import Incoming
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka.clients import KAFKA_ERRORS, is_retriable
+from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 
 # Seconds that the broker may hold a fetch: long when idle, short when we may soon want more.
 LONG_POLL = 0.5
 SHORT_POLL = 0.03
+# In a single process no partition comes from another worker, so a quiet fetch is held longer.
+LONE_POLL = 2.0
 RETRY_DELAY = 0.25
 PARTITION_BYTES = 1 << 20
 RESPONSE_BYTES = 8 << 20
@@ -72,15 +75,15 @@ class Fetcher:
     def __init__(
         self,
         consumer: AIOKafkaConsumer,
-        prefix: str,
-        commit_interval: float,
+        settings: Settings,
         plan: Callable[[], FetchPlan],
         deliver: Callable[[list[FetchedBatch]], Awaitable[None]],
     ) -> None:
         self._consumer = consumer
         self._client = consumer._client
-        self._prefix = prefix
-        self._commit_interval = commit_interval
+        self._prefix = settings.topic_prefix
+        self._commit_interval = settings.commit_interval
+        self._idle_poll = LONE_POLL if settings.single_process else LONG_POLL
         self._plan = plan
         self._deliver = deliver
         self._woken = asyncio.Event()
@@ -105,7 +108,7 @@ class Fetcher:
                         fetching[node] = asyncio.create_task(self._fetch_from(node))
                         fetching[node].add_done_callback(lambda _: self.wake())
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(LONG_POLL):
+                    async with asyncio.timeout(self._idle_poll):
                         await self._woken.wait()
         finally:
             for task in fetching.values():
@@ -119,16 +122,16 @@ class Fetcher:
         return None if node is None or node < 0 else int(node)
 
     async def _fetch_from(self, node: int) -> None:
+        asked: dict[Source, int] = {}
         while True:
             plan = self._plan()
             offsets = {s: at for s, at in plan.offsets.items() if self._leader(s) == node}
             if not offsets:
                 return
-            began = time.monotonic()
+            wait = self._idle_poll if offsets == asked else LONG_POLL
+            asked, began = offsets, time.monotonic()
             try:
-                batches = await self._fetch(
-                    node, offsets, SHORT_POLL if plan.changing else LONG_POLL
-                )
+                batches = await self._fetch(node, offsets, SHORT_POLL if plan.changing else wait)
             except errors.TopicAuthorizationFailedError as error:
                 raise ConfigurationError(
                     f"This login may not read {error.args[0]}: grant what `standpipe topics acls` "

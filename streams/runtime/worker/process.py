@@ -47,7 +47,7 @@ def run_worker(role: Role, settings: Settings) -> int:
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
     try:
-        loop.run_until_complete(_Worker(role, settings).run())
+        loop.run_until_complete(_until_signal(role, settings))
     except ConfigurationError:
         raise
     except Exception:
@@ -56,16 +56,26 @@ def run_worker(role: Role, settings: Settings) -> int:
     return 0
 
 
+async def _until_signal(role: Role, settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await work_until(role, settings, stop)
+
+
+async def work_until(role: Role, settings: Settings, stop: asyncio.Event) -> None:
+    """Work on the running loop, which other roles may share. A crash sets `stop`, and is raised."""
+    await _Worker(role, settings, stop).run()
+
+
 class _Worker:
-    def __init__(self, role: Role, settings: Settings) -> None:
+    def __init__(self, role: Role, settings: Settings, stop: asyncio.Event) -> None:
         self._role = role
         self._settings = settings
-        self._ended = asyncio.Event()
+        self._ended = stop
         self._failure: BaseException | None = None
 
     async def run(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._ended.set)
         async with AsyncExitStack() as stack:
             starting = self._watch(self._start(stack))
             await self._ended.wait()
@@ -116,9 +126,7 @@ class _Worker:
         manager = PartitionManager(context, state_dir, announcement, self._crash)
         assignor = Assignor(context, manager.member_metadata)
         app = RoleApp(context, state_dir, assignor, manager.accept, manager.reassign)
-        fetcher = Fetcher(
-            consumer, prefix, settings.commit_interval, manager.fetch_plan, app.deliver
-        )
+        fetcher = Fetcher(consumer, settings, manager.fetch_plan, app.deliver)
         manager.membership = app.membership
         server.attach(manager, announcement.token(secret))
         _show_counters(role)

@@ -16,6 +16,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
+from streams import metrics
 from streams.runtime.api.role import Role
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.worker.gauges import Gauges
@@ -46,6 +47,7 @@ class WorkerServer:
 
     def __init__(self, role: Role) -> None:
         self._role = role
+        self._registry = metrics.REGISTRY.get()
         self._gauges = Gauges()
         self._manager: PartitionManager | None = None
         self._authorization = b""
@@ -90,7 +92,7 @@ class WorkerServer:
         if self._manager:
             self._gauges.publish(self._manager.samples(time.time()))
         kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=prometheus_client.generate_latest(), headers=kind)
+        return web.Response(body=prometheus_client.generate_latest(self._registry), headers=kind)
 
     async def _status(self, _: web.Request) -> web.Response:
         assert self._manager  # the guard lets nobody in before

@@ -1,0 +1,43 @@
+"""What a start says of how repos are found, fetched and followed, and what that costs."""
+
+from streams.scope import BackfillMethod, Config, Discovery, Mode, matches
+
+_BACKFILLS = {
+    BackfillMethod.EXPORT: "History comes by exports of whole repos",
+    BackfillMethod.RANGES: "History comes by ranges of the wanted collections",
+    BackfillMethod.AUTO: "History comes by ranges or an export, whichever is cheaper for each repo",
+}
+_CRAWL = (
+    "Repos are found by a crawl, which asks every repo of the sources for its collections: about "
+    "45 million describeRepo requests on Bluesky's network. `--discovery directory` asks only a "
+    "directory, and `--app` also leaves out the firehose."
+)
+
+
+def sentences(config: Config) -> list[str]:
+    if config.jetstreams:
+        live = f"hints from {' or '.join(config.jetstreams)}, each proven at the repo's PDS"
+    else:
+        live = f"the firehose of {', '.join(config.sources) or 'no source'}"
+    said = [f"{_BACKFILLS[config.backfill]}; live changes by {live}."]
+    if config.scope.mode is Mode.SIGNAL:
+        said.insert(0, _CRAWL if config.discovery is Discovery.CRAWL else _directory(config))
+    return said
+
+
+def _directory(config: Config) -> str:
+    scope = config.scope
+    where = ", ".join(config.directories or config.sources) or "no directory"
+    prefixes = ", ".join(signal for signal in scope.signals if signal.endswith("*"))
+    named = dict.fromkeys((*scope.signals, *scope.collections))
+    exact = ", ".join(n for n in named if not n.endswith("*") and matches(scope.signals, n))
+    if not exact:
+        return (
+            f"A directory takes only exact collections, and none of {prefixes} is named, so "
+            f"{where} is asked for each as it is learnt from repos and live writes. Name one with "
+            "--collection to find the earlier users at once."
+        )
+    said = f"Repos are found by asking {where} for {exact}, and by live writes."
+    if prefixes:
+        said += f" More collections of {prefixes} are learnt from repos and live writes."
+    return said

@@ -1,0 +1,28 @@
+"""The settings that others stand for: `--app` above all."""
+
+from streams.cli.settings.loader import Given, Layer, validated
+from streams.scope import BackfillMethod, Discovery
+from streams.settings import Settings
+
+BLUESKY_JETSTREAMS = (
+    "https://jetstream.us-east.bsky.network",
+    "https://jetstream.us-west.bsky.network",
+)
+
+
+def settings_of(layer: Layer) -> Settings:
+    """Settings of what was given, and of what that implies for the settings that were not."""
+    given = validated(layer, Settings)
+    implied: dict[str, object] = {}
+    if given.directory:
+        implied["discovery"] = Discovery.DIRECTORY
+    if given.app:
+        implied |= {
+            "signal": given.app,
+            "discovery": Discovery.DIRECTORY,
+            "backfill": BackfillMethod.AUTO,
+            "single_process": not given.workers,
+            "jetstream": () if "relay" in layer else BLUESKY_JETSTREAMS,
+        }
+        layer = layer | {"collection": Given([*given.app, *given.collection], "--collection")}
+    return validated({name: Given(v, "--app") for name, v in implied.items()} | layer, Settings)
