@@ -11,9 +11,12 @@ from zlib import crc32
 from streams import metrics
 from streams.atproto.errors import Invalid, quoted
 from streams.atproto.frames import FrameHeader, frame_seconds, peek
-from streams.firehose.connections import End, Ending, end
-from streams.firehose.sources import SOURCES, Dial, Source, source_of
+from streams.firehose import continuity
+from streams.firehose.connections import End, Ending, end, note_working
+from streams.firehose.follows import Sieve
+from streams.firehose.sources import Dial, Source, save_soon, source_of
 from streams.messages import FRAME_FORMAT, FRAME_FROM_PDS, FRAME_SOURCE
+from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Incoming, Output, Step, murmur2
 from streams.runtime.api.sweeps import start_sweep
@@ -46,6 +49,8 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
     headers += [FRAME_FROM_PDS] if source.kind == "pds" else []
     partitions = step.partitions["frames"]
     outputs: list[Output] = []
+    sieve = Sieve(step) if config_of(step).follows_by_did else None
+    dropped, unnumbered = 0, len(source.refused_sums)
     seen: list[FrameHeader] = []
     cursor, latest, ending = None, b"", None
     for raw in frames:
@@ -69,13 +74,22 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
         cursor, latest = header.seq, raw
         if header.did is not None:
             key = header.did.encode()
-            outputs.append(("frames", murmur2(key) % partitions, key, raw, headers))
+            partition = murmur2(key) % partitions
+            if sieve is None or sieve.follows(key, partition) or sieve.may_signal(header.type, raw):
+                outputs.append(("frames", partition, key, raw, headers))
+            else:
+                dropped += 1
     step.extend(outputs)
     _count(step, dial.host, seen)
+    step.count(metrics.FRAMES_DROPPED, dial.host, amount=dropped)
     if cursor is not None:
+        _check_for_gap(step, source, cursor - len(frames) - unnumbered)
         _advance(source, cursor, latest, seen[-_LAG_SAMPLE:], step.now)
+        continuity.note_flow(settings, source, step.now)
+        continuity.sweep_if_due(step, source)
+        note_working(step, dial.host, source)
     if ending is None:
-        SOURCES.put(step, dial.host, source)
+        save_soon(step, dial.host, source)
         return True
     if source.lost:
         source.cursor = None
@@ -88,11 +102,17 @@ def _count(step: Step, host: str, seen: list[FrameHeader]) -> None:
         step.count(metrics.FRAMES, host, kind if kind in _TYPES else "unknown", amount=count)
 
 
+def _check_for_gap(step: Step, source: Source, start: int) -> None:
+    """`start` is where the cursor would be if a batch's frames were numbered without a gap."""
+    if source.cursor and start > source.cursor and not source.jump_swept:
+        continuity.note_gap(step, source, "sequence-gap")
+    source.jump_swept = False
+
+
 def _advance(source: Source, seq: int, raw: bytes, newest: list[FrameHeader], now: float) -> None:
     times = [at for header in newest if header.time and (at := frame_seconds(header.time))]
     source.cursor, source.cursor_sum, source.replayable = seq, crc32(raw), True
-    source.heard_at, source.lag = now, max(0, now - max(times, default=now))
-    source.failures, source.error = 0, ""
+    continuity.note_lag(source, max(0, now - max(times, default=now)), now)
 
 
 def _resume(step: Step, source: Source, seq: int, raw: bytes) -> bool:
@@ -105,7 +125,8 @@ def _resume(step: Step, source: Source, seq: int, raw: bytes) -> bool:
     if seq <= cursor and not repeated:
         start_sweep(step, "sequence-reset")
     elif source.long_away and seq > cursor + 1:
-        start_sweep(step, "replay-gap")  # after a short absence a jump means nothing
+        start_sweep(step, "replay-gap")
+        source.jump_swept = True
     source.resuming = source.long_away = False
     return repeated
 
@@ -129,6 +150,7 @@ def _is_history(step: Step, dial: Dial, source: Source, header: FrameHeader) -> 
 def _on_notice(step: Step, source: Source, notice: FrameHeader) -> Ending | None:
     if notice.type == "#info" and notice.name == "OutdatedCursor" and source.resuming:
         start_sweep(step, "outdated-cursor")
+        source.jump_swept = True
         source.resuming = source.long_away = False
     if notice.type != "error":
         return None

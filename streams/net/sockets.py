@@ -1,6 +1,7 @@
 """Dials WebSockets under the same guard and grants as requests."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Literal
@@ -41,12 +42,19 @@ async def _only_upgrades(
 
 @asynccontextmanager
 async def dial(
-    client: Client, url: str, *, timeout: float, ping_interval: float, limit: int
+    client: Client,
+    url: str,
+    *,
+    timeout: float,
+    ping_interval: float,
+    limit: int,
+    deflate: bool = False,
 ) -> AsyncIterator[Socket | Outcome]:
     """Give an open socket, or the outcome that stood in its way.
 
     The socket is pinged after `ping_interval` of silence, and fails if nothing comes in half as
     long again, or if a message passes `limit`. Its reader must answer the other side's pings.
+    Text comes as bytes too. With `deflate`, the other side may compress its messages.
     """
 
     async def attempt(target: str, via: str) -> Socket | Outcome:
@@ -71,6 +79,7 @@ async def dial(
                     heartbeat=ping_interval,
                     max_msg_size=limit,
                     decode_text=False,
+                    compress=15 if deflate else 0,
                 )
         except _NotUpgraded as answer:
             return answer.reply
@@ -85,5 +94,9 @@ async def dial(
         for _ in range(MAX_REDIRECTS):
             if not (isinstance(result, Reply) and result.redirect):
                 break
-            result = await attempt(result.redirect.replace("wss://", "https://", 1), url)
+            target = re.sub("^ws", "http", result.redirect)
+            if result.url.startswith("https:") and not target.startswith("https:"):
+                result = Failure(url, Trouble.REDIRECTS, "it redirects away from HTTPS")
+            else:
+                result = await attempt(target, url)
         yield result

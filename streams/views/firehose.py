@@ -3,6 +3,7 @@
 | Query | Parameters | Answer | Routed |
 |---|---|---|---|
 | `sources` | | `Sources` | to all |
+| `problems` | | `problems.Problems` | to all |
 """
 
 from enum import StrEnum
@@ -17,11 +18,13 @@ class SourceState(StrEnum):
     WAITING = "waiting"  # to be dialled again
     REFUSED = "refused"  # for want of permission
     PAUSED = "paused"
+    STANDBY = "standby"  # a Jetstream for failover, while another is followed
+    LISTING_ONLY = "listing-only"  # a relay or PDS, while a Jetstream is followed
 
 
 class SourceView(BaseModel):
     source: str
-    kind: Literal["relay", "pds", "unknown"]
+    kind: Literal["relay", "pds", "jetstream", "unknown"]
     state: SourceState
     dialled: bool  # an attempt is over, answered or not
     cursor: int | None

@@ -180,9 +180,14 @@ def test_the_cursors_own_frame_may_come_again(world):
 
 @pytest.mark.parametrize(
     ("away", "keep", "orders"),
-    [(60, 1, []), (7200, 1, ["replay-gap"]), (7200, 3, []), (73 * 3600, 0, ["window-passed"])],
+    [
+        (60, 1, ["sequence-gap"]),
+        (7200, 1, ["replay-gap"]),
+        (7200, 3, []),
+        (73 * 3600, 0, ["window-passed"]),
+    ],
 )
-def test_a_replay_that_skips_ahead_sweeps_only_after_a_long_absence(world, away, keep, orders):
+def test_a_replay_that_skips_ahead_sweeps(world, away, keep, orders):
     world.follow(world.relay)
     world.crash()
     world.write(3)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from streams import metrics
-from streams.firehose import tasks
+from streams.firehose import batches
 from streams.firehose.role import build
 from streams.messages import Configure, DeadLetter
 from streams.runtime.testing import Cluster
@@ -45,7 +45,7 @@ async def caught_up(cluster, host):
 
 
 async def test_every_frame_arrives_once_across_batches_and_a_cut_socket(net, monkeypatch):
-    monkeypatch.setattr(tasks, "_BATCH_FRAMES", 3)
+    monkeypatch.setattr(batches, "_BATCH_FRAMES", 3)
     async with following(net.relay) as cluster:
         for _ in range(2):
             for _ in range(20):
@@ -75,7 +75,7 @@ async def test_an_oversize_frame_is_set_aside_on_the_same_connection(net):
 
 
 async def test_a_frame_that_breaks_the_socket_is_never_dialled_onto(net, monkeypatch):
-    monkeypatch.setattr(tasks, "MAX_MESSAGE_BYTES", 1 << 16)
+    monkeypatch.setattr(batches, "MAX_MESSAGE_BYTES", 1 << 16)
     async with following(net.relay) as cluster:
         net.random_write()
         await caught_up(cluster, net.relay)

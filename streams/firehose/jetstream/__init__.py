@@ -1,0 +1,1 @@
+"""Following one Jetstream at a time, in place of the firehose."""
