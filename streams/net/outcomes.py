@@ -29,6 +29,7 @@ class Trouble(StrEnum):
     UNREADABLE = "unreadable"  # not HTTP, or not in the encoding that it names
     REDIRECTS = "redirects"
     DISK = "disk"  # our own: a download could not be written
+    PROXY = "proxy"  # our own: the proxy is down, or wants a login
 
 
 @dataclass(frozen=True, slots=True)
