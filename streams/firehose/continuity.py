@@ -7,7 +7,8 @@ from streams.runtime.api.sweeps import start_sweep
 from streams.settings import Settings
 
 # The protocol allows gaps in `seq`, so a source that always has them is swept ever more rarely.
-_FIRST_REST, _LONGEST_REST = 60.0, 6 * 3600.0
+_FIRST_REST, _LONGEST_REST = 10.0, 6 * 3600.0
+_CALM = 3600.0  # without a gap, after which the rests begin afresh
 # A stream that has flowed this long without a lull is not expected to have one.
 _STEADY = 600.0
 _LULL_PINGS = 3
@@ -16,8 +17,10 @@ FAR_BEHIND = 120.0
 
 def note_gap(step: Step, source: Source, reason: str) -> None:
     """Something may have been missed. Sweep now, or when the rest after the last sweep is over."""
-    if not source.gap and step.now > source.gap_swept_at + 2 * _rest(source):
-        source.gap_sweeps = 0
+    if not source.gap:
+        source.gap_at = step.now
+        if step.now > source.gap_swept_at + _rest(source) + _CALM:
+            source.gap_sweeps = 0
     source.gap = reason
     sweep_if_due(step, source)
 

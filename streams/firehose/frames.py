@@ -83,7 +83,7 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
     _count(step, dial.host, seen)
     step.count(metrics.FRAMES_DROPPED, dial.host, amount=dropped)
     if cursor is not None:
-        _check_for_gap(step, source, cursor - len(frames) - unnumbered)
+        _check_for_gap(step, source, seen, cursor - len(frames) - unnumbered)
         _advance(source, cursor, latest, seen[-_LAG_SAMPLE:], step.now)
         continuity.note_flow(settings, source, step.now)
         continuity.sweep_if_due(step, source)
@@ -102,9 +102,10 @@ def _count(step: Step, host: str, seen: list[FrameHeader]) -> None:
         step.count(metrics.FRAMES, host, kind if kind in _TYPES else "unknown", amount=count)
 
 
-def _check_for_gap(step: Step, source: Source, start: int) -> None:
+def _check_for_gap(step: Step, source: Source, seen: list[FrameHeader], start: int) -> None:
     """`start` is where the cursor would be if a batch's frames were numbered without a gap."""
-    if source.cursor and start > source.cursor and not source.jump_swept:
+    before = source.cursor or next(header.seq for header in seen if header.seq) - 1
+    if start > before and not source.jump_swept:
         continuity.note_gap(step, source, "sequence-gap")
     source.jump_swept = False
 

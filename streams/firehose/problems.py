@@ -12,6 +12,8 @@ from streams.views.problems import Problem
 
 # A stream that is back within this many seconds and attempts was never a problem.
 _BLIP_SECONDS, _BLIP_FAILURES = 15, 3
+# A source whose gaps have taken this many sweeps in a row just does not use every number.
+_SPARSE = 8
 
 
 def problems_of(table: Table, now: float) -> Iterator[Problem]:
@@ -21,6 +23,7 @@ def problems_of(table: Table, now: float) -> Iterator[Problem]:
     live = {host: row for host, row in all_sources(table) if row.state not in IDLE_STATES}
     found = [each for host, row in live.items() if (each := _of_source(host, row, now))]
     yield from found
+    yield from (_gap(host, row) for host, row in live.items() if _awaits_sweep(row))
     stopped = {each.subject: each.since for each in found if each.kind != "source-behind"}
     if stopped and (config.jetstreams or stopped.keys() >= set(config.sources)):
         yield Problem(
@@ -45,6 +48,21 @@ def problems_of(table: Table, now: float) -> Iterator[Problem]:
             "proven by a request to its PDS. The firehose would be cheaper and sooner.",
             remedy="Follow a relay: give `--relay`, and leave out `--jetstream`.",
         )
+
+
+def _awaits_sweep(source: Source) -> bool:
+    return bool(source.gap) and (source.gap != "sequence-gap" or source.gap_sweeps < _SPARSE)
+
+
+def _gap(host: str, source: Source) -> Problem:
+    return Problem(
+        kind="source-gaps",
+        subject=host,
+        since=source.gap_at,
+        message=f"The stream from {host} keeps leaving changes out, or sending unreadable ones.",
+        remedy="A sweep will find them, but sweeps grow rarer while this goes on. "
+        "If it lasts, follow another source.",
+    )
 
 
 def _of_source(host: str, source: Source, now: float) -> Problem | None:

@@ -43,6 +43,7 @@ class Source(Row):
     silences: int = 0  # connections in a row that were ended for sending nothing
 
     gap: str = ""  # the reason for a sweep that waits out the rest after the last
+    gap_at: float = 0
     gap_swept_at: float = 0
     gap_sweeps: int = 0
 

@@ -1,70 +1,12 @@
 import pytest
 
 from streams import metrics
-from streams.atproto.frames import peek
 from streams.firehose.role import build
-from streams.messages import Configure, DeadLetter, Dialled, Sweep
+from streams.messages import Configure, DeadLetter, Sweep
 from streams.net.grants import Grants
 from streams.runtime.testing import Cluster
 from streams.scope import Activity, Config
 from streams.settings import Settings
-from streams.simulator.network import Network
-from tests.firehose.driver import Follower
-
-
-class World:
-    def __init__(self):
-        self.settings = Settings()
-        self.cluster = Cluster(build(self.settings))
-        self.net = Network(1, clock=lambda: self.cluster.now)
-        (self.did,) = self.net.populate(1, 1, pds=self.net.pdses[0])
-        self.relay, self.pds = self.net.relay, self.net.pdses[0]
-        self.follower = Follower(self.cluster, self.settings, self.net)
-        self.version = 0
-
-    def configure(self, *hosts, paused=()):
-        self.version += 1
-        config = Config(version=self.version, sources=[h.url for h in hosts], paused=paused)
-        self.cluster.feed("firehose-commands", None, Configure(config=config))
-        self.wait()
-
-    def follow(self, host, writes=1):
-        """Connect, read some commits, and forget what that sent."""
-        self.configure(host)
-        self.write(writes)
-        self.wait()
-        for topic in ("frames", "hosts-commands", "repos-commands"):
-            self.cluster.take(topic)
-
-    def write(self, count=1):
-        for _ in range(count):
-            self.net.create(self.did)
-
-    def wait(self, seconds=0):
-        self.cluster.advance(seconds)
-        while self.follower.poll():
-            pass
-
-    def crash(self):
-        self.follower.streams.clear()
-        self.cluster.crash("firehose")
-
-    def seqs(self):
-        return [peek(frame.value).seq for frame in self.cluster.take("frames")]
-
-    def orders(self):
-        orders = self.cluster.decoded("hosts-commands", Sweep, Dialled)
-        return [getattr(order, "reason", "dialled") for order in orders]
-
-    @property
-    def view(self):
-        (view,) = self.cluster.query("firehose", "sources").items
-        return view
-
-
-@pytest.fixture
-def world():
-    return World()
 
 
 def test_frames_are_keyed_by_did_and_say_whether_a_pds_sent_them(world):

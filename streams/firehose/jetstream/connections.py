@@ -3,7 +3,14 @@
 from streams.atproto.errors import Fault
 from streams.firehose import connections, continuity
 from streams.firehose.connections import End, Ending
-from streams.firehose.jetstream.position import POSITION, Position, latest_position, refilter
+from streams.firehose.jetstream.position import (
+    POSITION,
+    Position,
+    keep_position,
+    latest_position,
+    position_of,
+    refilter,
+)
 from streams.firehose.jetstream.subscriptions import JetstreamDial
 from streams.firehose.sources import SOURCES, Dial, Source, all_sources, hang_up, source_of
 from streams.messages import Sweep
@@ -23,7 +30,7 @@ _FAILURES_BEFORE_FAILOVER = 2
 
 
 def on_connected(step: Step, settings: Settings, attempt: JetstreamDial) -> None:
-    dial, position = attempt.dial, latest_position(step)
+    dial, position = attempt.dial, position_of(step)  # as it was dialled, without what is held
     source = source_of(step, dial)
     if source is None:
         return
@@ -73,8 +80,7 @@ def on_quiet(step: Step, settings: Settings, attempt: JetstreamDial) -> None:
     if reached > position.seconds and attempt.filter_version == position.filter_version:
         position.move_to(round(reached * 1e6), step.now)
     position.count_commits(0, step.now)
-    saved = connections.rest(step, dial, source)
-    (POSITION.put if saved else POSITION.hold)(step, "", position)
+    keep_position(step, position, source_saved=connections.rest(step, dial, source))
 
 
 def on_failed(step: Step, settings: Settings, dial: Dial, outcome: Outcome) -> None:
@@ -127,5 +133,7 @@ def _fail_over(step: Step, dial: Dial, *, at_once: bool) -> None:
     failed.state, successor.state = SourceState.STANDBY, SourceState.WAITING
     successor.down_since, successor.announced = failed.down_since, True
     successor.heard_at, successor.lag = failed.heard_at, failed.lag
+    successor.flowed_at, successor.steady_since = failed.flowed_at, failed.steady_since
+    successor.silences = failed.silences  # all of them may follow one relay that has stopped
     SOURCES.put(step, dial.host, failed)
     SOURCES.put(step, host, successor)

@@ -10,7 +10,7 @@ from streams.firehose.connections import End, Ending
 from streams.firehose.follows import Sieve
 from streams.firehose.jetstream.connections import give_up_cursor, on_closed
 from streams.firehose.jetstream.filters import wanted_collections
-from streams.firehose.jetstream.position import POSITION, Position, latest_position
+from streams.firehose.jetstream.position import Position, keep_position, latest_position
 from streams.firehose.jetstream.subscriptions import JetstreamDial
 from streams.firehose.sources import SOURCES, Source, save_soon, source_of
 from streams.messages import FRAME_FORMAT, FRAME_HINT, FRAME_SOURCE, MAX_HINT_PATHS, Hint
@@ -24,6 +24,8 @@ from streams.views.firehose import SourceState
 
 # After this many unreadable messages in a row, the other side is taken to have failed.
 _MAX_REFUSED = 100
+# Seconds by which two servers' times for one event may differ: an old one ends no silence.
+_SKEW = 5
 
 
 def on_events(
@@ -41,12 +43,14 @@ def on_events(
     for hint in hints:
         step.send("frames", hint.did, hint.encode(), headers)
         step.urgent = True
-    position.count_commits(sum(hint.kind == "commit" for hint in hints), step.now)
-    if news:
+    # What a step back brings again does not move the cursor, nor show that the server works.
+    stepped_back = attempt.dial.cursor is not None and not attempt.by_seq
+    if news and (not stepped_back or news[-1].microseconds / 1e6 > position.seconds):
         _advance(step, settings, attempt, source, position, news[-1])
+    commits = sum(hint.kind == "commit" for hint in hints)
+    position.count_commits(0 if source.behind_since else commits, step.now)
     continuity.sweep_if_due(step, source)
-    saved = save_soon(step, host, source)
-    (POSITION.put if saved else POSITION.hold)(step, "", position)
+    keep_position(step, position, source_saved=save_soon(step, host, source))
     if ending is None and position.refused >= _MAX_REFUSED:
         give_up_cursor(step, "unreadable-events")
         ending = Ending(End.ERROR, "it sends messages that are not Jetstream's events")
@@ -76,14 +80,10 @@ def _read(
             events.append(message)
         elif message.kind == "error":
             return events, Ending(End.ERROR, f"it sent the error {quoted(message.name)}")
-        elif message.name == "OutdatedCursor" and not (events or _has_flowed(source)):
+        elif message.name == "OutdatedCursor" and source.skip_before:
             start_sweep(step, "outdated-cursor")
-            source.resuming, source.flowed_at = False, step.now
+            source.resuming, source.skip_before = False, 0
     return events, None
-
-
-def _has_flowed(source: Source) -> bool:
-    return source.flowed_at > source.connected_at
 
 
 def _resume(
@@ -158,7 +158,7 @@ def _advance(
     position: Position,
     last: JetstreamEvent,
 ) -> None:
-    if last.microseconds > position.microseconds or position.host != attempt.dial.host:
+    if not source.silences or last.microseconds / 1e6 > source.flowed_at + _SKEW:
         continuity.note_flow(settings, source, step.now)
     if attempt.filter_version == position.filter_version:
         position.move_to(last.microseconds, step.now, attempt.dial.host, last.seq)

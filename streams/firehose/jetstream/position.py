@@ -68,6 +68,14 @@ def latest_position(step: Step) -> Position:
     return POSITION.latest(step) or Position()
 
 
+def keep_position(step: Step, position: Position, *, source_saved: bool) -> None:
+    """Write it along with its source's row, or when a query would tell the difference."""
+    if source_saved or position.busy_since != position_of(step).busy_since:
+        POSITION.put(step, "", position)
+    else:
+        POSITION.hold(step, "", position)
+
+
 def on_new_filter(step: Step) -> None:
     position = latest_position(step)
     position.filter_version += 1
