@@ -10,6 +10,7 @@ from streams.net.urls import stream_url
 from streams.runtime.api.config import config_of
 from streams.runtime.api.rows import Counters, KeySet, Row
 from streams.runtime.api.step import Step, Table
+from streams.runtime.api.sweeps import start_sweep
 from streams.runtime.api.timers import Timer
 from streams.scope import Activity, Config
 from streams.views.firehose import SourceState
@@ -157,6 +158,8 @@ def reconcile(step: Step, _subject: str = "") -> None:
             RECONCILE.set(step, "", step.now)
             return
         if host not in states:
+            if reason := known[host].gap:
+                start_sweep(step, reason)
             SOURCES.delete(step, host)
             continue
         source = _reconciled(config, host, known.get(host), states[host], step.now)

@@ -39,6 +39,14 @@ def test_a_second_gap_waits_as_a_problem_and_is_swept_even_after_a_crash(world):
     assert (world.orders(), world.problems()) == (["sequence-gap"], {})
 
 
+def test_a_source_that_is_removed_leaves_no_sweep_owed(world):
+    world.follow(world.relay)
+    skip(world)
+    skip(world)
+    world.configure()
+    assert world.orders() == ["sequence-gap"] * 2
+
+
 def test_a_source_that_always_has_gaps_is_swept_ever_more_rarely(world):
     world.follow(world.relay)
     for _ in range(120):

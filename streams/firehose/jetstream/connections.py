@@ -27,6 +27,12 @@ _QUIET_MARGIN = 600.0
 # A server that replays and finds nothing is quiet too. It is taken to be at least this fast.
 _REPLAY_SPEED = 10
 _FAILURES_BEFORE_FAILOVER = 2
+# What describes the live stream rather than one server. All may follow a relay that has stopped.
+_INHERITED = {
+    *("announced", "down_since", "heard_at", "lag"),
+    *("flowed_at", "steady_since", "silences"),
+    *("gap", "gap_at", "gap_swept_at", "gap_sweeps"),
+}
 
 
 def on_connected(step: Step, settings: Settings, attempt: JetstreamDial) -> None:
@@ -130,10 +136,8 @@ def _fail_over(step: Step, dial: Dial, *, at_once: bool) -> None:
     successor = rows[host]
     if successor.retry_at > failed.retry_at:
         return
+    successor = successor.model_copy(update=failed.model_dump(include=_INHERITED))
     failed.state, successor.state = SourceState.STANDBY, SourceState.WAITING
-    successor.down_since, successor.announced = failed.down_since, True
-    successor.heard_at, successor.lag = failed.heard_at, failed.lag
-    successor.flowed_at, successor.steady_since = failed.flowed_at, failed.steady_since
-    successor.silences = failed.silences  # all of them may follow one relay that has stopped
+    failed.gap = ""
     SOURCES.put(step, dial.host, failed)
     SOURCES.put(step, host, successor)

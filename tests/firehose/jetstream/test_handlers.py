@@ -1,3 +1,5 @@
+from random import Random
+
 import orjson
 import pytest
 
@@ -328,3 +330,37 @@ def test_heavy_wanted_traffic_is_a_problem_while_it_lasts(v2, monkeypatch):
     assert "--relay" in v2.problems()["jetstream-busy"].remedy
     v2.idle(70)
     assert v2.problems() == {}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_write_of_a_followed_did_is_missed_and_nothing_needs_a_sweep(world, seed):
+    random, net = Random(seed), world.net
+    unfollowed, followed, written = net.populate(6, 1), [world.did], set()
+    world.start(world.first, world.second)
+    world.track(world.did)
+    for _ in range(150):
+        server = random.choice(net.jetstreams)
+        match random.randrange(12):
+            case 0:
+                world.crash()
+            case 1:
+                net.drop_sockets(server)
+            case 2:
+                net.set_down(server, random.random() < 0.4)
+            case 3 if unfollowed:
+                followed.append(unfollowed.pop())
+                world.cluster.feed("firehose-commands", None, Follow(dids=followed[-1:]))
+                world.cluster.settle()
+            case 4:
+                world.idle(random.choice([10, 10, 700]))
+            case 5 | 6:
+                world.cluster.advance(random.choice([0.3, 2, 40]))
+            case 7 | 8:
+                world.follower.poll(random.choice([1, 3, None]))
+            case _:
+                written.add(net.create(random.choice(followed)))
+    for server in net.jetstreams:
+        net.set_down(server, False)
+    world.idle(60)
+    assert written <= set(world.paths())
+    assert (world.orders(), world.problems()) == ([], {})
