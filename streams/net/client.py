@@ -11,12 +11,14 @@ from typing import NamedTuple, Self
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
 from streams import __version__
 from streams.net import guard
 from streams.net.bodies import ACCEPTED_ENCODINGS, BadBody, Body
 from streams.net.grants import Grants
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
+from streams.net.proxies import Connector, NoTunnel, Proxies, ProxyFault
 from streams.net.urls import host_of
 from streams.settings import NetworkSettings
 
@@ -44,6 +46,7 @@ class Client:
 
     def __init__(self, settings: NetworkSettings) -> None:
         self.grants = Grants(settings.grants_file)
+        self.proxies = Proxies()
         self._allow_private = settings.allow_private_hosts
         self._named = {*settings.relay, settings.plc, settings.handle_resolver, settings.local_pds}
         self._sources: frozenset[str] = frozenset()
@@ -55,10 +58,15 @@ class Client:
     async def __aenter__(self) -> Self:
         resolver = guard.Resolver()
         self._stack.push_async_callback(resolver.close)
-        for guarded in (True, False):
-            session = await self._stack.enter_async_context(
-                guard.session(resolver, guarded=guarded)
+        unguarded = Connector(resolver, self.proxies)
+        connectors = {False: unguarded, True: Connector(resolver, self.proxies, unguarded)}
+        for guarded, connector in connectors.items():
+            session = aiohttp.ClientSession(
+                connector=connector,
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(),
             )
+            await self._stack.enter_async_context(session)
             # TLS is the session's business, and it verifies. The transport ignores `verify` when
             # it is given a session, but by default would load every authority again.
             unused = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -142,8 +150,14 @@ class Client:
                 # Straight to the transport: httpx's client would add only cookies and redirects.
                 request = httpx.Request("GET", url, headers=headers)
                 response = await self._pool(host).transport.handle_async_request(request)
+                if host.startswith("http:") and self.proxies.serve(URL(host)):
+                    if response.status_code == 407:
+                        return failure_of(url, self.proxies.refused_login(URL(host)))
+                    self.proxies.worked()
                 return await read(url, response, deadline)
         except TimeoutError:
+            if response is None and (fault := await self.proxies.blame_for_timeout(URL(host))):
+                return failure_of(url, fault)
             return Failure(url, Trouble.TIMEOUT, f"no answer within {timeout:g} s")
         except BadBody as error:
             return Failure(url, error.kind, str(error))
@@ -161,6 +175,12 @@ def failure_of(url: str, error: BaseException) -> Failure:
     """Name an exception raised before any answer came, in words that hold nothing of the host's."""
     if isinstance(error, httpx.HTTPError):
         error = error.__cause__ or error
+    if isinstance(error, ProxyFault):
+        return Failure(url, Trouble.PROXY, str(error))
+    if isinstance(error, NoTunnel):
+        return Failure(url, Trouble.CONNECT, str(error))
+    if isinstance(error, guard.PrivateName):
+        return Failure(url, Trouble.PRIVATE, guard.REFUSAL)
     if isinstance(error, aiohttp.ClientSSLError):
         cause = getattr(error, "certificate_error", None) or error.os_error
         reason = getattr(cause, "verify_message", None) or getattr(cause, "reason", "no handshake")

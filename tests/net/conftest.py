@@ -1,7 +1,14 @@
+import os
 from contextlib import AsyncExitStack
 
 import pytest
 from aiohttp import web
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_of_the_machine(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture
