@@ -16,7 +16,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import orjson
+import msgspec
 
 from streams.consumer.events import Bodies
 from streams.consumer.group import FellBehind, Member, open_group
@@ -123,7 +123,7 @@ async def _events(
 
 def _parse(body: bytes) -> Event | None:
     """Types and fields that a later release may add are passed over."""
-    message = orjson.loads(body)
+    message = msgspec.json.decode(body)  # unlike orjson, it makes no float of a large integer
     if (shape := _TYPES.get(message["type"])) is None:
         return None
     known = shape.__dataclass_fields__

@@ -1,5 +1,6 @@
 """A record's DAG-CBOR block as JSON that every consumer reads the same way."""
 
+import math
 import re
 from binascii import b2a_base64
 from typing import Any
@@ -12,6 +13,10 @@ from streams.atproto.data.cid import cid_text, is_cid
 from streams.atproto.data.fast_path import usual_json
 from streams.atproto.errors import Fault, Invalid, quoted
 from streams.atproto.limits import MAX_INTEGER, MAX_RECORD_BYTES, MAX_RECORD_JSON_BYTES
+
+# Follows the JSON of a record with a number that strict clients refuse. It is whitespace so that
+# it goes wherever the JSON goes, means nothing to a parser, and is found without one.
+UNSAFE_NUMBER_MARK = b" "
 
 _BLOB_KEYS = {"$type", "ref", "mimeType", "size"}
 # In JSON the first two would pass for a link or bytes. JavaScript clients refuse the third.
@@ -26,8 +31,9 @@ _unusual_dollar = re.compile(rb"\$(?!type[\x61-\x79](?!blob))").search
 def record_json(block: bytes) -> bytes:
     """Return the record as compact JSON, with `$link` for links and `$bytes` for bytes.
 
-    Raises `Invalid` for what is outside the data model, over a limit, or bound to be misread
-    or refused by a consumer. That condemns this record only, not its commit or its repo.
+    A float, or an integer beyond 53 bits, is written exactly, and `UNSAFE_NUMBER_MARK` is added.
+    Raises `Invalid` for all else that is outside the data model, over a limit, or bound to be
+    misread or refused by a consumer. That condemns this record only, not its commit or its repo.
     """
     if len(block) > MAX_RECORD_BYTES:
         raise Invalid(Fault.TOO_LARGE, f"The record is larger than {MAX_RECORD_BYTES:,} bytes.")
@@ -65,21 +71,33 @@ def _converted_json(block: bytes) -> bytes:
     record = decode(block, "record")
     if type(record) is not dict:
         raise Invalid(Fault.BAD_RECORD, "The record is not a map.")
-    return orjson.dumps(_convert(record))
+    unsafe: list[float] = []
+    text = orjson.dumps(_convert(record, unsafe))
+    return text + UNSAFE_NUMBER_MARK if unsafe else text
 
 
-def _convert(value: Any) -> Any:
+def _convert(value: Any, unsafe: list[float]) -> Any:
+    """The value as orjson is to write it. Numbers outside the data model are added to `unsafe`."""
     kind = type(value)
     if kind is dict:
         _check_map(value)
-        return {key: item if type(item) is str else _convert(item) for key, item in value.items()}
+        return {
+            key: item if type(item) is str else _convert(item, unsafe)
+            for key, item in value.items()
+        }
     if kind is list:
-        return [_convert(item) for item in value]
+        return [_convert(item, unsafe) for item in value]
     if kind is str or kind is bool or value is None:
         return value
     if kind is int:
-        if abs(value) > MAX_INTEGER:
-            raise _holds("an integer beyond 53 bits")
+        if abs(value) <= MAX_INTEGER:
+            return value
+        unsafe.append(value)
+        return orjson.Fragment(b"%d" % value)  # CBOR reaches lower than orjson does
+    if kind is float:
+        if not math.isfinite(value):
+            raise _holds("NaN or an infinity, which neither DAG-CBOR nor JSON allows")
+        unsafe.append(value)
         return value
     if kind is Link:
         if not is_cid(value.cid):
@@ -87,7 +105,7 @@ def _convert(value: Any) -> Any:
         return {"$link": cid_text(value.cid)}
     if kind is bytes:
         return {"$bytes": b2a_base64(value, newline=False).rstrip(b"=").decode()}
-    raise _holds("a float" if kind is float else "a value outside the data model")
+    raise _holds("a value outside the data model")
 
 
 def _check_map(value: dict[Any, Any]) -> None:

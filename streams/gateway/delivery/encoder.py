@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator, Sequence
 
+from streams.atproto.data.records import UNSAFE_NUMBER_MARK
 from streams.consumer.events import SYNCED, Bodies, did_of, is_live, is_synced
 from streams.gateway.delivery.outbox import Envelope, event_id
 from streams.runtime.kafka.reader import Record
@@ -11,6 +12,17 @@ _MESSAGE = b'{"id":%d,%b'  # an event's id, then its body without the opening br
 _TEXT = 0x81  # a whole text message in one WebSocket frame
 _SHORT, _MEDIUM, _LONG = (struct.Struct(form).pack for form in ("!BB", "!BBH", "!BBQ"))
 _JOINED_BYTES = 256 * 1024
+# What follows a record's value is always this long, so its mark is at a fixed place from the end.
+_TAIL = len(',"cid":""}}') + 59
+_MARK_AT, _MARK = -_TAIL - 1, UNSAFE_NUMBER_MARK[0]
+
+
+def _without_value(body: bytes) -> bytes:
+    """A record event as Tap sends one that it cannot decode. A strict client would never ack it."""
+    start = body.find(b',"record":', len('{"type":"record",'))
+    return (
+        body[:start] + body[-_TAIL:] if start > 0 and body.startswith(b',"cid":"', -_TAIL) else body
+    )
 
 
 def text_frame(message: bytes) -> bytes:
@@ -36,6 +48,8 @@ class Encoder:
             body = self._bodies.of(record)
             if body is None or is_synced(body):
                 continue
+            if len(body) > _TAIL and body[_MARK_AT] == _MARK:
+                body = _without_value(body)
             number = event_id(record.partition, record.offset, self._partitions)
             yield Envelope(
                 number,
@@ -59,6 +73,8 @@ class Encoder:
             body = body_of(record)
             if body is None or body.startswith(SYNCED):
                 continue
+            if len(body) > _TAIL and body[_MARK_AT] == _MARK:
+                body = _without_value(body)
             if size >= _JOINED_BYTES:
                 yield self._join(first, record.offset, frames)
                 first, frames, size = record, [], 0

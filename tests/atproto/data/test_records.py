@@ -3,7 +3,7 @@ import json
 import cbor2
 import pytest
 
-from streams.atproto.data.records import record_json
+from streams.atproto.data.records import UNSAFE_NUMBER_MARK, record_json
 from streams.atproto.errors import Fault
 from streams.atproto.limits import MAX_ITEMS, MAX_NESTING, MAX_RECORD_BYTES
 from tests.atproto.building import encode, link, refused
@@ -36,6 +36,17 @@ def test_links_and_bytes_stay_apart():
 )
 def test_what_only_looks_suspicious_passes(record):
     assert json.loads(record_json(encode(record))) == record
+    assert record_json(encode(record)).endswith(b"}")
+
+
+@pytest.mark.parametrize(
+    "number", [1.0, 0.1, -0.0, 5e-324, 1e22, 1.7976931348623157e308, 2**53, 2**64 - 1, -(2**64)]
+)
+@pytest.mark.parametrize("canonical", [True, False], ids=["shortest", "wide"])
+def test_a_number_outside_the_data_model_is_kept_exactly_and_marked(number, canonical):
+    text = record_json(cbor2.dumps({"a": [number]}, canonical=canonical))
+    assert repr(json.loads(text)["a"][0]) == repr(number)
+    assert text.endswith(b"}" + UNSAFE_NUMBER_MARK)
 
 
 def test_unsorted_keys_and_padded_lengths_pass():
@@ -45,12 +56,9 @@ def test_unsorted_keys_and_padded_lengths_pass():
 @pytest.mark.parametrize(
     "value",
     [
-        1.0,
-        0.1,
         float("nan"),
-        2**53,
-        -(2**53),
-        -(2**64),
+        float("inf"),
+        float("-inf"),
         cbor2.undefined,
         cbor2.CBORSimpleValue(16),
         {b"key": 1},
@@ -75,10 +83,8 @@ def test_what_a_consumer_would_refuse_or_misread_is_refused(value):
         record_json(encode({"a": [value]}))
 
 
-@pytest.mark.parametrize(
-    "block", [encode([1]), encode(link(RAW)), b"\xa1\x65$type\x78\x00", holding("fb" + "00" * 8)]
-)
-def test_a_non_map_a_padded_empty_type_and_a_wide_float_are_refused(block):
+@pytest.mark.parametrize("block", [encode([1]), encode(link(RAW)), b"\xa1\x65$type\x78\x00"])
+def test_a_non_map_and_a_padded_empty_type_are_refused(block):
     with refused(Fault.BAD_RECORD):
         record_json(block)
 

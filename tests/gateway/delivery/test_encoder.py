@@ -1,6 +1,14 @@
 import json
+from types import SimpleNamespace
 
-from streams.gateway.delivery.encoder import Encoder
+import cbor2
+import pytest
+
+from streams import client
+from streams.atproto.data.records import record_json
+from streams.gateway.delivery.encoder import Encoder, text_frame
+from streams.repos.sync.events import emit_records
+from streams.runtime.testing import blank_step
 from tests.gateway.samples import ALICE, change, identity, stored, synced, tombstone
 
 
@@ -36,3 +44,21 @@ def test_joined_envelopes_tile_the_batch_and_stay_small():
     assert envelopes[-1].end == 107
     assert sum(each.events for each in envelopes) == 100
     assert max(len(each.data) for each in envelopes) < 300_000
+
+
+@pytest.mark.parametrize("number", [0.5, 2**53, -(2**64)])
+def test_a_number_that_strict_clients_refuse_reaches_kafka_consumers_only(number):
+    step, repo = blank_step(), SimpleNamespace(did=ALICE, rev="3k", count_records=lambda _: None)
+    cid = b"\x01\x71\x12\x20" + bytes(32)
+    values = [{"a": 1, "record": {"n": number}}, {"text": " " * 200}]
+    changes = [("create", "a.b.c/k", cid, record_json(cbor2.dumps(value))) for value in values]
+    emit_records(step, repo, changes, live=True)
+    batch = stored([(key, value) for _, _, key, value, _ in step.outputs])
+    assert [client._parse(record.value).record for record in batch] == values
+    assert repr(client._parse(batch[0].value).record["record"]["n"]) == repr(number)
+
+    odd, usual = (json.loads(record.value)["record"] for record in batch)
+    del odd["record"]
+    assert [message["record"] for message in messages(batch)] == [odd, usual]
+    (joined,) = Encoder(4).joined(batch)
+    assert joined.data == b"".join(text_frame(e.data) for e in Encoder(4).one_per_event(batch))
