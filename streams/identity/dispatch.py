@@ -40,8 +40,9 @@ class Dispatcher(ABC, Generic[W]):
         self.uncommitted: set[str] = set()
         self.last_start = 0.0
         self._uncommitted_faults = 0
-        self._ready: deque[W] = deque()
+        self._ready: dict[object, deque[W]] = {}  # by `line_of`
         self._stale = True
+        self._due_again_at = math.inf
         self._wake = asyncio.Event()
 
     @abstractmethod
@@ -55,9 +56,25 @@ class Dispatcher(ABC, Generic[W]):
     @abstractmethod
     async def perform(self, request: W, started: float) -> Result: ...
 
+    def due_again_at(self, now: float) -> float:
+        """When `due` will have more to give, though nothing is committed."""
+        return math.inf
+
+    def line_of(self, request: W) -> object:
+        """A request waits only behind those of the same line."""
+        return None
+
+    def on_start(self, request: W, now: float) -> None:
+        self.last_start = now
+
     def blocked_until(self) -> float:
         """Until when `due` holds requests back."""
         return 0
+
+    async def wait_for_proxy(self) -> Result:
+        """The result of a request that the proxy failed: none, so that it is made again."""
+        await asyncio.sleep(self.settings.ban_delay)
+        return Result(lambda _: None)
 
     def share(self, total: int) -> int:
         """This partition's part of a limit on the whole cluster. None goes without."""
@@ -77,21 +94,26 @@ class Dispatcher(ABC, Generic[W]):
     def _start_some(self, group: asyncio.TaskGroup) -> float:
         """Start what may be started, and return when to try again if nothing happens first."""
         now = time.time()
-        if self._stale:
+        if self._stale or now >= self._due_again_at:
             if now < (until := self.blocked_until()):
                 return until
-            due = self.due(now, _AHEAD)
-            self._ready = deque(each for each in due if each.did not in self.uncommitted)
-            self._stale = False
-        while self._ready and not self._uncommitted_faults:
-            if (at := self.start_at(self._ready[0], now)) > now:
-                return at
-            request = self._ready.popleft()
-            self.in_flight += 1
-            self.uncommitted.add(request.did)
-            self.last_start = now
-            group.create_task(self._perform_and_commit(request, now))
-        return math.inf
+            self._ready = {}
+            for request in self.due(now, _AHEAD):
+                if request.did not in self.uncommitted:
+                    self._ready.setdefault(self.line_of(request), deque()).append(request)
+            self._stale, self._due_again_at = False, self.due_again_at(now)
+        soonest = self._due_again_at
+        for line in self._ready.values():
+            while line and not self._uncommitted_faults:
+                if (at := self.start_at(line[0], now)) > now:
+                    soonest = min(soonest, at)
+                    break
+                request = line.popleft()
+                self.in_flight += 1
+                self.uncommitted.add(request.did)
+                self.on_start(request, now)
+                group.create_task(self._perform_and_commit(request, now))
+        return soonest
 
     async def _perform_and_commit(self, request: W, started: float) -> None:
         result = await self.perform(request, started)

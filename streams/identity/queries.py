@@ -12,6 +12,7 @@ from streams.identity.did.plc_throttle import blocked_until, directory_of
 from streams.identity.tables import (
     CHECKS,
     DID_CACHE,
+    HELD_CHECKS,
     PENDING_FETCHES,
     WATCHES,
     FetchLane,
@@ -55,6 +56,8 @@ def lookup(settings: Settings, table: Table, parameters: Mapping[str, Any]) -> L
         waiting_for, next_attempt = _document_wait(table, settings, did, time.time())
     elif watch and watch.stage is Stage.QUEUED:
         waiting_for = "its handle to be verified"
+        if watch.held_for:
+            waiting_for += f", in its turn among those of {watch.held_for}"
     elif watch and watch.error and (entry := CHECKS.get(table, Stage.RESTING, did)):
         next_attempt = unstamp(entry.rank)
     return LookupView(
@@ -91,6 +94,8 @@ def gauges(settings: Settings, table: Table, now: float) -> Iterator[GaugeSample
     yield GaugeSample(metrics.QUEUE_DEPTH, CHECKS.depth(table, Stage.QUEUED), ("handles",))
     fetches = [entry.rank for lane in FetchLane for entry in PENDING_FETCHES.first(table, lane, 1)]
     handles = [entry.rank for entry in CHECKS.first(table, Stage.QUEUED, 1)]
+    for lane in HELD_CHECKS.depths(table):
+        handles += [entry.rank for entry in HELD_CHECKS.first(table, lane, 1)]
     for queue, ranks in (("lookups", fetches), ("handles", handles)):
         since = min((unstamp(rank[1:]) for rank in ranks), default=now)
         yield GaugeSample(metrics.QUEUE_AGE, max(0, now - since), (queue,))

@@ -1,13 +1,17 @@
 """The `identity` role, put together."""
 
+import time
 from functools import partial
 
 from streams.atproto.syntax import is_did
 from streams.identity import queries
-from streams.identity.did import lookups, plc_throttle
-from streams.identity.did.plc_throttle import PlcThrottleUpdate
-from streams.identity.handles import revalidation, watches
+from streams.identity.did import lookups, plc_copy, plc_throttle
+from streams.identity.did.plc_copy import PlcOperations
+from streams.identity.did.plc_export import ExportReader
+from streams.identity.handles import operators, revalidation, watches
 from streams.identity.handles.watches import HandleTaken
+from streams.identity.problems import problems
+from streams.identity.tables import PlcThrottleUpdate
 from streams.identity.tasks import HandleChecker, PlcFetcher, WebFetcher
 from streams.messages import Configure, Forget, Lookup, decode
 from streams.net.client import Client
@@ -16,6 +20,7 @@ from streams.runtime.api.dead_letters import BadMessage
 from streams.runtime.api.role import Role
 from streams.runtime.api.step import Incoming, Step
 from streams.settings import Settings
+from streams.views.problems import Problems
 
 
 def build(settings: Settings) -> Role:
@@ -36,11 +41,15 @@ def build(settings: Settings) -> Role:
             lambda context: PlcFetcher(settings, client, context).run(),
             lambda context: WebFetcher(settings, client, context).run(),
             lambda context: HandleChecker(settings, client, context).run(),
+            lambda context: ExportReader(settings, client, context).run(),
         ],
         lifespan=lambda: client,
         queries={
             "document": queries.document,
             "lookup": partial(queries.lookup, settings),
+            "problems": lambda table, _: Problems(
+                items=[*client.proxies.problems(), *problems(settings, table, time.time())]
+            ),
         },
         gauges=partial(queries.gauges, settings),
     )
@@ -55,6 +64,8 @@ def _on_command(settings: Settings, step: Step, message: Incoming) -> None:
     match decode(message.value, Configure, PlcThrottleUpdate, HandleTaken):
         case Configure(config=config):
             adopt_config(step, config)
+        case PlcThrottleUpdate() as update if update.host.startswith(operators.UPDATE_PREFIX):
+            operators.on_update(step, update)
         case PlcThrottleUpdate() as update:
             plc_throttle.on_update(step, settings, update)
         case HandleTaken() as taken:
@@ -62,7 +73,9 @@ def _on_command(settings: Settings, step: Step, message: Incoming) -> None:
 
 
 def _on_request(settings: Settings, step: Step, message: Incoming) -> None:
-    match decode(message.value, Lookup, Forget):
+    match decode(message.value, Lookup, Forget, PlcOperations):
+        case PlcOperations() as operations:
+            plc_copy.on_operations(step, settings, operations)
         case Lookup() as lookup:
             lookups.on_lookup(step, settings, lookup)
         case Forget(did=did):

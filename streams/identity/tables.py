@@ -1,15 +1,25 @@
-"""The rows of `identity`, and the queue of documents to fetch."""
+"""What the parts of `identity` share: its rows, and the queue of documents to fetch."""
 
 from enum import StrEnum
+from typing import Literal
 
-from streams.messages import Priority, Resolution
+from msgspec import field
+from pydantic import FiniteFloat
+
+from streams.messages import Message, Priority, Resolution
+from streams.net.throttle import Throttle, Verdict
 from streams.net.urls import is_plc
 from streams.runtime.api.queues import Queue
-from streams.runtime.api.rows import Counters, Row, Rows, stamp
+from streams.runtime.api.rows import Counters, Row, Rows, StructRow, stamp
 from streams.runtime.api.step import Step, Table
+from streams.settings import Settings
 
 # The priority of whatever the handle pass asks for: after every look-up of a key.
 REVALIDATION_PRIORITY = max(Priority) + 1
+# In place of a priority, on a queued check that waits in `HELD_CHECKS`.
+HELD = 9
+# Seconds that the copy of the directory may be behind, and still answer.
+_COPY_LAG = 120
 
 
 class CachedDid(Row):
@@ -24,9 +34,35 @@ class CachedDid(Row):
     settled_at: float = 0  # when a look-up last ended, well or badly
     error: str = ""
     outage: bool = False
+    operation_at: float = 0  # the date of the copied operation that it came from, if one
 
-    def is_current(self, now: float, ttl: float) -> bool:
-        return not self.error and now < self.fetched_at + ttl
+
+class CopiedOperation(StructRow):
+    """The state that a DID's last operation in the directory's export gave it."""
+
+    at: float
+    aliases: list[str] = field(default_factory=list)
+    keys: dict[str, str] = field(default_factory=dict)
+    services: dict[str, tuple[str, str]] = field(default_factory=dict)  # type and endpoint
+    tombstone: bool = False
+
+
+class CopyState(Row):
+    current_at: float = 0  # this partition has every operation from before then
+
+
+class PlcThrottleUpdate(Message):
+    """To every partition of `identity`: how the directory stood with `partition` at `at`.
+
+    It also carries the pause of an operator of handles.
+    """
+
+    type: Literal["directory"] = "directory"
+    host: str
+    partition: int
+    at: FiniteFloat
+    verdict: Verdict
+    throttle: Throttle
 
 
 class PendingFetch(Row):
@@ -67,6 +103,7 @@ class Watch(Row):
     failures: int = 0
     unsure: bool = False  # the last check met an outage, and says nothing against the document
     outage_since: float = 0
+    held_for: str = ""  # the operator in whose lane its queued check waits
     error: str = ""
 
 
@@ -75,7 +112,22 @@ PENDING_FETCHES = Queue("want", PendingFetch)
 WATCHES = Rows("watch", Watch)
 # Watched DIDs by `Stage`: the queued by priority, the resting by due time.
 CHECKS = Queue("check", Row)
+# Queued checks by operator, for operators that are busy or paused, so that they hold up no other.
+HELD_CHECKS = Queue("held-check", Row)
+COPIED = Rows("plc", CopiedOperation)
+COPY_STATES = Rows("plc-copy", CopyState)  # by directory
 _TICKETS = Counters("tickets")
+
+
+def is_followed(step: Step, settings: Settings, did: str) -> bool:
+    """Whether the directory's export keeps what is stored about `did` up to date."""
+    state = COPY_STATES.get(step, settings.plc) if settings.plc_export and is_plc(did) else None
+    return state is not None and step.now < state.current_at + _COPY_LAG
+
+
+def is_current(step: Step, settings: Settings, did: str, cached: CachedDid) -> bool:
+    fresh = step.now < cached.fetched_at + settings.identity_ttl
+    return not cached.error and (fresh or is_followed(step, settings, did))
 
 
 def new_ticket(step: Step) -> int:

@@ -8,12 +8,13 @@ from streams.identity.did import plc_throttle
 from streams.identity.did.documents import NO_DOCUMENT
 from streams.identity.did.fetches import Fetch, due_fetches, on_fetched
 from streams.identity.dispatch import Dispatcher, Result
-from streams.identity.handles import checks
+from streams.identity.handles import checks, operators
 from streams.identity.handles.checks import Check
 from streams.identity.tables import REVALIDATION_PRIORITY, FetchLane
 from streams.net import throttle as rules
 from streams.net.handles import HandleResolution, HandleResolver
 from streams.net.outcomes import Reply
+from streams.net.proxies import is_proxy_fault
 
 # Each did:web is on a host of its own, and many of those are dead.
 _WEB_PERMITS = 64
@@ -41,6 +42,8 @@ class WebFetcher(Dispatcher[Fetch]):
         outcome = await self.client.follow(
             request.url, timeout=request.timeout, limit=MAX_DOCUMENT_BYTES
         )
+        if is_proxy_fault(outcome):
+            return await self.wait_for_proxy()
         answered = isinstance(outcome, Reply) and (outcome.ok or outcome.status in NO_DOCUMENT)
         return Result(
             lambda step: on_fetched(step, self.settings, request, outcome, started),
@@ -73,7 +76,7 @@ class PlcFetcher(WebFetcher):
             in_flight=len(self.uncommitted) * partitions + self._reserve(),
             last_start=self.last_start,
         )
-        interval = partitions / self.settings.host_rate.get(self.settings.plc, math.inf)
+        interval = partitions / plc_throttle.rate(self.settings)
         return max(
             allowed, self.last_start + interval if interval else 0, super().start_at(request, now)
         )
@@ -91,18 +94,42 @@ class HandleChecker(Dispatcher[Check]):
     def _resolver(self) -> HandleResolver:
         return HandleResolver(self.client, self.settings)
 
-    def due(self, now: float, limit: int) -> list[Check]:
-        return checks.due_checks(self.context.table, now, limit)
+    @cached_property
+    def _next_starts(self) -> dict[str, float]:
+        """By operator, of those that were asked a moment ago."""
+        return {}
 
-    def blocked_until(self) -> float:
-        return checks.paused_until(self.context.table)
+    def due(self, now: float, limit: int) -> list[Check]:
+        for operator in [name for name, at in self._next_starts.items() if at < now]:
+            del self._next_starts[operator]
+        return checks.due_checks(self.context.table, self.settings, now, limit)
+
+    def due_again_at(self, now: float) -> float:
+        ends = (throttle.paused_until for _, throttle in operators.troubled(self.context.table))
+        return min((end for end in ends if end > now), default=math.inf)
+
+    def line_of(self, request: Check) -> object:
+        return None if request.misplaced else request.operator
 
     def start_at(self, request: Check, now: float) -> float:
-        return now if self.in_flight < self.share(self.settings.handle_concurrency) else math.inf
+        if request.misplaced:
+            return now
+        if self.in_flight >= self.share(self.settings.handle_concurrency):
+            return math.inf
+        return self._next_starts.get(request.operator, now)
+
+    def on_start(self, request: Check, now: float) -> None:
+        if not request.misplaced:
+            interval = self.context.partitions / operators.rate(self.settings, request.operator)
+            self._next_starts[request.operator] = now + interval
 
     async def perform(self, request: Check, started: float) -> Result:
+        if request.misplaced:
+            return Result(lambda step: checks.on_misplaced(step, request))
         handle = await self._ask_local_pds(request.did) or request.handle
         claim = await self._resolver.resolve(handle) if handle else HandleResolution()
+        if claim.proxy_fault:
+            return await self.wait_for_proxy()
         return Result(
             lambda step: checks.on_checked(step, self.settings, request, handle, claim, started),
             may_block=claim.slow_down is not None,

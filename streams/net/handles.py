@@ -7,10 +7,12 @@ import dns.asyncresolver
 import dns.exception
 import dns.name
 import dns.resolver
+from yarl import URL
 
 from streams.atproto.syntax import is_did
 from streams.net.client import Client
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
+from streams.net.proxies import is_proxy_fault
 from streams.net.urls import is_public_name, xrpc
 from streams.settings import Settings
 
@@ -24,7 +26,8 @@ class HandleResolution(NamedTuple):
     did: str = ""
     outage: bool = False
     detail: str = ""
-    slow_down: Reply | None = None  # a 429 from `--handle-resolver`, which all handles share
+    slow_down: Reply | None = None  # a 429
+    proxy_fault: bool = False
 
 
 def is_outage(outcome: Outcome) -> bool:
@@ -41,7 +44,8 @@ def resolve_handle_url(service: str, handle: str) -> str:
 def claim_from_service(outcome: Outcome) -> HandleResolution:
     """Read an answer to `resolveHandle`. Only 400 and 404 mean that there is no such handle."""
     if isinstance(outcome, Failure):
-        return HandleResolution(outage=True, detail=f"the handle resolver failed: {outcome.detail}")
+        detail = f"the handle resolver failed: {outcome.detail}"
+        return HandleResolution(outage=True, detail=detail, proxy_fault=is_proxy_fault(outcome))
     did = (outcome.json() or {}).get("did") if outcome.ok else None
     if isinstance(did, str) and is_did(did):
         return HandleResolution(did)
@@ -53,8 +57,11 @@ def claim_from_service(outcome: Outcome) -> HandleResolution:
 def claim_from_site(outcome: Outcome) -> HandleResolution:
     """Read an answer from `/.well-known/atproto-did`."""
     if isinstance(outcome, Failure) or not outcome.ok:
+        slow_down = outcome if isinstance(outcome, Reply) and outcome.status == 429 else None
+        detail = f"HTTPS gave no DID: {outcome.detail}"
+        proxy_fault = is_proxy_fault(outcome)
         return HandleResolution(
-            outage=is_outage(outcome), detail=f"HTTPS gave no DID: {outcome.detail}"
+            "", is_outage(outcome) or proxy_fault, detail, slow_down, proxy_fault
         )
     did = outcome.body.decode("utf-8-sig", errors="replace").strip()
     return (
@@ -93,12 +100,14 @@ class HandleResolver:
             return HandleResolution(dids.pop())
         outcome = await self._get(f"https://{handle}/.well-known/atproto-did")
         claim = claim_from_site(outcome)
-        if claim.did:
+        if claim.did or claim.slow_down or claim.proxy_fault:
             return claim
         if dns_failed:
             return HandleResolution(outage=True, detail=f"DNS did not answer, and {claim.detail}")
         # A site that is down may come back; a name that has no address has no site.
-        gone = isinstance(outcome, Failure) and await self._has_no_address(handle)
+        # Behind a proxy, the DNS of this machine may know no outside name at all.
+        direct = not self._client.proxies.serve(URL(f"https://{handle}"))
+        gone = direct and isinstance(outcome, Failure) and await self._has_no_address(handle)
         return HandleResolution(
             "", claim.outage and not gone, f"it has no TXT record, and {claim.detail}"
         )

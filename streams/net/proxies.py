@@ -16,6 +16,7 @@ from aiohttp.tracing import Trace
 from yarl import URL
 
 from streams.net import guard
+from streams.net.outcomes import Failure, Outcome, Trouble
 from streams.views.problems import Problem
 
 _PROBE_TIMEOUT = 2
@@ -29,6 +30,10 @@ class ProxyFault(aiohttp.ClientError):
 
 class NoTunnel(aiohttp.ClientError):
     """The proxy works, but cannot or will not reach this host."""
+
+
+def is_proxy_fault(outcome: Outcome) -> bool:
+    return isinstance(outcome, Failure) and outcome.kind is Trouble.PROXY
 
 
 class Proxies:

@@ -4,6 +4,7 @@
 |---|---|---|---|
 | `document` | `did` | `DocumentView`, or nothing | by DID |
 | `lookup` | `did` | `LookupView`, or nothing for a DID that was never asked about | by DID |
+| `problems` | | `Problems` | to all |
 """
 
 from typing import Any

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from streams.atproto import syntax
 from streams.atproto.data.car import read_car
 from streams.atproto.data.cid import cid_bytes, cid_of, cid_text
-from streams.atproto.data.records import record_json
+from streams.atproto.data.records import UNSAFE_NUMBER_MARK, record_json
 from streams.atproto.did_documents import parse_document
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.frames import CommitFrame, SyncFrame, decode_frame, peek
@@ -72,8 +72,12 @@ def test_data_model():
     for case in load("interop/data-model/data-model-valid.json"):
         assert json.loads(record_json(encode(from_json(case["json"])))) == case["json"]
     for case in load("interop/data-model/data-model-invalid.json"):
+        block = encode(from_json(case["json"]))
+        if case["note"] == "float":
+            assert record_json(block).endswith(UNSAFE_NUMBER_MARK)
+            continue
         with refused(Fault.BAD_RECORD):
-            record_json(encode(from_json(case["json"])))
+            record_json(block)
 
 
 def test_heights_and_prefixes():

@@ -1,5 +1,6 @@
 import pytest
 
+from streams.identity.problems import problems
 from streams.identity.role import build
 from streams.messages import Handle, Identity, Lookup
 from streams.runtime.api.step import partition_for
@@ -17,9 +18,8 @@ class World:
         self.net = net = Network(1, clock=lambda: self.cluster.now if self.cluster else 1.8e9)
         self.settings = Settings(
             plc=net.plc.url,
-            handle_resolver=net.resolver.url,
             local_pds=net.pdses[0].url if local else None,
-            **settings,
+            **{"handle_resolver": net.resolver.url} | settings,
         )
         self.cluster = Cluster(build(self.settings), partitions={"identity": 2}, strict=strict)
         self.resolver = Resolver(self.cluster, self.settings, net)
@@ -55,6 +55,10 @@ class World:
 
     def fetches(self, did=None):
         return len(self.net.requests("document", did=did))
+
+    def problems(self, partition=0):
+        table = self.cluster.table("identity", partition=partition)
+        return problems(self.settings, table, self.cluster.now)
 
     def query(self, name, did):
         return self.cluster.query("identity", name, {"did": did}, key=did)

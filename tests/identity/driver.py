@@ -5,7 +5,12 @@ from functools import partial
 from streams.identity.did.fetches import due_fetches, on_fetched
 from streams.identity.handles import checks
 from streams.identity.tables import FetchLane
-from streams.net.handles import HandleResolution, claim_from_service, resolve_handle_url
+from streams.net.handles import (
+    HandleResolution,
+    claim_from_service,
+    claim_from_site,
+    resolve_handle_url,
+)
 from streams.net.outcomes import Failure, Reply, Trouble
 
 _TROUBLES = {
@@ -40,7 +45,7 @@ class Resolver:
             for fetch in due_fetches(table, self.settings, lane, now, limit)
         ]
         return [self._fetch(fetch) for fetch in fetches] + [
-            self._check(check) for check in checks.due_checks(table, now, limit)
+            self._check(check) for check in checks.due_checks(table, self.settings, now, limit)
         ]
 
     def poll(self, limit=1):
@@ -63,11 +68,16 @@ class Resolver:
         )
 
     def _check(self, check):
+        if check.misplaced:
+            return partial(checks.on_misplaced, check=check)
         handle, claim = check.handle, HandleResolution()
         if self.settings.local_pds:
             described = outcome_of(self.net, checks.local_url(self.settings.local_pds, check.did))
             handle = checks.local_handle(check.did, described) or handle
-        if handle:
+        if handle and not self.settings.handle_resolver:
+            url = f"https://{handle}/.well-known/atproto-did"
+            claim = claim_from_site(outcome_of(self.net, url))
+        elif handle:
             url = resolve_handle_url(self.settings.handle_resolver, handle)
             claim = claim_from_service(outcome_of(self.net, url))
         return partial(

@@ -6,10 +6,9 @@ from random import Random
 import pytest
 
 from streams.identity.did.fetches import due_fetches, on_fetched
-from streams.identity.did.plc_throttle import PlcThrottleUpdate
 from streams.identity.handles import watches
 from streams.identity.handles.watches import HandleTaken
-from streams.identity.tables import WATCHES, FetchLane, PendingFetch, put_pending
+from streams.identity.tables import WATCHES, FetchLane, PendingFetch, PlcThrottleUpdate, put_pending
 from streams.messages import INVALID_HANDLE, Configure, Forget, Lookup
 from streams.net.handles import HandleResolution
 from streams.net.outcomes import Reply

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from streams.broker.ports import free_port
 from streams.identity.did.fetches import Fetch
 from streams.identity.role import build
 from streams.identity.tasks import PlcFetcher
 from streams.messages import Handle, Identity, Lookup, decode
+from streams.net.proxies import Proxies
 from streams.runtime.testing import Cluster
 from streams.settings import Settings
 from streams.simulator.model.hosts import RateLimit
@@ -93,3 +95,17 @@ def test_partitions_share_a_fixed_rate_for_the_directory():
     fetcher = PlcFetcher(settings, None, SimpleNamespace(partition=0, partitions=2))
     fetcher.last_start = 100
     assert fetcher.start_at(Fetch("did:plc:a", "", timeout=3), now=100) == 100.5
+
+
+async def test_a_proxy_that_is_down_fails_no_lookup_and_bans_no_directory(monkeypatch):
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    settings = Settings(plc="https://plc.test", allow_private_hosts=True, ban_delay=0.01)
+    cluster, failures, failed = Cluster(build(settings)), [], Proxies.failed
+    monkeypatch.setattr(Proxies, "failed", lambda *given: failures.append(1) or failed(*given))
+    for did in ("did:plc:" + "b" * 24, "did:web:site.test"):
+        cluster.feed("lookups", did, Lookup(did=did, id=1))
+    async with cluster.running():
+        await async_wait_until(lambda: len(failures) > 10)
+    assert [each.kind for each in cluster.query("identity", "problems").items] == ["proxy-down"]
+    assert cluster.messages("identities") == []

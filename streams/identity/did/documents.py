@@ -10,6 +10,7 @@ from streams.net.urls import is_plc
 
 # The statuses by which a directory speaks of the DID, and not of itself.
 NO_DOCUMENT = (400, 404, 410)
+TOMBSTONED = CachedDid(resolution=Resolution.TOMBSTONED, error="the DID is tombstoned")
 
 
 def read_answer(did: str, outcome: Outcome, now: float) -> CachedDid:
@@ -26,7 +27,7 @@ def read_answer(did: str, outcome: Outcome, now: float) -> CachedDid:
         outcome.status == 410
         or (outcome.status == 404 and outcome.message.startswith("DID not available"))
     ):
-        return CachedDid(resolution=Resolution.TOMBSTONED, error="the DID is tombstoned")
+        return TOMBSTONED.model_copy()
     passing = outcome.status not in NO_DOCUMENT if is_plc(did) else is_outage(outcome)
     return CachedDid(error=f"its document is not served: {outcome.detail}", outage=passing)
 

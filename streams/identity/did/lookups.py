@@ -1,14 +1,18 @@
 """Answers `Lookup`: from the table if that will do, else by a fetch of the DID's document."""
 
 from streams import metrics
+from streams.identity.did.operations import answer_from
 from streams.identity.handles import watches
 from streams.identity.tables import (
+    COPIED,
     DID_CACHE,
     REVALIDATION_PRIORITY,
     WATCHES,
     CachedDid,
     PendingFetch,
     drop_pending,
+    is_current,
+    is_followed,
     pending_fetch,
     queue_fetch,
 )
@@ -34,6 +38,9 @@ def on_lookup(step: Step, settings: Settings, lookup: Lookup) -> None:
     elif cached and _serves(step, settings, lookup, cached):
         step.count(metrics.LOOKUPS, _method(did), "cached")
         _answer(step, did, lookup.id, cached)
+    elif cached is None and (copied := _from_copy(step, settings, lookup)):
+        step.count(metrics.LOOKUPS, _method(did), "cached")
+        take_answer(step, settings, did, lookup.id, copied)
     elif lookup.id or lookup.fresh or not lookup.watch:
         queue_fetch(step, did, lookup.priority, lookup=lookup.id, fresh=lookup.fresh)
     if lookup.watch:
@@ -45,14 +52,19 @@ def complete_lookup(
 ) -> None:
     """End a look-up with what its fetch found, and tell whoever waits for it."""
     drop_pending(step, did)
+    step.count(metrics.LOOKUPS, _method(did), found.resolution)
+    take_answer(step, settings, did, pending.lookup, found)
+
+
+def take_answer(step: Step, settings: Settings, did: str, lookup: int, found: CachedDid) -> None:
+    """Store what was found. `repos` hears of it if `lookup` asked, or if it is a change."""
     before = DID_CACHE.get(step, did)
     cached = found
     if found.outage and before:
         cached = before.model_copy(update={"error": found.error, "outage": True})
     _keep(step, settings, did, cached)
-    step.count(metrics.LOOKUPS, _method(did), found.resolution)
-    if pending.lookup:
-        _answer(step, did, pending.lookup, found)
+    if lookup:
+        _send(step, did, lookup, found)
     elif (
         before
         and found.resolution is not Resolution.FAILED
@@ -82,10 +94,18 @@ def _keep(step: Step, settings: Settings, did: str, cached: CachedDid) -> None:
 
 def _serves(step: Step, settings: Settings, lookup: Lookup, cached: CachedDid) -> bool:
     """A fetch that is pending means that somebody doubts what is stored."""
-    if lookup.fresh or not cached.is_current(step.now, settings.identity_ttl):
+    if lookup.fresh or not is_current(step, settings, lookup.did, cached):
         return False
     pending = pending_fetch(step, lookup.did)
     return pending is None or pending.priority == REVALIDATION_PRIORITY
+
+
+def _from_copy(step: Step, settings: Settings, lookup: Lookup) -> CachedDid | None:
+    did = lookup.did
+    if lookup.fresh or not is_followed(step, settings, did) or pending_fetch(step, did):
+        return None
+    operation = COPIED.get(step, did)
+    return answer_from(did, operation, step.now) if operation else None
 
 
 def _key_and_pds(cached: CachedDid) -> tuple[str, ...]:

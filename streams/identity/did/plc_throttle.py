@@ -4,13 +4,10 @@ Each partition uses its share of the limits, and tells the others of bans, recov
 The partition that began a ban probes it; the others do only if no news comes in time.
 """
 
-import logging
-from typing import Literal
-
-from pydantic import FiniteFloat
+import math
 
 from streams import metrics
-from streams.messages import Message
+from streams.identity.tables import PlcThrottleUpdate
 from streams.net import throttle as rules
 from streams.net.outcomes import Outcome
 from streams.net.throttle import Throttle, Verdict
@@ -18,7 +15,8 @@ from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step, Table
 from streams.settings import Settings
 
-log = logging.getLogger(__name__)
+PUBLIC_DIRECTORY = "https://plc.directory"
+_PUBLIC_RATE = 50  # look-ups a second
 
 
 class PlcThrottle(Row):
@@ -26,17 +24,7 @@ class PlcThrottle(Row):
     answers: int = 0  # ever given to this partition
     banned_elsewhere: bool = False
     changed_at: float = 0  # when a ban last began or ended
-
-
-class PlcThrottleUpdate(Message):
-    """To every partition of `identity`: how the directory stood with `partition` at `at`."""
-
-    type: Literal["directory"] = "directory"
-    host: str
-    partition: int
-    at: FiniteFloat
-    verdict: Verdict
-    throttle: Throttle
+    paused_since: float = 0  # of pauses with no answer between them
 
 
 _DIRECTORIES = Rows("directory", PlcThrottle)
@@ -44,6 +32,12 @@ _DIRECTORIES = Rows("directory", PlcThrottle)
 
 def directory_of(table: Table, settings: Settings) -> PlcThrottle:
     return _DIRECTORIES.get(table, settings.plc) or PlcThrottle()
+
+
+def rate(settings: Settings) -> float:
+    """Look-ups a second, for the whole cluster."""
+    default = _PUBLIC_RATE if settings.plc == PUBLIC_DIRECTORY else math.inf
+    return settings.host_rate.get(settings.plc, default)
 
 
 def blocked_until(directory: PlcThrottle, settings: Settings) -> float:
@@ -60,6 +54,10 @@ def observe(step: Step, settings: Settings, outcome: Outcome, started: float) ->
     directory = directory_of(step, settings)
     verdict = rules.observe(directory.throttle, outcome, settings, started=started, now=step.now)
     directory.answers += verdict in (Verdict.ANSWERED, Verdict.RECOVERED)
+    if verdict is Verdict.PAUSED:
+        directory.paused_since = directory.paused_since or step.now
+    elif started >= directory.throttle.paused_until:
+        directory.paused_since = 0
     _save(step, settings, directory, verdict)
 
 
@@ -77,6 +75,8 @@ def on_update(step: Step, settings: Settings, update: PlcThrottleUpdate) -> None
     directory = directory_of(step, settings)
     ours, theirs = directory.throttle, update.throttle
     ours.paused_until = max(ours.paused_until, theirs.paused_until)
+    if update.verdict is Verdict.PAUSED:
+        directory.paused_since = directory.paused_since or update.at
     # Of two bans begun together the later stands, or that of the lower partition.
     is_later = (update.at, step.partition) > (directory.changed_at, update.partition)
     if update.verdict is Verdict.BANNED and is_later:
@@ -97,13 +97,9 @@ def _save(step: Step, settings: Settings, directory: PlcThrottle, verdict: Verdi
     _DIRECTORIES.put(step, settings.plc, directory)
     if verdict is Verdict.BANNED:
         step.count(metrics.BANS, throttle.cause)
-        words = f"is down ({throttle.cause}) for {throttle.banned_until - step.now:.0f} s at least"
     elif verdict is Verdict.PAUSED:
         step.count(metrics.RATE_LIMITS, step.role)
-        words = f"asks for a pause of {throttle.paused_until - step.now:.0f} s"
-    elif verdict is Verdict.RECOVERED:
-        words = "is back"
-    else:
+    elif verdict is not Verdict.RECOVERED:
         return
     update = PlcThrottleUpdate(
         host=settings.plc,
@@ -113,4 +109,3 @@ def _save(step: Step, settings: Settings, directory: PlcThrottle, verdict: Verdi
         throttle=throttle,
     )
     step.broadcast("identity-commands", update.encode())
-    step.after_commit(lambda: log.warning("The directory %s %s", settings.plc, words))

@@ -9,15 +9,19 @@ from typing import Literal
 
 from pydantic import FiniteFloat
 
-from streams.identity.handles import revalidation
+from streams.identity.handles import operators, revalidation
 from streams.identity.tables import (
     CHECKS,
     DID_CACHE,
+    HELD,
+    HELD_CHECKS,
     REVALIDATION_PRIORITY,
     WATCHES,
     CachedDid,
     Stage,
     Watch,
+    is_current,
+    is_followed,
     new_ticket,
     pending_fetch,
     queue_fetch,
@@ -58,7 +62,7 @@ def on_watch(step: Step, settings: Settings, lookup: Lookup) -> None:
 
 def on_forget(step: Step, did: str) -> None:
     if watch := WATCHES.get(step, did):
-        CHECKS.remove(step, watch.stage, did)
+        _unqueue(step, did, watch)
         _HOLDERS.delete(step, watch.handle + SEP + did)
         WATCHES.delete(step, did)
         if watch.batch:
@@ -81,6 +85,7 @@ def on_next_batch(settings: Settings, step: Step, _: str) -> None:
     resting = CHECKS.first(step, Stage.RESTING, min(settings.handle_batch, _MAX_PER_STEP))
     due = [entry.subject for entry in resting if unstamp(entry.rank) <= step.now]
     revalidation.NEXT_BATCH.set(step, "", step.now + settings.handle_interval)
+    operators.forget_old(step, settings)
     if not due:
         revalidation.report(step)
         return
@@ -88,7 +93,8 @@ def on_next_batch(settings: Settings, step: Step, _: str) -> None:
     for did in due:
         watch = WATCHES.get(step, did) or Watch(stage=Stage.RESTING)
         watch.batch = batch
-        refresh = not (watch.unsure and _has_current_document(step, settings, did))
+        stored_will_do = watch.unsure or is_followed(step, settings, did)
+        refresh = not (stored_will_do and _has_current_document(step, settings, did))
         _begin(step, settings, did, watch, refresh=refresh)
 
 
@@ -124,6 +130,17 @@ def await_document(step: Step, settings: Settings, did: str, watch: Watch) -> No
         return
     queue_fetch(step, did, watch.priority)
     _move(step, did, watch, Stage.DOCUMENT, "")
+
+
+def hold(step: Step, did: str, watch: Watch, operator: str) -> None:
+    """Have a queued check wait in its operator's lane. In `CHECKS` it goes behind all others."""
+    entry = CHECKS.get(step, Stage.QUEUED, did)
+    since = unstamp(entry.rank[1:]) if entry else step.now
+    _unqueue(step, did, watch)
+    CHECKS.put(step, Stage.QUEUED, did, rank(HELD, since), Row())
+    HELD_CHECKS.put(step, operator, did, rank(watch.priority, since), Row())
+    watch.held_for = operator
+    WATCHES.put(step, did, watch)
 
 
 def conclude(
@@ -172,7 +189,7 @@ def _has_current_document(step: Step, settings: Settings, did: str) -> bool:
     cached = DID_CACHE.get(step, did)
     if cached is None or pending_fetch(step, did):
         return False
-    return cached.is_current(step.now, settings.identity_ttl)
+    return is_current(step, settings, did, cached)
 
 
 def _begin(step: Step, settings: Settings, did: str, watch: Watch, *, refresh: bool) -> None:
@@ -216,8 +233,15 @@ def _rest(step: Step, did: str, watch: Watch, delay: float) -> None:
     _move(step, did, watch, Stage.RESTING, stamp(step.now + delay))
 
 
-def _move(step: Step, did: str, watch: Watch, stage: Stage, position: str) -> None:
+def _unqueue(step: Step, did: str, watch: Watch) -> None:
     CHECKS.remove(step, watch.stage, did)
+    if watch.held_for:
+        HELD_CHECKS.remove(step, watch.held_for, did)
+        watch.held_for = ""
+
+
+def _move(step: Step, did: str, watch: Watch, stage: Stage, position: str) -> None:
+    _unqueue(step, did, watch)
     watch.stage, watch.ticket = stage, new_ticket(step)
     if stage is not Stage.DOCUMENT:
         CHECKS.put(step, stage, did, position, Row())

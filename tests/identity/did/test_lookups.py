@@ -142,3 +142,20 @@ def test_a_did_that_alone_keeps_failing_is_failed_and_bans_once_at_most(world, f
     world.wait(15)
     assert outcomes(world) == {world.did: "failed", world.here[1]: "found"}
     assert not world.cluster.gauges("identity")[metrics.DIRECTORY_BLOCKED, ()]
+
+
+@pytest.mark.parametrize(("status", "words"), [(503, "is down"), (429, "asks for a pause")])
+def test_a_blocked_directory_is_one_problem_from_start_to_end_and_floods_no_log(
+    world, caplog, status, words
+):
+    began = world.cluster.now
+    world.net.fault(world.net.plc, "status", status=status)
+    world.ask(world.did)
+    for _ in range(5):
+        world.wait(61)
+        (problem,) = world.problems()
+        assert (problem.kind, problem.count) == ("directory-blocked", 1)
+        assert (words in problem.message, problem.since) == (True, pytest.approx(began, abs=1))
+    world.net.clear_faults()
+    world.wait(301)
+    assert (world.problems(0), world.problems(1), caplog.messages) == ([], [], [])
