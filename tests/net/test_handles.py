@@ -9,6 +9,7 @@ import pytest
 
 from streams.net.handles import HandleResolver, claim_from_service
 from streams.net.outcomes import Failure, Reply, Trouble
+from streams.net.proxies import Proxies
 from streams.net.urls import document_url
 from streams.settings import Settings
 
@@ -46,6 +47,7 @@ class Site:
 
     def __init__(self, outcome):
         self.outcome = outcome
+        self.proxies = Proxies()
 
     async def follow(self, url, **_):
         assert url == "https://alice.test/.well-known/atproto-did"

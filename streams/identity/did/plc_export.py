@@ -31,11 +31,19 @@ MAX_LAG = 1000  # messages of `lookups`, of up to 100 operations each
 POLL_INTERVAL = 5
 _MAX_PAGE_BYTES = 32 << 20
 _PUBLIC_PAGE_INTERVAL = 0.6  # the public directory is reported to allow 500 pages in 5 minutes
+_STEP_BYTES = 1 << 20
+_KEY_BYTES = 40
 _GATHER = 0.5  # seconds of the stream that go into one step
 # The stream has no heartbeat. After this much silence, a page shows whether it has missed any.
 _SILENCE = 30
 _PROGRESS_INTERVAL = 60
 _UNSUPPORTED = (400, 404, 405, 410, 501)
+
+
+class _Unread(Exception):
+    def __init__(self, cause: str, *, unsupported: bool = True) -> None:
+        super().__init__(cause)
+        self.unsupported = unsupported
 
 
 class ExportReader:
@@ -53,37 +61,44 @@ class ExportReader:
     def _cursor(self) -> plc_copy.ExportCursor:
         return plc_copy.cursor_of(self._context.table, self._settings)
 
+    @property
+    def _directory(self) -> plc_throttle.PlcThrottle:
+        return plc_throttle.directory_of(self._context.table, self._settings)
+
     async def run(self) -> None:
         if not self._settings.plc_export or self._context.partition:
             return
         while True:
-            if await self._read_page():
+            if await self._read_pages():
                 self._next_page_at = max(self._next_page_at, time.time() + POLL_INTERVAL)
                 if await self._follow() == "FutureCursor":
                     await self._start_over_if_renumbered()
 
-    async def _read_page(self) -> bool:
-        """Whether it was the last."""
-        outcome, started = await self._get(self._cursor.seq, PAGE)
-        if isinstance(outcome, Failure) or not outcome.ok:
-            unsupported = isinstance(outcome, Reply) and outcome.status in _UNSUPPORTED
-            await self._fail(outcome, outcome.detail, unsupported=unsupported)
-            return False
-        lines = outcome.body.split(b"\n", PAGE)[:PAGE]
-        try:
-            operations = [read_line(line) for line in lines if line.strip()]
-        except ValueError:
-            await self._fail(outcome, "its lines are not operations with a `seq`", unsupported=True)
-            return False
-        if operations and operations[-1].seq <= self._cursor.seq:
-            await self._fail(outcome, "it ignores `after`", unsupported=True)
-            return False
-        # A mirror's pages may be short throughout. A busy directory's last page is seldom empty.
-        last = not operations or (len(operations) < PAGE and operations[-1].at > started - _SILENCE)
-        current_at = min(started, operations[-1].at) if operations else started
-        await self._commit(operations, current_at if last else 0)
-        self._log_progress(caught_up=last)
-        return last
+    async def _read_pages(self) -> bool:
+        """Commit the pages that need no wait and fit in a step. Says if they end the export."""
+        operations: list[ExportedOperation] = []
+        size = 0
+        while True:
+            after = operations[-1].seq if operations else self._cursor.seq
+            outcome, started = await self._get(after, PAGE)
+            try:
+                page = _operations_of(outcome, after)
+                if not (page or after) and self._directory.answers:
+                    raise _Unread("it is empty, though the directory answers look-ups")
+            except _Unread as error:
+                if operations:
+                    await self._commit(operations, 0)
+                await self._fail(outcome, str(error), unsupported=error.unsupported)
+                return False
+            operations += page
+            size += sum(len(each.row) + _KEY_BYTES for each in page)
+            # A mirror's pages may all be short. A busy directory's last page is seldom empty.
+            last = not page or (len(page) < PAGE and page[-1].at > started - _SILENCE)
+            if last or size > _STEP_BYTES or self._next_page_at > time.time():
+                current_at = min(started, page[-1].at) if page else started
+                await self._commit(operations, current_at if last and (page or after) else 0)
+                self._log_progress(caught_up=last)
+                return last
 
     async def _get(self, after: int, count: int) -> tuple[Outcome, float]:
         """Wait for a page's turn and fetch it. Returns when the request began, too."""
@@ -104,8 +119,7 @@ class ExportReader:
     async def _wait(self) -> float:
         if await self._is_backed_up():
             return 0.1
-        directory = plc_throttle.directory_of(self._context.table, self._settings)
-        blocked_until = plc_throttle.blocked_until(directory, self._settings)
+        blocked_until = plc_throttle.blocked_until(self._directory, self._settings)
         return max(self._next_page_at, self._cursor.retry_at, blocked_until) - time.time()
 
     async def _is_backed_up(self) -> bool:
@@ -159,13 +173,26 @@ class ExportReader:
 
     def _log_progress(self, *, caught_up: bool) -> None:
         cursor, now = self._cursor, time.time()
-        if caught_up and not self._following:
+        if caught_up and cursor.seq and not self._following:
             log.info("The copy of the PLC directory is current, at operation %d", cursor.seq)
             self._following, self._logged_at = True, now
         elif not caught_up and now > max(cursor.reached, self._logged_at) + _PROGRESS_INTERVAL:
             date = datetime.fromtimestamp(max(cursor.reached, 0), UTC).date()
             log.info("Copying the PLC directory: at operation %d, of %s", cursor.seq, date)
             self._following, self._logged_at = False, now
+
+
+def _operations_of(outcome: Outcome, after: int) -> list[ExportedOperation]:
+    if isinstance(outcome, Failure) or not outcome.ok:
+        unsupported = isinstance(outcome, Reply) and outcome.status in _UNSUPPORTED
+        raise _Unread(outcome.detail, unsupported=unsupported)
+    try:
+        page = [read_line(line) for line in outcome.body.split(b"\n", PAGE)[:PAGE] if line.strip()]
+    except ValueError:
+        raise _Unread("its lines are not operations with a `seq`") from None
+    if page and page[-1].seq <= after:
+        raise _Unread("it ignores `after`")
+    return page
 
 
 async def _gather(socket: Socket) -> tuple[list[ExportedOperation], str | None]:

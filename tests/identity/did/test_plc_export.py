@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import httpx
 import msgspec
@@ -19,9 +21,12 @@ from streams.net.outcomes import Reply
 from streams.runtime.testing import Cluster
 from streams.settings import Settings
 from streams.simulator.server import Simulator
+from streams.simulator.xrpc import plc_export as simulated
 from tests.identity.test_tasks import answers
 from tests.support.reference_pds import reference_pds
 from tests.support.waiting import async_wait_until
+
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @pytest.fixture
@@ -127,14 +132,14 @@ async def test_an_export_that_fails_is_a_problem_and_lookups_go_on(net, status, 
 
 @pytest.mark.slow
 async def test_a_real_directorys_operations_make_its_documents(tmp_path):
-    """Its release is from before `seq`: the lines are numbered here, and the reader says so."""
+    """On its in-memory database its export is empty, so the operations come from its logs."""
     with reference_pds(tmp_path / "pds") as pds, httpx.Client(trust_env=False) as http:
         dids = [pds.create_account(name) for name in ("alice", "bob", "carol")]
         pds.rotate_key(dids[0])
         pds.change_handle(dids[0], "alicia.test")
         pds.tombstone(dids[1])
-        lines = http.get(f"{pds.plc_url}/export").content.splitlines()
-        read = [read_line(orjson.dumps(orjson.loads(line) | {"seq": 1})) for line in lines]
+        lines = [line for did in dids for line in http.get(f"{pds.plc_url}/{did}/log/audit").json()]
+        read = [read_line(orjson.dumps(line | {"seq": 1})) for line in lines]
         last = {each.did: msgspec.json.decode(each.row, type=CopiedOperation) for each in read}
         for did in dids:
             served = http.get(f"{pds.plc_url}/{did}")
@@ -143,5 +148,14 @@ async def test_a_real_directorys_operations_make_its_documents(tmp_path):
             parts = {"resolution", "key", "pds", "handle"}
             assert ours.model_dump(include=parts) == theirs.model_dump(include=parts)
         async with (cluster := copying(pds.plc_url)).running():
+            cluster.feed("lookups", dids[0], Lookup(did=dids[0], id=1), partition=0)
             (problem,) = await async_wait_until(lambda: problems(cluster), timeout=20)
+    assert "it is empty" in problem.message
+
+
+async def test_an_export_from_before_seq_is_named_as_unsupported(net, monkeypatch):
+    monkeypatch.setattr(simulated, "whole_number", lambda text: int(text) or None)
+    monkeypatch.setattr(simulated, "datetime", SimpleNamespace(fromisoformat=lambda _: EPOCH))
+    async with (cluster := copying(net.plc.url)).running():
+        (problem,) = await async_wait_until(lambda: problems(cluster), timeout=20)
     assert "`seq`" in problem.message

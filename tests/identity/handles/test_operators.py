@@ -138,7 +138,7 @@ async def test_a_crowd_keeps_to_its_rate_through_a_pause_and_holds_up_no_other(m
 
     async def resolve(_, handle):
         asked.append((handle, time.time()))
-        if len(asked) == 5:
+        if handle != "loner.test" and sum(name != "loner.test" for name, _ in asked) == 5:
             return HandleResolution("", True, "429", Reply("", 429))
         return HandleResolution(owners[handle])
 
