@@ -165,4 +165,4 @@ async def private_internet(net, folder, records):
         )
         paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
         variables = {"SSL_CERT_FILE": str(authority.certificate), "PYTHONPATH": paths}
-        yield variables | {"no_proxy": "*"}, names
+        yield variables | {"no_proxy": ".test"}, names

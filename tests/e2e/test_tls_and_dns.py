@@ -3,6 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
+from streams.broker.ports import free_port
 from streams.simulator.network import Network
 from tests.e2e.private_internet import private_internet
 from tests.support.instance import Instance
@@ -27,6 +28,8 @@ async def test_repos_and_handles_are_found_over_tls_and_dns(tmp_path, kafka, pre
         simulator = SimpleNamespace(network=net)
         wanted = ["txt.elsewhere.test", "site.sim.test", web, uncertified]
         settings = {"handle_resolver": None, "did": wanted, "plc_export": True}
+        # Neither the names in `no_proxy` nor our own processes may be sought through this one.
+        variables |= dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{free_port()}")
         with Instance(tmp_path, kafka, prefix, simulator, env=variables, **settings) as app:
             app.wait_for_truth(handles=False)
             app.wait_for(lambda: net.relay.subscribers and net.plc.subscribers, what="both streams")
@@ -43,6 +46,8 @@ async def test_repos_and_handles_are_found_over_tls_and_dns(tmp_path, kafka, pre
                 web: net.truth(web).handle,
                 uncertified: "handle.invalid",
             }
+
+            assert web in app.cli("why", web).stdout
 
             net.create_account()
             copied = "standpipe_plc_operations_total"
