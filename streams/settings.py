@@ -69,18 +69,20 @@ def _pairs(value: Any) -> Any:
     return {name.strip(): given.strip() for name, _, given in pairs}
 
 
-def _without_endpoint(url: Any) -> Any:
+def _jetstreams(value: Any) -> Any:
     """A Jetstream is pasted with its endpoint and a filter, both of which are ours to choose."""
-    if not isinstance(url, str):
-        return url
-    return re.sub(r"(?<!/)/(subscribe|xrpc/[\w.]+)?/?(\?.*)?$", "", url.strip())
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
+        return value
+    # A query may have commas of its own, so it runs up to the next URL.
+    bare = _items([re.sub(r"\?.*?(?=,\s*\w+://|$)", "", item) for item in given])
+    return [re.sub(r"(?<!/)/(subscribe|xrpc/[\w.]+)/?$", "", url) for url in bare]
 
 
 _List = BeforeValidator(_items)
 _Pairs = BeforeValidator(_pairs)
 HostPort = Annotated[str, AfterValidator(_checked_address)]
 Seconds = PositiveFloat
-JetstreamUrl = Annotated[Origin, BeforeValidator(_without_endpoint)]
 
 
 def _about(default: Any, text: str, **limits: Any) -> Any:
@@ -159,7 +161,7 @@ class NetworkSettings(SettingsGroup):
     relay: Annotated[tuple[Origin, ...], _List] = _about(
         ("https://relay1.us-east.bsky.network",), "A relay or PDS to follow, as http(s) or ws(s)."
     )
-    jetstream: Annotated[tuple[JetstreamUrl, ...], _List] = _about(
+    jetstream: Annotated[tuple[Origin, ...], BeforeValidator(_jetstreams)] = _about(
         (), "A Jetstream to follow in place of the firehose. Further ones are for failover."
     )
     directory: Annotated[tuple[Origin, ...], _List] = _about(

@@ -51,7 +51,8 @@ def _cached_java(progress: Progress | None, channel: str) -> Path:
     except OSError as error:
         raise BrokerError(
             f"Java cannot be kept in {folder.parent} ({error.strerror or error}): "
-            "set XDG_CACHE_HOME to a folder that you can write to, with 1 GB free."
+            "set XDG_CACHE_HOME to a folder that you can write to, with 1 GB free, "
+            "or use a Kafka that is already running with --broker HOST:PORT."
         ) from error
     if not _major_version(java):
         raise jdk.NoDownload(f"the one fetched into {folder} does not run on this machine")

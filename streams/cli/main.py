@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns every expected failure into one sentence."""
 
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -81,6 +82,18 @@ def standpipe() -> None:
 
 def main() -> None:
     """Run the command that the arguments name, and exit."""
+    try:
+        try:
+            _dispatch()
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone. Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+def _dispatch() -> None:
     try:
         sys.exit(standpipe.main(prog_name="standpipe", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -98,8 +98,8 @@ class Demo:
 def demo(repos: int, records: int, seed: int) -> None:
     """Sync a simulated network into an embedded Kafka, and compare the topic with the truth.
 
-    It needs Java 17, talks to no real PDS or relay, and leaves only Kafka's download behind. The
-    exit code is 0 if the topic is exact.
+    It talks to no real PDS or relay, and leaves behind only the download of Kafka, and of Java if
+    there is none. The exit code is 0 if the topic is exact.
     """
     began = time.monotonic()
     console.show(f"Simulating a signed network: {repos:,} repos, {records:,} records, live writes.")

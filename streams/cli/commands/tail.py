@@ -73,8 +73,11 @@ async def _until_unread(settings: TailSettings, timeout: float) -> None:
     while not printing.done():
         await asyncio.wait([printing], timeout=0.25)
         if any(event & (select.POLLERR | select.POLLHUP) for _, event in output.poll(0)):
-            return
-    printing.result()
+            break
+    printing.cancel()
+    await asyncio.wait([printing])
+    if not printing.cancelled():
+        printing.result()
 
 
 async def _print(settings: TailSettings, timeout: float) -> None:

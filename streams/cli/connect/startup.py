@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import get_args
 
-from streams.cli.connect import kafka
+from streams.cli.connect import kafka, narrowing
 from streams.cli.output import ways
 from streams.cli.settings import handles, startup_diff
 from streams.messages import Track
@@ -47,7 +47,16 @@ async def apply_all(
         known = startup_diff.previous_accounts(before)
         drop_unwanted = alone or config_in(before).drop_unwanted or await _all_upgraded(settings)
         dids = await handles.dids_of(named, settings, known)
-        config = await control.transact(plan)
+        try:
+            config = await control.transact(plan)
+        except startup_diff.Narrowing as refusal:
+            log.info("The filter is narrower: looking in the topic for records that would go")
+            if not await narrowing.is_harmless(settings, refusal.old, refusal.new):
+                raise
+            settings = settings.model_copy(update={"allow_narrowing": True})
+            config = await control.transact(plan)
+    if warning := startup_diff.left_out(before, settings):
+        log.warning("%s", warning)
     if commands := changes[-1].for_repos:
         added = sum(isinstance(command, Track) for _, command in commands)
         log.info("Repos named by hand: %d added, %d no longer named", added, len(commands) - added)
@@ -59,7 +68,7 @@ async def apply_all(
         ", ".join(config.scope.collections) or "all",
         ", ".join(config.sources) or "none",
     )
-    for sentence in ways.sentences(config):
+    for sentence in ways.sentences(config, settings.plc_export):
         log.info("%s", sentence)
     return config
 

@@ -12,9 +12,13 @@ _CRAWL = (
     "45 million describeRepo requests on Bluesky's network. `--discovery directory` asks only a "
     "directory, and `--app` also leaves out the firehose."
 )
+_PLC_EXPORT = (
+    "Add --plc-export: it copies the PLC directory in about 17 hours, where looking up every "
+    "account singly takes ten days."
+)
 
 
-def sentences(config: Config) -> list[str]:
+def sentences(config: Config, plc_export: bool) -> list[str]:
     if config.jetstreams:
         live = f"hints from {' or '.join(config.jetstreams)}, each proven at the repo's PDS"
     else:
@@ -22,6 +26,8 @@ def sentences(config: Config) -> list[str]:
     said = [f"{_BACKFILLS[config.backfill]}; live changes by {live}."]
     if config.scope.mode is Mode.SIGNAL:
         said.insert(0, _CRAWL if config.discovery is Discovery.CRAWL else _directory(config))
+    if config.scope.everyone and not plc_export:
+        said.append(_PLC_EXPORT)
     return said
 
 

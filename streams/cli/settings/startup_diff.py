@@ -15,12 +15,13 @@ from pydantic import BaseModel
 from streams.cli.errors import UsageError
 from streams.messages import Message, Track, Untrack
 from streams.runtime.cluster.control import ConfigUpdate, Documents, config_in
-from streams.scope import BackfillMethod, Config, Discovery, Mode, matches
+from streams.scope import BackfillMethod, Config, Discovery, Filter, Mode, matches
 from streams.settings import Settings
 
 START_KEY = "start"
 ACCOUNTS_KEY = "start/accounts/"
 _BUCKETS = 256
+_MODE_FLAGS = {Mode.FULL: "--full-network", Mode.INDEX: "--index-only"}
 # Fields of `Start` that replace the field of `Config` with the same name.
 _WAYS = ("sources", "discovery", "directories", "backfill", "jetstreams")
 
@@ -55,6 +56,14 @@ class Start(BaseModel):
         )
 
 
+class Narrowing(UsageError):
+    """The start would drop collections, and has no leave to."""
+
+    def __init__(self, old: Filter, new: Filter) -> None:
+        super().__init__(_narrowing(old.dropped_by(new), new))
+        self.old, self.new = old, new
+
+
 def previous_accounts(documents: Documents) -> dict[str, str]:
     """The DID behind each DID or handle that the previous start named."""
     return {
@@ -73,13 +82,12 @@ def plan(
 ) -> ConfigUpdate:
     """The change that a start with these settings and these accounts (name to DID) makes."""
     start, current = Start.of(settings), config_in(documents)
-    previous = Start.model_validate_json(documents[START_KEY]) if START_KEY in documents else None
-    config = _applied(current, previous, start)
+    config = _applied(current, _previous(documents), start)
     if drop_unwanted:
         config = config.model_copy(update={"drop_unwanted": True})
     dropped = current.scope.filter.dropped_by(config.scope.filter)
     if dropped and current.version and not settings.allow_narrowing:
-        raise UsageError(_narrowing(dropped, config))
+        raise Narrowing(current.scope.filter, config.scope.filter)
 
     wanted = {START_KEY: start.model_dump_json().encode()} | _buckets(accounts)
     stale = {key: None for key in documents if key.startswith(ACCOUNTS_KEY) and key not in wanted}
@@ -90,6 +98,33 @@ def plan(
     commands: list[tuple[str, Message]] = [(d, Track(did=d)) for d in after if d not in before]
     commands += [(did, Untrack(did=did, keep_out=False)) for did in before if did not in after]
     return ConfigUpdate(config, {**changed, **stale}, commands)
+
+
+def left_out(documents: Documents, settings: Settings) -> str:
+    """A warning if this start lacks options that the previous one had, or else nothing."""
+    previous, start = _previous(documents), Start.of(settings)
+    if not previous:
+        return ""
+    lacking: dict[str, str] = {}
+    if previous.mode is not Mode.MANUAL and start.mode is Mode.MANUAL:
+        flag = _MODE_FLAGS.get(previous.mode) or f"--signal {','.join(previous.signals)}"
+        lacking[flag] = "only repos added by hand are followed, and the others' records go stale"
+    if previous.collections and not start.collections:
+        flag = f"--collection {','.join(previous.collections)}"
+        lacking[flag] = "every collection of the followed repos is synced"
+    if previous.jetstreams and not start.jetstreams:
+        lacking["--jetstream"] = "the whole firehose is downloaded"
+    if not lacking:
+        return ""
+    return (
+        f"This start leaves out {' and '.join(lacking)}, which the previous start had, by name or "
+        f"through --app. So {'; '.join(lacking.values())}. No record is deleted. If that is not "
+        "meant, start again with the earlier options."
+    )
+
+
+def _previous(documents: Documents) -> Start | None:
+    return Start.model_validate_json(documents[START_KEY]) if START_KEY in documents else None
 
 
 def _applied(current: Config, previous: Start | None, start: Start) -> Config:
@@ -109,8 +144,7 @@ def _applied(current: Config, previous: Start | None, start: Start) -> Config:
     return current.model_copy(update={"scope": current.scope.model_copy(update=scope), **ways})
 
 
-def _narrowing(dropped: list[str], config: Config) -> str:
-    kept = config.scope.filter
+def _narrowing(dropped: list[str], kept: Filter) -> str:
     lost = "every collection" if dropped == ["*"] else ", ".join(dropped)
     spared = [p for p in kept.patterns if matches(dropped, p)]
     if spared and not kept.nothing:

@@ -18,7 +18,7 @@ async def until_silent(where: str, request: bytes, period: float = PERIOD) -> fl
     """Probe HOST:PORT until it has stopped answering, and return for how many seconds it has."""
     misses, limit = 0, STARTING_MISSES
     while misses < limit:
-        probe = asyncio.create_task(_answers(where, request))
+        probe = asyncio.create_task(answers(where, request))
         try:
             await asyncio.sleep(period)
             answered = probe.done() and probe.result()
@@ -28,7 +28,7 @@ async def until_silent(where: str, request: bytes, period: float = PERIOD) -> fl
     return misses * period
 
 
-async def _answers(where: str, request: bytes) -> bool:
+async def answers(where: str, request: bytes) -> bool:
     """The kernel accepts connections for a frozen process, so only an answer counts."""
     try:
         reader, writer = await asyncio.open_connection(*address(where))

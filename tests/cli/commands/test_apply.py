@@ -9,7 +9,7 @@ import pytest
 from streams.simulator.server import Simulator
 from tests.cli.running import sentence, standpipe
 from tests.support.instance import Workers, flags
-from tests.support.kafka import admin
+from tests.support.kafka import admin, produce
 
 
 def orders(site, count):
@@ -60,6 +60,37 @@ def test_a_file_of_100_000_dids_is_sent_once_and_then_only_its_edits(tmp_path, k
         file.write_text("\n".join([*dids[1:], "did:plc:new"]))
         site.apply()
         assert orders(site, 100_002)[100_000:] == [("track", "did:plc:new"), ("untrack", dids[0])]
+
+
+def test_left_out_options_are_warned_of_and_only_a_real_loss_is_refused(tmp_path, kafka, prefix):
+    scope = {"signal": "app.bsky.*", "collection": "app.bsky.*"}
+    kept, other = (f"at://did:plc:a/{c}/1".encode() for c in ("app.bsky.feed.post", "a.b.c"))
+    with Workers(tmp_path, kafka, prefix, roles=(), **scope) as site:
+        produce(kafka, site.topic("events"), [(kept, b"{}"), (other, b"{}")])
+        said = site.apply(signal=None, collection=None).stderr
+        assert "leaves out --signal app.bsky.* and --collection app.bsky.*" in said
+        refused = site.cli("apply", *flags(site.settings | scope), check=False)
+        assert "--allow-narrowing" in sentence(refused)
+
+        produce(kafka, site.topic("events"), [(other, None)])
+        assert "mode signal (app.bsky.*), collections app.bsky.*" in site.apply(**scope).stderr
+
+
+def test_unwanted_frames_are_dropped_once_no_older_worker_is_left(tmp_path, kafka, prefix):
+    key, old = b"worker/repos/a", b'{"role":"repos","worker":"a","url":"","partitions":2}'
+    with closing(Workers(tmp_path, kafka, prefix, roles=())) as site:
+
+        def drops():
+            *_, last = (each for each in site.read("config") if each.key == b"config")
+            return last.json()["drop_unwanted"]
+
+        site.cli("topics", "apply")
+        produce(kafka, site.topic("owners"), [(key, old)])
+        assert "another `standpipe apply`" in site.apply(partitions=None).stderr
+        assert not drops()
+        produce(kafka, site.topic("owners"), [(key, None)])
+        assert "another `standpipe apply`" not in site.apply().stderr
+        assert drops()
 
 
 def test_topics_are_planned_then_applied_and_a_changed_count_is_refused(tmp_path, kafka, prefix):

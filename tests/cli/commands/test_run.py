@@ -117,6 +117,12 @@ def test_tail_finds_the_instance_prints_every_event_and_ends_with_its_reader(app
     )
 
 
+def test_tail_ends_quietly_when_its_reader_leaves_before_the_first_line(app):
+    with tail(app, "--from-start") as process:
+        process.stdout.close()
+        assert (process.wait(60), process.stderr.read()) == (0, "")
+
+
 def test_tail_prints_only_new_events_that_fit_and_ends_quietly_on_ctrl_c(app, net):
     wanted, other = net.dids[:2]
     arguments = ["tail", "--did", net.truth(wanted).handle, "--collection", POST]
@@ -218,6 +224,22 @@ def test_two_embedded_brokers_run_side_by_side_and_one_that_dies_is_restarted(tm
         first.wait_for_truth()
         second.wait_for_truth()
         assert second.stop() == 0
+
+
+@pytest.mark.slow
+def test_a_worker_and_a_broker_that_are_frozen_for_good_are_replaced(tmp_path, sim, net):
+    with Instance(tmp_path, None, "standpipe.", sim, full_network=True) as own:
+        own.wait_for_truth()
+        java = next(process for process in family(own.process) if process.name() == "java")
+        frozen = [java, psutil.Process(own.worker("repos").pid)]
+        for process in frozen:
+            process.suspend()
+        net.create(net.dids[0], POST)
+        wait_until_gone(frozen)
+        own.wait_for(lambda: own.worker("repos").pid != frozen[1].pid and own.healthy())
+        own.wait_for_truth()
+        assert "Kafka has not answered for" in own.log()
+        assert own.log().count("It had not answered for") == 1
 
 
 @pytest.mark.slow

@@ -20,6 +20,8 @@ def read(tmp_path, content):
         "did:plc:abc\ralice.example.com\rdid:web:bob.example.com\r",
         "# mine\n\n  did:plc:abc  # x\n\t\nalice.example.com\u00a0\ndid:web:bob.example.com\n\n",
         "at://did:plc:abc\n@Alice.Example.com\nat://did:web:bob.example.com/\ndid:plc:abc",
+        "https://bsky.app/profile/did:plc:abc/post/3k?ref=x\nbsky.app/profile/Alice.Example.com#a\n"
+        "at://did:web:bob.example.com/app.bsky.feed.post/3k",
         "did:plc:abc\n\u202a@alice.example.com\u202c\n\ufeffdid:web:bob.example.com",
     ],
 )

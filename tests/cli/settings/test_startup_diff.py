@@ -151,6 +151,23 @@ def test_narrowing_is_judged_against_what_is_synced_now(site):
         site.start(collection=[POST, "app.bsky.graph.follow"])
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ({"signal": POST, "collection": POST}, {}, f"--signal {POST} and --collection {POST},"),
+        ({"full_network": True}, {}, "--full-network,"),
+        ({"signal": POST, "jetstream": "j.test"}, {"signal": POST}, "--jetstream,"),
+        ({"signal": POST, "collection": POST}, {"full_network": True, "collection": LIKE}, ""),
+    ],
+)
+def test_options_that_are_left_out_are_named_once(site, before, after, named):
+    site.start(**before)
+    warning = startup_diff.left_out(site.documents, Settings(**after))
+    assert f"leaves out {named}" in warning if named else not warning
+    site.start(**after, allow_narrowing=True)
+    assert not startup_diff.left_out(site.documents, Settings(**after))
+
+
 def test_widening_needs_no_leave(site):
     site.start(collection=POST)
     site.start(collection="app.bsky.*")
