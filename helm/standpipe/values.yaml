@@ -9,8 +9,9 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: [] # names of Secrets
 
-# What to sync. Only the hook reads this, so a change restarts no worker. The keys are did,
-# dids_file, signal, full_network, index_only, collection, exclude and allow_narrowing.
+# What to sync. Only the hook reads this, so a change restarts no worker. The keys are app, did,
+# dids_file, signal, full_network, index_only, collection, exclude, discovery, backfill and
+# allow_narrowing.
 scope: {}
 
 # Any other setting, for every pod: `--host-concurrency 4` is `host_concurrency: 4`.

@@ -1,5 +1,6 @@
 """What cannot start says why in one sentence, and exits with a code other than 0."""
 
+import re
 import socket
 
 import pytest
@@ -8,6 +9,7 @@ from streams.broker.ports import free_port
 from streams.cli.connect import instance_file
 from tests.cli.running import sentence, standpipe
 from tests.support.instance import flags, network_settings
+from tests.support.shared import ROOT
 
 
 @pytest.fixture
@@ -74,6 +76,15 @@ def test_no_java_and_no_network(refused, tmp_path):
     offline = {"https_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
     said = refused("run", broker=None, env=bare | offline)
     assert "Java 17" in said
+    assert "--broker" in said
+
+
+def test_the_image_downloads_no_java_and_asks_for_a_broker(refused, tmp_path):
+    [cache] = re.findall(r"XDG_CACHE_HOME=(\S+)", (ROOT / "Dockerfile").read_text())
+    bare = {"PATH": str(tmp_path), "JAVA_HOME": "", "XDG_CACHE_HOME": cache}
+    offline = {"https_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    said = refused("run", broker=None, env=bare | offline)
+    assert said.startswith("Java cannot be kept in")
     assert "--broker" in said
 
 

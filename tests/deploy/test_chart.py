@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from streams import __version__
-from streams.cli.settings import loader
-from streams.settings import ScopeSettings, Settings
+from streams.cli.settings import implied, loader
+from streams.settings import ScopeSettings
 from tests.support.shared import ROOT, program
 
 pytestmark = pytest.mark.slow
@@ -49,7 +49,7 @@ def settings_of(workload):
     }
     layer = loader.from_environment(environment)
     assert len(layer) == len(variables), "a variable is repeated, or is not a setting"
-    return loader.validated(layer, Settings)
+    return implied.settings_of(layer)
 
 
 @pytest.mark.parametrize("example", [ONE_APP, WHOLE_NETWORK], ids=lambda path: path.stem)
@@ -61,6 +61,12 @@ def test_example_lints_and_gives_every_pod_valid_settings(example):
     for workload in workloads:
         assert settings_of(workload).broker.startswith("kafka")
         assert pod_of(workload)["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+
+
+def test_the_one_app_example_takes_the_cheap_ways():
+    applied = settings_of(render()["Job", "apply"])
+    assert (applied.discovery, applied.backfill) == ("directory", "auto")
+    assert (applied.signal, applied.jetstream) == (("com.example.*",), implied.BLUESKY_JETSTREAMS)
 
 
 def test_chart_names_this_release_and_every_scope_setting():

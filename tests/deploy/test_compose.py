@@ -12,8 +12,7 @@ import pytest
 import yaml
 
 from streams.broker.ports import free_port, is_free
-from streams.cli.settings import loader
-from streams.settings import Settings
+from streams.cli.settings import implied, loader
 from tests.deploy.containers import Container, stop_all
 from tests.support.kafka import TopicReader
 from tests.support.kafka_servers import REDPANDA_IMAGE
@@ -24,7 +23,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.slow
 
 ROLES = ["firehose", "hosts", "identity", "repos", "gateway"]
-SIMULATOR_PORTS = range(4000, 4007)
+SIMULATOR_PORTS = range(4000, 4008)
 
 
 def project(*options):
@@ -61,8 +60,10 @@ def test_one_switch_selects_the_real_network_and_its_own_volumes():
     assert live["volumes"]["redpanda"]["name"] != simulated["volumes"]["redpanda"]["name"]
     for name in ("apply", *ROLES):
         layer = loader.from_environment(live["services"][name]["environment"])
-        settings = loader.validated(layer, Settings)
+        settings = implied.settings_of(layer)
         assert settings.signal
+        assert (settings.discovery, settings.backfill) == ("directory", "auto")
+        assert settings.jetstream == implied.BLUESKY_JETSTREAMS
         assert not {"relay", "plc", "handle_resolver", "allow_private_hosts"} & layer.keys()
 
 
