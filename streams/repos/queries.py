@@ -5,7 +5,7 @@ from typing import Any
 
 from streams import metrics
 from streams.messages import INVALID_HANDLE, Cause, JobKind
-from streams.repos.lifecycle.requests import next_job, wants_lookup
+from streams.repos.lifecycle.requests import WantedJob, wanted_jobs, wants_lookup
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.tables import indexes, records
@@ -103,7 +103,7 @@ def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
 
 def _view(table: Table, repo: Repo) -> RepoView:
     history = indexes.HISTORIES.get(table, repo.did) or indexes.History()
-    retry = repo.retry
+    retry, waits = repo.retry, list(_waits(repo))
     return RepoView(
         did=repo.did,
         state=repo.shown_state,
@@ -120,9 +120,11 @@ def _view(table: Table, repo: Repo) -> RepoView:
         resync_reason=(repo.resync and repo.resync.reason) or "",
         attempts=retry.attempts if retry else 0,
         error=retry.error if retry else "",
-        waiting_for="; ".join(_waits(repo)),
-        next_attempt=repo.wake,
+        cause=retry.cause if retry else "",
+        waiting_for="; ".join(waits),
+        next_attempt=repo.wake if waits else None,
         transitions=history.transitions,
+        caveats=list(_caveats(repo)) if repo.tracked else [],
     )
 
 
@@ -135,20 +137,45 @@ def _waits(repo: Repo) -> Iterator[str]:
         yield "its DID to be resolved"
     elif wants_lookup(repo):
         yield "another attempt to resolve its DID"
-    if repo.job:
-        yield f"{_job_name(repo, repo.job.kind)} from {repo.job.host}"
-    elif wanted := next_job(repo):
-        name, retry = _job_name(repo, wanted[0]), repo.job_retry
-        if retry is None:
-            yield f"its turn for {name}"
-        elif retry.host:
-            trouble = "refusal" if retry.cause is Cause.REFUSED else "ban"
-            yield f"the {trouble} of {retry.host} to end"
-        else:
-            yield f"another attempt at {name}"
+    if job := repo.job:
+        yield f"{_job_name(repo, job.kind)} from {job.host}"
+    elif wanted := next(wanted_jobs(repo), None):
+        yield _wait_for(repo, wanted)
+
+
+def _wait_for(repo: Repo, wanted: WantedJob) -> str:
+    name, retry = _job_name(repo, wanted.kind), repo.job_retry
+    if retry is None or wanted.aside or not retry.concerns(wanted.kind):
+        return f"its turn for {name}"
+    if retry.host:
+        trouble = "refusal" if retry.cause is Cause.REFUSED else "ban"
+        return f"the {trouble} of {retry.host} to end"
+    return f"another attempt at {name}"
 
 
 def _job_name(repo: Repo, kind: JobKind) -> str:
-    if kind is JobKind.DESCRIBE:
-        return "a list of its collections" if repo.tracked else "a signal check"
-    return "an export" if kind is JobKind.EXPORT else "a head check"
+    return {
+        JobKind.DESCRIBE: "a list of its collections" if repo.tracked else "a signal check",
+        JobKind.HEAD: "a head check",
+        JobKind.EXPORT: "an export",
+        JobKind.RANGE: "the records that hints named",
+    }[kind]
+
+
+def _caveats(repo: Repo) -> Iterator[str]:
+    if repo.live_only:
+        what = "Some of its history" if repo.export_id else "Its history"
+        yield (
+            f"{what} is missing, because {repo.host} does not hand it over. "
+            "Live changes are delivered, and the history is asked for again."
+        )
+    if repo.damage:
+        yield f"Its PDS has lost part of it: {repo.damage.rstrip('.')}. The rest is delivered."
+    if repo.unproven:
+        yield (
+            "A commit came without its old values, so it is not proven that no change was left "
+            "out. The next sweep reads the repo again."
+        )
+    if repo.withheld and repo.inactive:
+        relays = " and ".join(sorted(repo.takedowns))
+        yield f"Its PDS serves it, but {relays} has taken it down. See --ignore-relay-takedowns."

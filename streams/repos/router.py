@@ -11,6 +11,7 @@ from streams.messages import (
     CountPending,
     Described,
     Discovered,
+    Following,
     Handle,
     Head,
     HostBack,
@@ -28,25 +29,39 @@ from streams.messages import (
 from streams.repos.handlers import commands, discovery
 from streams.repos.handlers.accounts import on_head
 from streams.repos.handlers.backfill import merge_parked, on_page, read_page
+from streams.repos.handlers.failures import on_job_failed
 from streams.repos.handlers.frames import on_frame
 from streams.repos.handlers.identities import on_handle, on_identity
 from streams.repos.handlers.repair import on_correct
 from streams.repos.handlers.scans import SCAN, ScanKind, on_scan, start_scan
 from streams.repos.lifecycle import unit_of_work
+from streams.repos.lifecycle.follows import on_following
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.lifecycle.retries import note_host_back, on_job_failed
+from streams.repos.lifecycle.retries import note_host_back
 from streams.repos.model.repo import REPOS
 from streams.repos.model.requests import Reason
 from streams.repos.sync.live import drain
 from streams.repos.sync.purge import purge_some
 from streams.repos.tables.strictness import on_strict
+from streams.runtime.api.config import config_of
 from streams.runtime.api.role import Handler
 from streams.runtime.api.step import Incoming, Step
 from streams.runtime.api.timers import Timer
 from streams.settings import Settings
 
 SWEEP = Timer("sweep")
-_COMMANDS = (Configure, Track, Untrack, Resync, ResyncAll, Correct, Sweep, HostBack, Strict)
+_COMMANDS = (
+    Configure,
+    Track,
+    Untrack,
+    Resync,
+    ResyncAll,
+    Correct,
+    Sweep,
+    HostBack,
+    Strict,
+    Following,
+)
 
 
 class AboutRepo(Protocol):
@@ -148,7 +163,11 @@ class Handlers:
             case ResyncAll(host=host):
                 start_scan(step, ScanKind.RESYNC, host or "")
             case Sweep(at=at):
-                start_scan(step, ScanKind.SWEEP, at=at)
+                # Under hints, listings lead to checks only now and then.
+                hinted = config_of(step).jetstreams
+                start_scan(step, ScanKind.SWEEP_ALL if hinted else ScanKind.SWEEP, at=at)
+            case Following() as answer:
+                self._deliver(step, on_following, answer)
             case HostBack(host=host):
                 note_host_back(step, host)
                 start_scan(step, ScanKind.HOST_BACK, host)
@@ -168,6 +187,6 @@ class Handlers:
         unit_of_work.edit_if_known(step, self._settings, did, go_on)
 
     def _on_sweep_due(self, step: Step, _subject: str) -> None:
-        start_scan(step, ScanKind.SWEEP)
+        start_scan(step, ScanKind.PLAN)
         start_scan(step, ScanKind.STALE)
         SWEEP.set(step, "", step.now + self._settings.sweep_interval)

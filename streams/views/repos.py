@@ -71,6 +71,7 @@ class RepoView(BaseModel):
     resync_reason: str
     attempts: int
     error: str
+    cause: str = ""  # of `error`: a `messages.Cause`
     waiting_for: str  # a phrase for people, or empty
     next_attempt: float | None
     transitions: list[Transition]

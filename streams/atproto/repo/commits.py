@@ -74,6 +74,7 @@ class Proof:
     changes: list[Change]
     bad_paths: list[str]  # changed keys that are not record paths; they are not in `changes`
     _tree: PartialTree
+    inverted: bool  # so the old values are proven too, and that no change was left out
 
     def holds(self, collection: str) -> bool | None:
         """Whether the new tree has a key in `collection`; None if the nodes at hand cannot tell."""
@@ -121,15 +122,25 @@ def prove(frame: CommitFrame, commit: SignedCommit, blocks: Blocks) -> Proof:
 
     The tree must show each new value and each absence. With `prev_data`, undoing the changes
     must also give that root, which proves the old values and that no change was left out.
-    Without it, neither is proven, and "create" or "update" is only the frame's word.
+    Without it, or if an update lacks its old value, neither is proven, and "create" or "update"
+    is only the frame's word.
     """
     _check_size(frame)
     tree = PartialTree(blocks, commit.root)
+    try:
+        return _prove(frame, tree, blocks, invert=frame.prev_data is not None)
+    except Invalid:
+        if not any(op.action == "update" and op.prev is None for op in frame.ops):
+            raise
+    return _prove(frame, tree, blocks, invert=False)
+
+
+def _prove(frame: CommitFrame, tree: PartialTree, blocks: Blocks, *, invert: bool) -> Proof:
     changes, bad_paths = [], []
     undo: dict[bytes, bytes | None] = {}
     size = 0
     for path, (first, cid) in _net_effects(frame.ops).items():
-        if frame.prev_data is None:
+        if not invert:
             existed = first.action != "create"
             unchanged = not existed and cid is None
         else:
@@ -152,11 +163,11 @@ def prove(frame: CommitFrame, commit: SignedCommit, blocks: Blocks) -> Proof:
             size += len(block)
     if size > MAX_COMMIT_RECORDS_BYTES:  # many paths can share one block
         raise _too_large(f"{MAX_COMMIT_RECORDS_BYTES:,} bytes of records")
-    if frame.prev_data is not None and tree.root_with(undo) != frame.prev_data:
+    if invert and tree.root_with(undo) != frame.prev_data:
         raise Invalid(
             Fault.BAD_INVERSION, "Undoing the operations does not give the previous root."
         )
-    return Proof(changes, bad_paths, tree)
+    return Proof(changes, bad_paths, tree, invert)
 
 
 def missing_record(path: str, cid: bytes) -> Invalid:

@@ -8,11 +8,13 @@ fresh look-up shows that it is still the DID's PDS. Only that, or a tombstone, e
 from streams import metrics
 from streams.atproto.frames import AccountFrame, frame_seconds
 from streams.atproto.limits import MAX_FUTURE_SECONDS
-from streams.messages import Head, JobKind
+from streams.messages import Head, JobKind, Priority
+from streams.repos.handlers import takedowns
+from streams.repos.handlers.takedowns import TAKEN_DOWN
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
 from streams.repos.lifecycle.tracking import set_tracking
-from streams.repos.model.hosting import HostingStatus
+from streams.repos.model.hosting import HostingStatus, Takedown
 from streams.repos.model.position import Purge
 from streams.repos.model.requests import Reason, SentJob
 from streams.repos.model.states import Trigger
@@ -22,7 +24,7 @@ from streams.repos.tables import buffer
 from streams.repos.tables.collections import set_collections
 
 
-def on_account(txn: RepoTxn, frame: AccountFrame, pds: str | None) -> None:
+def on_account(txn: RepoTxn, frame: AccountFrame, pds: str | None, source: str) -> None:
     repo, step = txn.repo, txn.step
     sign_of_life(txn, news=True)
     if pds is not None and pds != repo.pds:
@@ -32,11 +34,17 @@ def on_account(txn: RepoTxn, frame: AccountFrame, pds: str | None) -> None:
         return
     status = HostingStatus.ACTIVE if frame.active else HostingStatus.inactive(frame.status)
     at = frame_seconds(frame.time) or 0
-    if (
-        repo.status is HostingStatus.DELETED
-        or not repo.status_at < at < step.now + MAX_FUTURE_SECONDS
-    ):
-        txn.check()
+    fresh = repo.status_at < at < step.now + MAX_FUTURE_SECONDS
+    repo.described(0)  # its repo may have been replaced by an older one
+    if status is HostingStatus.DELETED or fresh:
+        repo.said_deleted(step.now if status is HostingStatus.DELETED else 0)
+    if frame.active and repo.announced:
+        repo.want_refresh()  # its handle may have been checked while it was away
+    if pds is None:
+        takedowns.note_frame(txn, source, status, at, fresh=fresh)
+    ignored = pds is None and status in TAKEN_DOWN and txn.settings.ignore_relay_takedowns
+    if repo.status is HostingStatus.DELETED or ignored or not fresh:
+        (txn.check if frame.active else txn.check_status)()
         step.count(metrics.OUTCOMES, "account", "head-check")
         return
     repo.status_known_at(at)
@@ -53,24 +61,65 @@ def on_account(txn: RepoTxn, frame: AccountFrame, pds: str | None) -> None:
 def on_head(txn: RepoTxn, head: Head) -> None:
     repo = txn.repo
     served = head.status == HostingStatus.ACTIVE
-    job = txn.answered_job(head.job, JobKind.HEAD if served else None)
+    job = txn.answered_job(head.job, JobKind.HEAD) if served else txn.answered_job(head.job)
     if job is None:
         return
-    repo.retry_job(None)
-    if served:
+    if job.to_relay:
+        on_relay_answer(txn, job, head)
+    elif not served:
+        on_unserved(txn, job, HostingStatus.inactive(head.status))
+    else:
         repo.end_job()
         confirm_served(txn, job)
-        _compare(txn, head, job)
+        if not (job.aside and repo.resync):
+            repo.retry_job(None)
+            _compare(txn, head, job)
+        if repo.withheld:
+            buffer.release_all(txn.step, repo)  # a head check follows the takedown's end
         drain(txn)
-        return
+
+
+def on_unserved(txn: RepoTxn, job: SentJob, status: HostingStatus) -> None:
+    """The host that was asked does not serve the account, which may have moved."""
+    repo = txn.repo
+    repo.retry_job(None)
     txn.count_check("inactive")
     outdated = repo.check is not None  # there has been news since the job was sent
-    txn.requeue_job(f"its PDS says that it is {HostingStatus.inactive(head.status)}")
-    if not outdated:
+    txn.requeue_job(f"its PDS says that it is {status}")
+    if outdated:
+        if job.kind is JobKind.EXPORT:
+            repo.let_export_check()
+    else:
         repo.drop_check()
         repo.checked(job.sent)
-        repo.await_confirmation(HostingStatus.inactive(head.status), repo.serial)
+        repo.await_confirmation(status, repo.serial)
         repo.want_refresh()
+
+
+def on_relay_answer(txn: RepoTxn, job: SentJob, head: Head | None) -> None:
+    """What a relay says of an account, or None if it cannot be asked."""
+    repo, relay = txn.repo, job.host
+    repo.end_job()
+    asked = repo.relay_checks.get(relay)
+    if asked is None or asked.serial >= job.id:
+        return  # there has been news since the job was sent
+    repo.drop_relay_checks(relay)
+    status = asked.claim if head is None else HostingStatus.inactive(head.status)
+    if status in TAKEN_DOWN and takedowns.has_say(txn, relay):
+        if relay not in repo.takedowns:
+            repo.take_down(relay, Takedown(status, job.sent))
+        if not repo.inactive:
+            set_status(txn, HostingStatus.ACTIVE)
+    elif head is not None and relay in repo.takedowns:
+        repo.lift_takedown(relay)
+        if repo.withheld:
+            set_status(txn, HostingStatus.ACTIVE)
+            txn.check()  # the relay dropped its commits meanwhile
+    # With no rev, the relay only says that it has never heard of the account.
+    if head and head.rev and status is HostingStatus.DELETED and not repo.said_deleted_at:
+        repo.said_deleted(txn.step.now)
+        sign_of_life(txn, news=True)
+        txn.check_status()
 
 
 def confirm_served(txn: RepoTxn, job: SentJob) -> None:
@@ -78,6 +127,9 @@ def confirm_served(txn: RepoTxn, job: SentJob) -> None:
     repo = txn.repo
     repo.checked(job.sent)
     repo.status_known_at(job.sent)
+    if job.sent >= repo.said_deleted_at and repo.check is None:
+        repo.said_deleted(0)
+    takedowns.review(txn)
     set_status(txn, HostingStatus.ACTIVE)
 
 
@@ -99,18 +151,24 @@ def confirm_unserved(txn: RepoTxn, status: HostingStatus) -> None:
 def set_status(txn: RepoTxn, status: HostingStatus) -> None:
     """Announce a tracked account's status, and stop or resume work on it."""
     repo = txn.repo
+    status = repo.under_takedowns(status)
     if status is repo.status:
         return
+    repo.note_change()
+    if status is HostingStatus.ACTIVE and repo.inactive:
+        repo.want_refresh()  # some hosts resolve no handle of an inactive account
     if status is not HostingStatus.ACTIVE:
         txn.cancel_job(f"the account is {status}")
-        if repo.resync or repo.maybe_empty:
+        if repo.resync or repo.maybe_empty or repo.describe:
             repo.invalidate_copy()  # so it is fetched when the account returns
         repo.drop_resync()
         repo.note_maybe_empty(())
+        repo.take_hints()
         txn.move(Trigger.UNSERVED, f"the account is {status}")
     repo.adopt_status(status)
     announce(txn.step, repo)
     if status is HostingStatus.DELETED:
+        repo.drop_relay_checks(*repo.relay_checks)
         forget_content(txn)
     elif status is HostingStatus.ACTIVE and not (repo.has_copy or repo.resync):
         txn.cancel_job("the account is served again")
@@ -120,6 +178,7 @@ def set_status(txn: RepoTxn, status: HostingStatus) -> None:
 def forget_content(txn: RepoTxn) -> None:
     """Delete all of a repo's records from `events` and from the indexes."""
     txn.repo.invalidate_copy()
+    txn.repo.note_damage("", txn.step.now)
     set_collections(txn.step, txn.repo, set())
     txn.repo.start_purge(Purge.ALL)
 
@@ -132,4 +191,7 @@ def _compare(txn: RepoTxn, head: Head, job: SentJob) -> None:
         return
     txn.count_check("differs")
     # A newer head may only be ahead of its frames. Any other is a restored backup.
-    txn.resync(Reason.HEAD, target=head.rev if head.rev > repo.max_rev else "")
+    target = head.rev if head.rev > repo.max_rev else ""
+    # Hints do not tell of unwanted commits, so a head that has moved is no sign of trouble.
+    priority = max(job.request.priority, Priority.REPAIR) if txn.by_hints else None
+    txn.resync(Reason.HEAD, target=target, priority=priority)

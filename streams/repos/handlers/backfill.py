@@ -11,19 +11,23 @@ from operator import lt
 
 from streams.atproto.data.cid import CBOR_PREFIX, CID_BYTES, RAW_PREFIX
 from streams.atproto.limits import MAX_COLLECTIONS, MAX_KEY_BYTES
-from streams.atproto.syntax import is_far_future, is_nsid, is_tid
-from streams.messages import MAX_NAME, JobKind, Page
+from streams.atproto.syntax import is_far_future, is_nsid, is_tid, tid_seconds
+from streams.messages import MAX_NAME, JobKind, Page, Priority
 from streams.repos.handlers.accounts import confirm_served
+from streams.repos.handlers.hints import drop_met_hints, on_range_page
+from streams.repos.lifecycle.floods import forget_requests
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.model.requests import SentJob
+from streams.repos.lifecycle.retries import MAX_ERROR
+from streams.repos.model.requests import Reason, SentJob
 from streams.repos.model.states import Trigger
-from streams.repos.sync.events import RecordChange, emit_records, emit_synced
+from streams.repos.sync.events import RecordChange, emit_read, emit_synced
 from streams.repos.sync.live import drain
 from streams.repos.tables import records
-from streams.repos.tables.collections import set_collections
+from streams.repos.tables.collections import collections_of, set_collections
 from streams.runtime.api.dead_letters import BadMessage
 from streams.runtime.api.rows import SEP, Keyspace
 
+_REVS_ARE_TIMES_FROM = 1.6e9  # some hosts count their commits instead
 _PARKED = Keyspace("parked")
 _CID_FORMS = {(CBOR_PREFIX, CID_BYTES), (RAW_PREFIX, CID_BYTES)}
 _fits_paths = re.compile(r"[a-zA-Z0-9._:~/-]*").fullmatch
@@ -56,9 +60,12 @@ def read_page(value: bytes) -> Page:
 
 def on_page(txn: RepoTxn, page: Page) -> None:
     repo = txn.repo
-    if txn.answered_job(page.job, JobKind.EXPORT) is None:
+    job = txn.answered_job(page.job, JobKind.EXPORT, JobKind.RANGE)
+    if job is None:
         return
-    if repo.parked or not _merge(txn, page):
+    if job.kind is JobKind.RANGE:
+        on_range_page(txn, page, job)
+    elif repo.parked or not _merge(txn, page):
         txn.step.put(_PARKED.key(f"{repo.did}{SEP}{repo.next_id():012d}"), page.encode())
         repo.count_parked(1)
 
@@ -85,6 +92,8 @@ def _merge(txn: RepoTxn, page: Page) -> bool:
         job.expect_page(page.commit, 0)
         repo.reach(page.rev, "", "")
         confirm_served(txn, job)
+        if repo.inactive:
+            return True  # a relay has taken it down
     if (page.commit, page.number) != (job.commit, job.page):
         return True  # a page was lost, so the job's deadline will start it again
     job.extend(step.now + txn.settings.request_deadline / 2)
@@ -92,7 +101,7 @@ def _merge(txn: RepoTxn, page: Page) -> bool:
         if step.full:
             return False
     job.expect_page(page.commit, page.number + 1)
-    if page.upto is None:
+    if page.final:
         _complete(txn, page, job)
     return True
 
@@ -104,15 +113,17 @@ def _merge_window(txn: RepoTxn, page: Page) -> bool:
     window = records.read(step, repo.did, page.after, end)
     count = bisect_right(page.paths, window.upto)
     paths = page.paths[:count]
-    old = window.entries
+    old, valueless = window.entries, set(repo.valueless)
     new = dict(zip(paths, map(records.digest, page.cids), strict=False))
     changes: list[RecordChange] = [("delete", path, None, None) for path in old if path not in new]
     changes += [
         ("update" if path in old else "create", path, cid, record)
         for path, cid, record in zip(paths, page.cids, page.records, strict=False)
-        if old.get(path) != new[path]
+        if old.get(path) != new[path] or (path in valueless and record is not None)
     ]
-    emit_records(step, repo, changes, live=False)
+    emit_read(step, repo, changes, live=False)
+    if changes:
+        repo.owe_synced()
     records.replace(step, window, new)
     page.after = window.upto
     del page.paths[:count], page.cids[:count], page.records[:count]
@@ -121,15 +132,57 @@ def _merge_window(txn: RepoTxn, page: Page) -> bool:
 
 def _complete(txn: RepoTxn, page: Page, job: SentJob) -> None:
     step, repo = txn.step, txn.repo
+    changed, described_at = repo.synced_owed, repo.described_at
     repo.job_answered()
     repo.drop_resync()
-    repo.exported(job.id)
+    repo.exported(job.id, partial=page.partial or page.damage != "")
+    repo.note_damage(page.damage[:MAX_ERROR], step.now)
     repo.forget_listed_revs()
-    # An export wins at any rev, but one from the future must not mask honest commits.
-    if not is_far_future(page.rev, step.now):
-        repo.raise_max_rev(page.rev)
+    _adopt_rev(txn, page.rev, job)
+    drop_met_hints(txn, page.rev)
     txn.reach(page.rev, page.commit, page.root)
     txn.move(Trigger.SYNCED, "its export was merged")
-    set_collections(step, repo, set(page.collections))
-    emit_synced(step, repo)
+    _adopt_collections(txn, page, described_at)
+    if changed or page.rev < job.rev or not _is_routine(txn, job):
+        emit_synced(step, repo)
+    if changed and job.request.reason is Reason.HINT:
+        forget_requests(txn, JobKind.EXPORT)
     drain(txn)
+
+
+def _adopt_rev(txn: RepoTxn, rev: str, job: SentJob) -> None:
+    """An export wins at any rev, but which commits count as duplicates from here on?
+
+    After a backup is restored, those that it undid still do. At a new PDS they do not, and nor
+    at one that is seen to make commits below them.
+    """
+    repo = txn.repo
+    if rev < repo.max_rev and (repo.moved or "" < job.rev < rev):
+        repo.restart_revs(rev)
+    elif not is_far_future(rev, txn.step.now):  # which must not mask honest commits
+        repo.raise_max_rev(rev)
+
+
+def _adopt_collections(txn: RepoTxn, page: Page, described_at: float) -> None:
+    """Ranges tell only of wanted collections: for the rest, the PDS is asked if it has not been."""
+    step, repo = txn.step, txn.repo
+    names = set(page.collections)
+    if repo.partial:
+        unread = {
+            name
+            for name in collections_of(step, repo.did) - names
+            if page.damage or not txn.scope.filter.wants(name)
+        }
+        names |= unread
+        if not _REVS_ARE_TIMES_FROM < tid_seconds(page.rev) < described_at:
+            repo.note_maybe_empty(unread)
+            repo.want_describe(txn.request(Priority.BULK))
+    set_collections(step, repo, names)
+
+
+def _is_routine(txn: RepoTxn, job: SentJob) -> bool:
+    """Whether the repo was read only to be sure, with nothing known to be wrong."""
+    request = job.request
+    if request.reason not in (Reason.HEAD, Reason.HINT) or request.priority is Priority.HAND:
+        return False
+    return txn.by_hints or request.priority is Priority.BULK

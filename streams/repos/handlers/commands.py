@@ -1,13 +1,18 @@
 """The `repos-commands` topic: the configuration, and orders from people and other roles."""
 
+from itertools import islice
+
 from streams.messages import Priority, Resync, Track, Untrack
 from streams.repos.handlers.accounts import forget_content
-from streams.repos.handlers.scans import ScanKind, start_scan
+from streams.repos.handlers.scans import ScanKind, restart_follows, start_scan
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.lifecycle.sweeps import by_directory
 from streams.repos.lifecycle.tracking import reconsider, remember_scope
 from streams.repos.model.repo import REPOS
 from streams.repos.model.requests import Reason
+from streams.repos.tables.collections import collections_under
+from streams.repos.tables.seen import MAX_SEEN, forget_seen, note_seen, signal_prefixes
 from streams.runtime.api.config import adopt_config
 from streams.runtime.api.scans import SLICE
 from streams.runtime.api.step import Step
@@ -19,9 +24,17 @@ def on_configure(settings: Settings, step: Step, config: Config) -> None:
     old = adopt_config(step, config)
     if old is None:
         return
-    if set(old.sources) - set(config.sources):
-        start_scan(step, ScanKind.UNLIST)
     before, now = old.scope, config.scope
+    if set(old.sources) - set(config.sources) or by_directory(config) > by_directory(old):
+        start_scan(step, ScanKind.UNLIST)
+    if old.version and bool(old.jetstreams) != bool(config.jetstreams):
+        start_scan(step, ScanKind.SWEEP_ALL)
+    if config.follows_by_did != old.follows_by_did:
+        restart_follows(step, config)
+    if (old.discovery, before.signals) != (config.discovery, now.signals):
+        forget_seen(step)
+        for prefix in signal_prefixes(step):
+            note_seen(step, islice(collections_under(step, prefix[:-1]), MAX_SEEN))
     if before.version == now.version:
         return
     remember_scope(step, now)

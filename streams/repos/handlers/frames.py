@@ -3,7 +3,9 @@
 from streams import metrics
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.frames import AccountFrame, CommitFrame, IdentityFrame, SyncFrame, decode_frame
+from streams.messages import FRAME_HINT, FRAME_SOURCE
 from streams.repos.handlers.accounts import on_account
+from streams.repos.handlers.hints import on_hint
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
@@ -22,6 +24,9 @@ Frame = CommitFrame | SyncFrame | IdentityFrame | AccountFrame
 
 
 def on_frame(settings: Settings, step: Step, message: Incoming) -> None:
+    if FRAME_HINT in message.headers:
+        on_hint(settings, step, message)
+        return
     if not (message.key or b"").isascii():
         raise BadMessage("the key of a frame must be its DID")
     did = (message.key or b"").decode()
@@ -85,7 +90,8 @@ def _route(txn: RepoTxn, frame: Frame, message: Incoming) -> None:
         set_tracking(txn, Trigger.CANDIDATE, "a frame writes to a signal collection")
         txn.check()
     if isinstance(frame, AccountFrame):
-        on_account(txn, frame, speaking_pds(message))
+        source = dict(message.headers).get(FRAME_SOURCE) or b""
+        on_account(txn, frame, speaking_pds(message), source.decode(errors="replace"))
     elif isinstance(frame, IdentityFrame):
         repo.want_refresh()
         sign_of_life(txn, news=True)

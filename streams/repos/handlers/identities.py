@@ -63,11 +63,13 @@ def _on_document(txn: RepoTxn, key: str, pds: str, fresh_lookup_id: int) -> None
     except Invalid as error:
         raise BadMessage(str(error)) from None
     moved = repo.tombstoned or repo.host not in ("", pds)
-    exporting = repo.job is not None and repo.job.kind is JobKind.EXPORT
-    if moved or (exporting and key != repo.key):
+    reading = repo.job is not None and repo.job.kind in (JobKind.EXPORT, JobKind.RANGE)
+    if moved or (reading and key != repo.key):
         txn.cancel_job("its key or PDS changed")
     if moved or key != repo.key:
         repo.retry_job(None)
+    if repo.pds not in ("", pds):
+        repo.begin_tenure()
     repo.adopt_document(key, pds, fresh_lookup_id)
     if repo.host_unverified:
         if pds == repo.listed_host or pds in config_of(txn.step).sources:
@@ -76,6 +78,8 @@ def _on_document(txn: RepoTxn, key: str, pds: str, fresh_lookup_id: int) -> None
     if not moved:
         return
     # Whatever the former host said is void.
+    repo.said_deleted(0)
+    repo.described(0)
     if repo.lister == repo.listed_host or repo.rev:
         repo.covered_by("")
     if not repo.tracked:
@@ -101,6 +105,8 @@ def _on_unresolved(txn: RepoTxn, detail: str) -> None:
         repo.drop_lookups()
         return
     repo.retry_lookup(charge(txn, repo.lookup_retry, Cause.IDENTITY, detail))
+    if repo.candidate and repo.failed and txn.by_hints and not (repo.lister or repo.host):
+        set_tracking(txn, Trigger.DROPPED, "only a hint named it, and its DID does not resolve")
     if repo.tracked and repo.awaits_confirmation and not repo.inactive:
         # Hide what its last known PDS does not serve, but erase nothing unconfirmed.
         set_status(

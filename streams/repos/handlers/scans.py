@@ -5,9 +5,11 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from streams.messages import Priority
-from streams.repos.lifecycle import unit_of_work
+from streams.messages import Follow, FollowsSent, JobKind, Priority
+from streams.repos.handlers.takedowns import ask_relays, has_say
+from streams.repos.lifecycle import follows, unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.lifecycle.sweeps import MAX_GONE_INTERVALS
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.requests import Reason
@@ -17,6 +19,7 @@ from streams.runtime.api.rows import SEP, Keyspace, unstamp
 from streams.runtime.api.scans import Scans
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
+from streams.scope import Config
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,9 @@ log = logging.getLogger(__name__)
 STALE_INTERVALS = 24
 SCAN = Timer("walk")  # as stored
 _SCANS = Scans("walk", SCAN)
+# Kinds that a worker of format 1 does not know are kept where it does not look.
+_LATER_SCANS = Scans("scan", SCAN)
+_FOLLOWS = "follows"
 
 
 class ScanKind(StrEnum):
@@ -35,6 +41,11 @@ class ScanKind(StrEnum):
     STALE = "stale"  # and for those whose listing has long been silent
     MISSED = "missed"  # and for those that the host's last pass left out
     HOST_BACK = "host-back"
+    SWEEP_ALL = "sweep-all"  # head checks whatever the listings say
+    PLAN = "plan"  # a place in the sweep interval for each unlisted repo that lacks one
+
+
+_LATER_KINDS = (ScanKind.SWEEP_ALL, ScanKind.PLAN)
 
 
 class _ScanPlan(NamedTuple):
@@ -48,18 +59,41 @@ class _ScanPlan(NamedTuple):
 
 
 def start_scan(step: Step, kind: ScanKind, host: str = "", *, at: float | None = None) -> None:
-    _SCANS.start(step, kind + SEP + host, step.now if at is None else at)
+    _scans_of(kind).start(step, kind + SEP + host, step.now if at is None else at)
+
+
+def restart_follows(step: Step, config: Config) -> None:
+    """Name all tracked repos to `firehose` from the first, or stop naming them."""
+    _LATER_SCANS.delete(step, _FOLLOWS)
+    if config.follows_by_did:
+        _LATER_SCANS.start(step, _FOLLOWS, config.version)  # `at` holds the version
+
+
+def _scans_of(kind: str) -> Scans:
+    return _LATER_SCANS if kind in (_FOLLOWS, *_LATER_KINDS) else _SCANS
 
 
 def on_scan(settings: Settings, step: Step, name: str) -> None:
-    cursor = _SCANS.get(step, name)
+    kind, _, host = name.partition(SEP)
+    cursor = _scans_of(kind).get(step, name)
     if cursor is None:
         return
-    kind, _, host = name.partition(SEP)
+    if kind == _FOLLOWS:
+        _name_followed(step, int(cursor.at))
+        return
     plan = _plan(settings, ScanKind(kind), host, cursor.at)
-    for row, value in _SCANS.next_slice(step, name, plan.rows, plan.under):
+    for row, value in _scans_of(kind).next_slice(step, name, plan.rows, plan.under):
         if plan.picks_row(value):
             _scan_one(settings, step, plan, row.rpartition(SEP)[2])
+
+
+def _name_followed(step: Step, version: int) -> None:
+    rows = _LATER_SCANS.next_slice(step, _FOLLOWS, indexes.LISTS, "tracked" + SEP)
+    if dids := [row.rpartition(SEP)[2] for row, _ in rows]:
+        step.broadcast(follows.TOPIC, Follow(dids=dids).encode())
+    if _LATER_SCANS.get(step, _FOLLOWS) is None:
+        sent = FollowsSent(partition=step.partition, version=version)
+        step.broadcast(follows.TOPIC, sent.encode())
 
 
 def _scan_one(settings: Settings, step: Step, plan: _ScanPlan, did: str) -> None:
@@ -80,9 +114,20 @@ def _plan(settings: Settings, kind: ScanKind, host: str, at: float) -> _ScanPlan
         return lambda value: unstamp(value[1:].decode()) < time - 0.001
 
     def unchecked(repo: Repo) -> bool:
-        # A listing shows the return of a deleted account.
+        # The return of a deleted account is left to its listing, or its own slow sweep.
         gone = repo.status is HostingStatus.DELETED and not repo.pinned
-        return not gone and max(repo.checked_at, repo.job.sent if repo.job else 0) <= at
+        job = repo.job
+        asked = job.sent if job and not job.aside and job.kind is not JobKind.DESCRIBE else 0
+        return not gone and max(repo.checked_at, asked) <= at
+
+    def unplanned(repo: Repo) -> bool:
+        longest = MAX_GONE_INTERVALS if repo.quiet_checks else 1
+        return not 0 < repo.sweep_at <= at + longest * settings.sweep_interval
+
+    def missed(txn: RepoTxn) -> None:
+        _check_unlisted(txn)
+        if has_say(txn, host) and not txn.repo.inactive:
+            ask_relays(txn, host)  # it does not list an account that it has taken down
 
     tracked = "tracked" + SEP
     stale = at - STALE_INTERVALS * settings.sweep_interval
@@ -95,12 +140,14 @@ def _plan(settings: Settings, kind: ScanKind, host: str, at: float) -> _ScanPlan
         ScanKind.SWEEP: _ScanPlan(
             indexes.LAST_LISTED, indexes.UNLISTED + SEP, _check, picks_repo=unchecked
         ),
+        ScanKind.SWEEP_ALL: _ScanPlan(indexes.LISTS, tracked, _check, picks_repo=unchecked),
+        ScanKind.PLAN: _ScanPlan(
+            indexes.LAST_LISTED, indexes.UNLISTED + SEP, lambda _txn: None, picks_repo=unplanned
+        ),
         ScanKind.STALE: _ScanPlan(
             indexes.LAST_LISTED, "http", _check_unlisted, listed_before(stale)
         ),
-        ScanKind.MISSED: _ScanPlan(
-            indexes.LAST_LISTED, host + SEP, _check_unlisted, listed_before(at)
-        ),
+        ScanKind.MISSED: _ScanPlan(indexes.LAST_LISTED, host + SEP, missed, listed_before(at)),
         ScanKind.HOST_BACK: _ScanPlan(indexes.LISTS, f"waiting{SEP}{host}{SEP}", _end_wait),
     }[kind]
 
@@ -112,6 +159,8 @@ def _cannot_wait(repo: Repo) -> bool:
 
 def _unlist(txn: RepoTxn) -> None:
     txn.repo.covered_by("")
+    if not all(has_say(txn, relay) for relay in txn.repo.takedowns):
+        txn.check()
 
 
 def _check(txn: RepoTxn) -> None:

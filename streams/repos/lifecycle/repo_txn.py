@@ -1,7 +1,11 @@
 """One handler's work on one repo, and the requests that it can call for."""
 
+from msgspec.structs import replace
+
 from streams import metrics
 from streams.messages import Cancel, JobKind, Priority
+from streams.repos.model.hosting import HostingStatus
+from streams.repos.model.position import Drain
 from streams.repos.model.repo import Repo
 from streams.repos.model.requests import PendingRequest, Reason, SentJob
 from streams.repos.model.states import Trigger
@@ -32,6 +36,11 @@ class RepoTxn:
     def new(self) -> bool:
         return self.before.keys.state is None
 
+    @property
+    def by_hints(self) -> bool:
+        """Whether the live source is a Jetstream, so that no chain of commits is seen."""
+        return bool(config_of(self.step).jetstreams)
+
     def move(self, trigger: Trigger, why: str) -> None:
         if self.repo.move(trigger):
             self.why = why
@@ -55,6 +64,12 @@ class RepoTxn:
         elif repo.tracked or repo.candidate:
             repo.want_check(self.request(priority, target=target, wait=wait))
 
+    def check_status(self, *, wait: float = 0) -> None:
+        """A head check that is made even if an export comes first."""
+        self.check(wait=wait)
+        if self.repo.check:
+            self.repo.want_check(replace(self.repo.check, of_status=True))
+
     def resync(self, reason: Reason, *, target: str = "", priority: Priority | None = None) -> None:
         """Mark a repo desynchronized and queue its export, unless commits reach `target`."""
         repo = self.repo
@@ -68,19 +83,29 @@ class RepoTxn:
             repo.want_resync(self.request(priority, target=target, reason=reason))
             self.move(Trigger.BROKE, reason)
 
+    def go_live_only(self) -> None:
+        """History cannot be had for the present, so deliver what is signed and proven."""
+        repo = self.repo
+        repo.go_live_only()
+        repo.invalidate_copy()
+        if repo.held:
+            repo.drain_later(repo.draining or Drain.READY)
+        if repo.status is HostingStatus.UNKNOWN:
+            self.check_status()
+
     def reach(self, rev: str, commit: str, root: str) -> None:
         """Record that the copy is now that of this commit."""
         self.repo.reach(rev, commit, root)
         if self.repo.drop_met(rev):
             self.move(Trigger.MENDED, "late commits closed the gap")
 
-    def answered_job(self, job_id: int, kind: JobKind | None = None) -> SentJob | None:
-        """The job that is out, if an answer is to it. Some answers fit only one `kind` of job."""
+    def answered_job(self, job_id: int, *kinds: JobKind) -> SentJob | None:
+        """The job that is out, if an answer is to it. Some answers fit only some `kinds` of job."""
         job = self.repo.job
         if job is None or job.id != job_id:
             return None
-        if kind not in (None, job.kind):
-            raise BadMessage(f"job {job_id} is of the kind {job.kind}, and this answers {kind}")
+        if kinds and job.kind not in kinds:
+            raise BadMessage(f"job {job_id} is of the kind {job.kind}, and this answers {kinds[0]}")
         return job
 
     def cancel_job(self, why: str) -> None:
@@ -102,9 +127,13 @@ class RepoTxn:
             self.move(
                 Trigger.POSTPONED if job.request.reason is Reason.FIRST else Trigger.BROKE, why
             )
+            if repo.live_only and repo.held:
+                repo.drain_later(repo.draining or Drain.READY)
+        elif job.kind is JobKind.RANGE:
+            repo.add_hints(job.paths, now=job.request.since, due=self.step.now)
         elif job.kind is JobKind.DESCRIBE and repo.tracked:
             repo.want_describe(job.request)
-        else:
+        elif not job.to_relay:
             repo.put_back_check(job.request)
 
     def count_check(self, outcome: str) -> None:

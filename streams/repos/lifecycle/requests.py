@@ -3,35 +3,51 @@
 A request that is not answered by its deadline is sent again under the same id.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from streams import metrics
 from streams.messages import Cause, Hurry, Job, JobKind, Lookup, Priority
+from streams.repos.lifecycle.floods import flood_ends, forget_quiet_bursts, note_request
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.model.repo import Repo
 from streams.repos.model.requests import (
-    Burst,
     PendingRequest,
     Reason,
+    Retry,
     SentJob,
     SentLookup,
     SentRequest,
 )
 from streams.repos.model.states import Trigger
+from streams.scope import Filter
 
-# A repo gets this many requests of one kind at once. After that the gaps between them double,
-# from the grace period, until it has been quiet for a while.
-FREE_REQUESTS = 3
-QUIET_GRACES = 20
 LOOKUP = "lookup"
+MAX_HOLD = 30  # seconds for which live changes wait on an export that has failed
+_HISTORY = (Reason.FIRST, Reason.FILTER, Reason.RETURN)
+_NO_FILTER = Filter()
+
+
+class WantedJob(NamedTuple):
+    kind: JobKind
+    request: PendingRequest
+    aside: bool = False  # it does not wait for another job's retry
+    relay: str = ""
+
+    @property
+    def burst(self) -> str:
+        return "relay" if self.relay else self.kind
 
 
 def advance(txn: RepoTxn) -> float | None:
     """Send what is due, and return when there is next something to do."""
     repo = txn.repo
-    times = [time for time in (_look_up(txn), _ask_host(txn)) if time is not None]
+    due = (_stop_holding(txn) if repo.job_retry else None, _look_up(txn), _ask_host(txn))
+    times = [time for time in due if time is not None]
     if repo.has_backlog:
         times.append(txn.step.now)
     if repo.bursts:
-        repo.note_bursts({kind: b for kind, b in repo.bursts.items() if not _quiet(txn, kind, b)})
+        forget_quiet_bursts(txn)
     return min(times, default=None)
 
 
@@ -46,14 +62,30 @@ def wants_lookup(repo: Repo) -> bool:
     )
 
 
-def next_job(repo: Repo) -> tuple[JobKind, PendingRequest] | None:
+def next_job(repo: Repo) -> WantedJob | None:
+    """The job that `job_retry` is kept for."""
     if repo.resync:
-        return JobKind.EXPORT, repo.resync  # which tells all that a check would
+        return WantedJob(JobKind.EXPORT, repo.resync)  # which tells what a check would
     if repo.check:
-        return JobKind.HEAD if repo.tracked else JobKind.DESCRIBE, repo.check
+        return WantedJob(JobKind.HEAD if repo.tracked else JobKind.DESCRIBE, repo.check)
     if repo.describe:
-        return JobKind.DESCRIBE, repo.describe
+        return WantedJob(JobKind.DESCRIBE, repo.describe)
     return None
+
+
+def wanted_jobs(repo: Repo) -> Iterator[WantedJob]:
+    """All that are called for. The first that is ready is sent."""
+    if main := next_job(repo):
+        yield main
+    check = repo.check
+    if check and repo.resync and repo.job_retry and (check.of_status or repo.live_only):
+        yield WantedJob(JobKind.HEAD, check, aside=True)
+    for relay in repo.relay_checks:
+        request = PendingRequest(since=0, due=0, priority=Priority.REPAIR)
+        yield WantedJob(JobKind.HEAD, request, aside=True, relay=relay)
+    if repo.hints and repo.tracked:
+        request = PendingRequest(repo.hints_since, repo.hints_due, Priority.REPAIR)
+        yield WantedJob(JobKind.RANGE, request, aside=True)
 
 
 def asked_priority(repo: Repo) -> Priority:
@@ -63,8 +95,8 @@ def asked_priority(repo: Repo) -> Priority:
 
 
 def _priority(repo: Repo) -> Priority:
-    """Held frames make bulk work urgent, since live changes wait on it."""
-    return min(asked_priority(repo), Priority.REPAIR if repo.held else Priority.BULK)
+    """Held frames and hints make bulk work urgent, since live changes wait on it."""
+    return min(asked_priority(repo), Priority.REPAIR if repo.held or repo.hints else Priority.BULK)
 
 
 def _look_up(txn: RepoTxn) -> float | None:
@@ -77,11 +109,11 @@ def _look_up(txn: RepoTxn) -> float | None:
         repo.retry_lookup(None)
         return None
     retry = repo.lookup_retry
-    ready = retry.due if retry else _flood_ends(txn, LOOKUP)
+    ready = retry.due if retry else flood_ends(txn, LOOKUP)
     if now < ready:
         return ready
     if repo.refresh and not retry:
-        _note_request(txn, LOOKUP)
+        note_request(txn, LOOKUP)
     sent = SentLookup(
         id=repo.next_id(),
         sent=now,
@@ -114,54 +146,81 @@ def _ask_host(txn: RepoTxn) -> float | None:
             hurry = Hurry(host=job.host, did=repo.did, kind=job.kind, id=job.id, priority=priority)
             step.send("jobs", job.host, hurry.encode())
         return job.deadline
-    wanted = next_job(repo)
-    if wanted is None:
+    if next_job(repo) is None:
         repo.retry_job(None)
+    times = []
+    for wanted in wanted_jobs(repo):
+        if not _blocked(repo, wanted.kind):
+            times.append(_ready(txn, wanted))
+            if step.now >= times[-1]:
+                return _start_job(txn, wanted).deadline
+    return min(times, default=None)
+
+
+def _stop_holding(txn: RepoTxn) -> float | None:
+    """Let live changes pass an export that has failed, once they have waited long enough."""
+    repo, retry = txn.repo, txn.repo.job_retry
+    waiting = [since for since in (repo.held_since, repo.hints_since) if since]
+    if not (waiting and retry and retry.kind is JobKind.EXPORT and repo.awaits_export):
         return None
-    kind, request = wanted
-    if _blocked(repo, kind):
+    if repo.live_only or repo.exporting:
         return None
-    ready = _ready(txn, kind, request)
-    return ready if step.now < ready else _start_job(txn, kind, request).deadline
+    if txn.step.now < (due := min(waiting) + MAX_HOLD):
+        return due
+    txn.go_live_only()
+    return None
 
 
 def _blocked(repo: Repo, kind: JobKind) -> bool:
     """Whether a job must wait for a look-up, a drain or a purge, each of which wakes the repo."""
     if not (repo.key if repo.tracked else repo.host) or repo.awaits_confirmation or repo.draining:
         return True
+    if kind is JobKind.RANGE:
+        before_history = repo.resync is not None and repo.resync.reason in _HISTORY
+        return repo.purging is not None or (before_history and not repo.live_only)
     if kind is not JobKind.EXPORT:
         return False
     key_in_doubt = repo.job_retry is not None and repo.job_retry.cause is Cause.SIGNATURE
     return repo.purging is not None or (key_in_doubt and (repo.refresh or repo.lookup is not None))
 
 
-def _ready(txn: RepoTxn, kind: JobKind, request: PendingRequest) -> float:
+def _ready(txn: RepoTxn, wanted: WantedJob) -> float:
     """The earliest time for a job."""
-    step, retry = txn.step, txn.repo.job_retry
+    step, request, grace = txn.step, wanted.request, txn.settings.grace
     if request.target and step.watermarks.get("frames", step.now) < request.since:
-        return max(request.due, step.now + txn.settings.grace)  # the backlog may still mend it
-    if retry:
-        return max(request.due, retry.due)
-    return (
-        request.due
-        if request.priority is Priority.HAND
-        else max(request.due, _flood_ends(txn, kind))
-    )
+        return max(request.due, step.now + grace)  # the backlog may still mend it
+    due = request.due
+    if request.reason is Reason.FIRST and txn.repo.unfollowed:
+        due = max(due, request.since + grace)
+    if retry := _retry_of(txn.repo, wanted):
+        if request.priority < retry.priority and not retry.host:
+            return max(due, min(retry.due, retry.at + txn.settings.retry_urgent_delay))
+        return max(due, retry.due)
+    return due if request.priority is Priority.HAND else max(due, flood_ends(txn, wanted.burst))
 
 
-def _start_job(txn: RepoTxn, kind: JobKind, request: PendingRequest) -> SentJob:
+def _retry_of(repo: Repo, wanted: WantedJob) -> Retry | None:
+    retry = repo.job_retry
+    return retry if retry and not wanted.aside and retry.concerns(wanted.kind) else None
+
+
+def _start_job(txn: RepoTxn, wanted: WantedJob) -> SentJob:
     repo, now = txn.repo, txn.step.now
-    if not repo.job_retry and request.priority is Priority.REPAIR:
-        _note_request(txn, kind)
+    kind, request = wanted.kind, wanted.request
+    repair = request.priority is Priority.REPAIR and kind is not JobKind.RANGE
+    if repair and not _retry_of(repo, wanted):
+        note_request(txn, wanted.burst)
     job = SentJob(
         id=repo.next_id(),
         sent=now,
         deadline=now,
         priority=_priority(repo),
         kind=kind,
-        host=repo.host,
+        host=wanted.relay or repo.host,
         request=request,
         rev=repo.rev,
+        aside=wanted.aside,
+        to_relay=wanted.relay != "",
     )
     repo.start_job(job)
     if kind is JobKind.EXPORT:
@@ -175,9 +234,16 @@ def _start_job(txn: RepoTxn, kind: JobKind, request: PendingRequest) -> SentJob:
 def _send_job(txn: RepoTxn, sent: SentJob) -> None:
     repo = txn.repo
     _renew(txn, sent)
-    job = Job(host=sent.host, did=repo.did, kind=sent.kind, id=sent.id, priority=sent.priority)
-    if sent.kind is JobKind.EXPORT:
-        job = job.model_copy(update={"key": repo.key, "filter": txn.scope.filter})
+    job = Job(
+        host=sent.host,
+        did=repo.did,
+        kind=sent.kind,
+        id=sent.id,
+        priority=sent.priority,
+        key="" if sent.to_relay else repo.key,
+        filter=txn.scope.filter if sent.kind is JobKind.EXPORT else _NO_FILTER,
+        paths=sorted(sent.paths),
+    )
     txn.step.send("jobs", sent.host, job.encode())
 
 
@@ -186,28 +252,3 @@ def _renew(txn: RepoTxn, sent: SentRequest) -> None:
     now = txn.step.now
     sent.extend(now + max(txn.settings.request_deadline, now - sent.sent))
     sent.hurry(_priority(txn.repo))
-
-
-def _gap(txn: RepoTxn, kind: str, burst: Burst) -> float:
-    if burst.count < FREE_REQUESTS:
-        return 0
-    settings = txn.settings
-    # Only exports are dear. A long wait for anything else would let forged frames delay real ones.
-    longest = settings.flood_max_delay if kind == JobKind.EXPORT else settings.grace * QUIET_GRACES
-    return float(min(settings.grace * 2 ** min(burst.count - FREE_REQUESTS, 40), longest))
-
-
-def _quiet(txn: RepoTxn, kind: str, burst: Burst) -> bool:
-    rest = txn.settings.grace * QUIET_GRACES + 2 * _gap(txn, kind, burst)
-    return txn.step.now > burst.last + rest
-
-
-def _flood_ends(txn: RepoTxn, kind: str) -> float:
-    burst = txn.repo.bursts.get(kind)
-    return 0 if burst is None else burst.last + _gap(txn, kind, burst)
-
-
-def _note_request(txn: RepoTxn, kind: str) -> None:
-    burst = txn.repo.bursts.get(kind)
-    count = 0 if burst is None or _quiet(txn, kind, burst) else burst.count
-    txn.repo.note_bursts(txn.repo.bursts | {kind: Burst(count=count + 1, last=txn.step.now)})

@@ -2,8 +2,10 @@
 
 import zlib
 
+from msgspec.structs import replace
+
 from streams import metrics
-from streams.messages import Cause, JobFailed, Priority
+from streams.messages import Cause, JobFailed, JobKind, Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.requests import asked_priority
 from streams.repos.model.requests import Retry, SentJob
@@ -26,27 +28,31 @@ def note_host_back(step: Step, host: str) -> None:
     _RETURNS.put(step, host, _Return(at=step.now))
 
 
-def on_job_failed(txn: RepoTxn, failure: JobFailed) -> None:
+def retry_later(txn: RepoTxn, failure: JobFailed, job: SentJob) -> None:
+    """Set a failed job aside. Attempts are counted for one kind of job at a time."""
     repo, step = txn.repo, txn.step
-    job = txn.answered_job(failure.job)
-    if job is None:
-        return
+    last = repo.job_retry if repo.job_retry and repo.job_retry.concerns(job.kind) else None
+    no_history = failure.unserved and job.kind is JobKind.EXPORT
     if failure.cause in (Cause.HOST, Cause.REFUSED):
-        retry = _wait_for_host(txn, failure, job)
+        retry = _wait_for_host(txn, last, failure, job)
     else:
-        retry = charge(txn, repo.job_retry, failure.cause, failure.detail)
-    repo.retry_job(retry)
+        retry = charge(txn, last, failure.cause, failure.detail, hopeless=no_history)
+    repo.retry_job(replace(retry, kind=job.kind, priority=asked_priority(repo)))
     txn.requeue_job(retry.error)
+    if no_history:
+        txn.go_live_only()
     # The account may have moved. A crawl of a dead host does not ask that of every DID each time.
     old = repo.pds != "" and step.now - repo.resolved_at > txn.settings.identity_ttl
     if failure.cause is Cause.SIGNATURE or repo.rev or repo.pinned or repo.held or old:
         repo.want_refresh()
 
 
-def charge(txn: RepoTxn, last: Retry | None, cause: Cause, detail: str) -> Retry:
+def charge(
+    txn: RepoTxn, last: Retry | None, cause: Cause, detail: str, *, hopeless: bool = False
+) -> Retry:
     """Count a failed attempt against the repo, and set the time of the next."""
     settings, step = txn.settings, txn.step
-    attempts = (last.attempts if last else 0) + 1
+    attempts = max((last.attempts if last else 0) + 1, settings.retry_attempts if hopeless else 0)
     spent = attempts >= settings.retry_attempts
     delay = settings.failed_retry_delay if spent else _first_delay(txn, cause) * 2 ** (attempts - 1)
     step.count(metrics.RETRIES, cause)
@@ -77,8 +83,8 @@ def sign_of_life(txn: RepoTxn, *, news: bool = False) -> None:
             retry.bring_forward(retry.at + gap)
 
 
-def _wait_for_host(txn: RepoTxn, failure: JobFailed, job: SentJob) -> Retry:
-    last, now = txn.repo.job_retry, txn.step.now
+def _wait_for_host(txn: RepoTxn, last: Retry | None, failure: JobFailed, job: SentJob) -> Retry:
+    now = txn.step.now
     back = _RETURNS.get(txn.step, job.host)
     retry_at = now if back and back.at > job.sent else min(failure.retry_at, now + MAX_WAIT)
     txn.step.count(metrics.RETRIES, failure.cause)

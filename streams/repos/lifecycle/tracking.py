@@ -1,13 +1,15 @@
 """Decides whether a repo is tracked, and brings its row in line when the scope changes."""
 
-from streams.messages import Forget, JobKind, Priority
+from streams.messages import Forget, Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.lifecycle.sweeps import by_directory
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.position import Purge
 from streams.repos.model.requests import Reason
 from streams.repos.model.states import Trigger
 from streams.repos.tables import buffer
 from streams.repos.tables.collections import collections_of
+from streams.runtime.api.config import config_of
 from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step
 from streams.scope import Mode, Scope
@@ -82,7 +84,7 @@ def _verdict(txn: RepoTxn) -> tuple[Trigger, str] | None:
         repo.match_signal(scope.signal_in([repo.signal, *known]))
         if repo.signal:
             return None
-        if repo.has_copy and not repo.resync:
+        if repo.has_copy and not repo.resync and _knows_collections(txn):
             return Trigger.NO_SIGNAL, "it has no signal collection"
     if repo.state is State.NO_SIGNAL:
         return None
@@ -107,6 +109,9 @@ def set_tracking(txn: RepoTxn, trigger: Trigger, why: str) -> None:
     repo.invalidate_copy()
     repo.match_signal("")
     repo.note_maybe_empty(())
+    repo.described(0)
+    repo.take_hints()
+    repo.drop_relay_checks(*repo.relay_checks)
     buffer.release_all(txn.step, repo)
     if repo.watched or (repo.lookup and repo.lookup.watch):
         repo.unwatch()
@@ -123,6 +128,9 @@ def _start_tracking(txn: RepoTxn) -> None:
     repo = txn.repo
     repo.adopt_status(HostingStatus.UNKNOWN)
     repo.forget_tombstone()
+    repo.note_change()
+    if by_directory(config_of(txn.step)):
+        repo.covered_by("")  # a directory says nothing of a repo's head
     if repo.announced:
         repo.want_refresh()  # its `#identity` frames were ignored while it was not tracked
     txn.resync(Reason.FIRST, priority=Priority.HAND if repo.pinned else Priority.BULK)
@@ -130,7 +138,7 @@ def _start_tracking(txn: RepoTxn) -> None:
 
 def _refilter(txn: RepoTxn, old: Scope) -> None:
     repo = txn.repo
-    if repo.job and repo.job.kind is JobKind.EXPORT:
+    if repo.exporting:
         txn.cancel_job("the filter changed")
     names = collections_of(txn.step, repo.did)
     before = set(filter(old.filter.wants, names))
@@ -138,5 +146,10 @@ def _refilter(txn: RepoTxn, old: Scope) -> None:
     # After an interrupted export, the index may hold collections that are not yet listed.
     if before - now or not repo.has_copy:
         repo.start_purge(Purge.UNWANTED)
-    if now - before:
+    if now - before or (txn.scope.filter.dropped_by(old.filter) and not _knows_collections(txn)):
         txn.resync(Reason.FILTER)
+
+
+def _knows_collections(txn: RepoTxn) -> bool:
+    """Whether signed commits vouch for all that the collection index says of the repo."""
+    return not (txn.repo.partial or txn.repo.incomplete or txn.by_hints)

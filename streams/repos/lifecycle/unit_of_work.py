@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from streams.repos.lifecycle.follows import tell_firehose
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.requests import advance
+from streams.repos.lifecycle.sweeps import sweep
 from streams.repos.lifecycle.tracking import reconcile
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.tables import indexes
@@ -35,7 +37,14 @@ def begin(step: Step, settings: Settings, did: str, repo: Repo | None) -> RepoTx
 
 def finish(txn: RepoTxn, *, not_before: float = 0) -> None:
     repo, step = txn.repo, txn.step
+    if repo.tracked != (txn.before.keys.group != ""):
+        tell_firehose(txn)
+    if repo.hints:
+        step.urgent = True
+    next_sweep = sweep(txn)
     wake = advance(txn)
+    if next_sweep is not None:
+        wake = min(next_sweep, wake or next_sweep)
     if wake is not None:
         wake = max(wake, not_before)
     if wake != repo.wake:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import field
+from msgspec import Struct, field
 
 from streams.repos.model.identity import IdentityPart
 
@@ -24,6 +24,13 @@ class HostingStatus(StrEnum):
         return next((status for status in known if status == text), cls.DEACTIVATED)
 
 
+class Takedown(Struct, gc=False):
+    """A relay's word that an account is taken down or suspended."""
+
+    status: HostingStatus
+    at: float
+
+
 class HostingPart(IdentityPart):
     status: HostingStatus = HostingStatus.UNKNOWN
     status_at: float = 0
@@ -33,9 +40,26 @@ class HostingPart(IdentityPart):
     unconfirmed_serial: int = field(default=0, name="claimed")
     announced: str = ""  # the handle and status last written to `events`
     in_directory: bool = False  # it is shown under its collections
+    takedowns: dict[str, Takedown] = field(default_factory=dict)  # by relay
+    withheld: bool = False  # it would be active but for `takedowns`
+    said_deleted_at: float = 0  # when we heard a source call it deleted
 
     def adopt_status(self, status: HostingStatus) -> None:
         self.status = status
+
+    def take_down(self, relay: str, takedown: Takedown) -> None:
+        self.takedowns[relay] = takedown
+
+    def lift_takedown(self, relay: str) -> None:
+        self.takedowns.pop(relay, None)
+
+    def under_takedowns(self, status: HostingStatus) -> HostingStatus:
+        """Note the status that its PDS gives it, and return what the relays make of that."""
+        self.withheld = status is HostingStatus.ACTIVE and bool(self.takedowns)
+        return max(each.status for each in self.takedowns.values()) if self.withheld else status
+
+    def said_deleted(self, at: float) -> None:
+        self.said_deleted_at = at
 
     def status_known_at(self, at: float) -> None:
         """From here on, `#account` frames older than `at` change nothing."""

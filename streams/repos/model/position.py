@@ -7,6 +7,8 @@ from msgspec import field
 
 from streams.repos.model.hosting import HostingPart
 
+MAX_VALUELESS = 200
+
 
 class Purge(StrEnum):
     """Which records are being deleted from `events`."""
@@ -26,7 +28,10 @@ class PositionPart(HostingPart):
     rev: str = ""
     commit: str = ""
     root: str = ""
-    max_rev: str = field(default="", name="high")  # it tells duplicates, and never falls
+    max_rev: str = field(default="", name="high")  # it tells duplicates, within one PDS's tenure
+    moved: bool = False  # to a PDS whose revs may be lower than `max_rev`
+    # What listings said of its head, where that has had a head check since the copy last moved
+    checked_listings: tuple[str, ...] = ()
     records: int = 0
     export_id: int = field(default=0, name="exported")  # of the last that was completed
     held: int = 0
@@ -37,20 +42,72 @@ class PositionPart(HostingPart):
     purging: Purge | None = field(default=None, name="erasing")
     purged_to: str = field(default="", name="erased_to")
     maybe_empty: tuple[str, ...] = field(default=(), name="doubts")  # collections, after deletes
+    partial: bool = (
+        False  # it was read by ranges, so only `describeRepo` told its other collections
+    )
+    described_at: float = 0  # when the signal check that told its collections was sent
+    unproven: bool = False  # a commit was applied that may have left an operation out
+    damage: str = ""  # what its PDS has lost
+    damaged_since: float = 0
+    valueless: tuple[str, ...] = ()  # paths that were emitted without a value
+    synced_owed: bool = False  # pages have changed the copy since the last `synced` event
+    sweep_at: float = 0  # its next head check, unless a listing covers it
+    quiet_checks: int = 0  # sweeps or signal checks in a row that found no change
 
     def reach(self, rev: str, commit: str, root: str) -> None:
         """With no `commit` and `root`, the copy is only on its way to `rev`."""
-        self.rev, self.commit, self.root = rev, commit, root
+        self.rev, self.commit, self.root, self.checked_listings = rev, commit, root, ()
 
     def raise_max_rev(self, rev: str) -> None:
         self.max_rev = max(self.max_rev, rev)
+
+    def begin_tenure(self) -> None:
+        self.moved = self.rev != ""
+
+    def restart_revs(self, rev: str) -> None:
+        """This rev is of the present PDS's making, so those of a former one no longer count."""
+        self.max_rev, self.moved = rev, False
+
+    def check_listing(self, head: str) -> bool:
+        """Note what a listing says of its head, and say whether that has yet to be checked."""
+        news = head not in self.checked_listings
+        if news:
+            self.checked_listings = (*self.checked_listings[-2:], head)
+        return news
 
     def invalidate_copy(self) -> None:
         """The record index is not that of any commit, so only an export can continue it."""
         self.root = ""
 
-    def exported(self, job_id: int) -> None:
-        self.export_id, self.maybe_empty = job_id, ()
+    def exported(self, job_id: int, *, partial: bool) -> None:
+        self.export_id, self.maybe_empty, self.partial = job_id, (), partial
+        self.described_at, self.unproven, self.synced_owed = 0, False, False
+
+    def described(self, at: float) -> None:
+        self.described_at = at
+
+    def note_unproven(self) -> None:
+        self.unproven = True
+
+    def note_damage(self, damage: str, now: float) -> None:
+        self.damage, self.damaged_since = damage, (self.damaged_since or now) if damage else 0
+        if not damage:
+            self.valueless = ()  # those records cannot be read, and never will be
+
+    def note_valueless(self, paths: Iterable[str]) -> None:
+        self.valueless = tuple(sorted(paths)[:MAX_VALUELESS])
+
+    def owe_synced(self) -> None:
+        self.synced_owed = True
+
+    def plan_sweep(self, at: float) -> None:
+        self.sweep_at = at
+
+    def count_quiet_check(self) -> None:
+        self.quiet_checks += 1
+
+    def note_change(self) -> None:
+        self.quiet_checks = 0
 
     def count_records(self, added: int) -> None:
         self.records += added

@@ -1,6 +1,6 @@
-"""A repo's row: one flat struct, in five parts that each extend the one before.
+"""A repo's row: one flat struct, in six parts that each extend the one before.
 
-    tracking < identity < hosting < position < requests
+    tracking < identity < hosting < position < hints < requests
 
 Anything may read a field, but only the module that declares it assigns it.
 """

@@ -10,7 +10,8 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from streams.messages import Cause, JobKind, Priority
-from streams.repos.model.position import PositionPart
+from streams.repos.model.hints import HintedPath, HintsPart
+from streams.repos.model.hosting import HostingStatus
 
 
 class Reason(StrEnum):
@@ -25,6 +26,7 @@ class Reason(StrEnum):
     FILTER = "filter"  # more of its collections are wanted
     RETURN = "return"  # the account is served again
     FAULT = "fault"  # a handler raised
+    HINT = "hint"  # hints name more paths than one range holds, or those cannot be read
 
 
 class _Nested(Struct, omit_defaults=True, gc=False):
@@ -39,6 +41,7 @@ class PendingRequest(_Nested):
     priority: Priority
     target: str = ""
     reason: Reason | None = None
+    of_status: bool = False  # no export can stand for this check: some hosts export the inactive
 
     def merged(self, later: "PendingRequest") -> "PendingRequest":
         """One request that stands for both."""
@@ -49,6 +52,7 @@ class PendingRequest(_Nested):
             priority=min(self.priority, later.priority),
             target=max(self.target, later.target) if firm.target else "",
             reason=firm.reason,
+            of_status=self.of_status or later.of_status,
         )
 
 
@@ -75,7 +79,10 @@ class SentJob(SentRequest):
     host: str
     request: PendingRequest = field(name="need")  # what it answers; put back if it fails
     rev: str = ""  # our rev when it was sent
-    # For an export: the commit whose pages are arriving, and the number of the next.
+    aside: bool = False  # its outcome has no bearing on `job_retry`
+    to_relay: bool = False
+    paths: dict[str, HintedPath] = field(default_factory=dict)  # of a range
+    # For an export or a range: the commit whose pages are arriving, and the number of the next.
     commit: str = ""
     page: int = 0
 
@@ -94,9 +101,21 @@ class Retry(_Nested):
     error: str
     host: str = ""
     spent: bool = False
+    kind: JobKind | None = None  # of the job
+    priority: Priority = Priority.HAND  # that it was asked with
+
+    def concerns(self, kind: JobKind) -> bool:
+        return self.kind in (None, kind) or self.cause is Cause.HOST
 
     def bring_forward(self, due: float) -> None:
         self.due = min(self.due, due)
+
+
+class RelayCheck(_Nested):
+    """A relay is to be asked for the account's status, by a job with an id above `serial`."""
+
+    serial: int
+    claim: HostingStatus = HostingStatus.UNKNOWN  # a frame's word, for if the relay cannot be asked
 
 
 class Burst(_Nested):
@@ -106,11 +125,13 @@ class Burst(_Nested):
     last: float
 
 
-class RequestsPart(PositionPart):
+class RequestsPart(HintsPart):
     refresh: bool = False  # resolve the DID afresh
     check: PendingRequest | None = None  # a head check or, for a candidate, a signal check
     resync: PendingRequest | None = None  # stays until the export is complete
     describe: PendingRequest | None = field(default=None, name="recount")  # for `maybe_empty`
+    relay_checks: dict[str, RelayCheck] = field(default_factory=dict)
+    live_only: bool = False  # its export keeps failing, so live changes do not wait for it
     serial: int = 0
     lookup: SentLookup | None = None
     job: SentJob | None = None
@@ -123,6 +144,15 @@ class RequestsPart(PositionPart):
     def retry(self) -> Retry | None:
         """The retry that best explains why the repo waits."""
         return self.lookup_retry or self.job_retry
+
+    @property
+    def exporting(self) -> bool:
+        return self.job is not None and self.job.kind is JobKind.EXPORT
+
+    @property
+    def describing(self) -> bool:
+        """Its collections are to be asked for, or have been."""
+        return bool(self.describe or (self.job and self.job.kind is JobKind.DESCRIBE))
 
     def next_id(self) -> int:
         self.serial += 1
@@ -140,9 +170,24 @@ class RequestsPart(PositionPart):
     def want_describe(self, request: PendingRequest | None) -> None:
         self.describe = request
 
+    def want_relay_check(self, relay: str, claim: HostingStatus = HostingStatus.UNKNOWN) -> None:
+        self.relay_checks[relay] = RelayCheck(self.serial, claim)
+
+    def drop_relay_checks(self, *relays: str) -> None:
+        for relay in relays:
+            del self.relay_checks[relay]
+
+    def go_live_only(self) -> None:
+        self.live_only = True
+
     def hurry_resync(self) -> None:
         if self.resync:
             self.resync.priority = Priority.HAND
+
+    def let_export_check(self) -> None:
+        """This host refuses to export an inactive account, so an export does tell the status."""
+        if self.check:
+            self.check.of_status = False
 
     def drop_check(self) -> None:
         self.check = None
@@ -150,6 +195,7 @@ class RequestsPart(PositionPart):
     def drop_resync(self) -> None:
         """And the request for its collections, which an export tells too."""
         self.resync = self.describe = None
+        self.live_only = False
 
     def drop_met(self, rev: str) -> bool:
         """Drop the requests that reaching `rev` makes needless. Say whether the resync was one."""
@@ -172,10 +218,14 @@ class RequestsPart(PositionPart):
     def start_job(self, job: SentJob) -> None:
         self.job = job
         if job.kind is JobKind.EXPORT:
-            job.request.target, self.check = "", None
+            job.request.target = ""
+            if self.check and not self.check.of_status:
+                self.check = None
+        elif job.kind is JobKind.RANGE:
+            job.paths = self.take_hints()
         elif job.request is self.check:
             self.check = None
-        else:
+        elif job.request is self.describe:
             self.describe = None
 
     def end_job(self) -> None:

@@ -9,7 +9,7 @@ The rest varies apart from the state, and `StateMachine` names each condition:
 
     identity   unresolved -> resolved <-> tombstoned;  foreign
     hosting    served -> awaits_confirmation -> confirmed -> inactive -> served
-    copy       has_copy or not;  mendable -> awaits_export
+    copy       has_copy or not;  mendable -> awaits_export -> live_only;  incomplete
     backlog    parked, purging, draining: has_backlog
     requests   failed
 
@@ -145,6 +145,11 @@ class StateMachine(RequestsPart):
     def awaits_export(self) -> bool:
         """Only an export will do. Until then a resync is *mendable*: late commits may end it."""
         return self.resync is not None and self.resync.target == ""
+
+    @property
+    def incomplete(self) -> bool:
+        """The record index may lack changes, so a commit's word for an old value does not hold."""
+        return self.live_only or self.unproven or self.damage != ""
 
     @property
     def has_backlog(self) -> bool:

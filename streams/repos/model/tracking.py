@@ -18,6 +18,8 @@ class TrackingPart(StructRow):
     # The revs that its PDS and the relays last listed, while we have no copy to compare with
     listed_by_pds: str = ""
     listed_by_relay: str = ""
+    # The partitions of `firehose` that have yet to confirm that they pass on its frames
+    unfollowed: tuple[int, ...] = ()
 
     def adopt_scope(self, version: int) -> None:
         self.scope_version = version
@@ -51,3 +53,13 @@ class TrackingPart(StructRow):
 
     def forget_listed_revs(self) -> None:
         self.listed_by_pds = self.listed_by_relay = ""
+
+    def await_following(self, partitions: tuple[int, ...]) -> None:
+        self.unfollowed = partitions
+
+    def followed_by(self, partition: int) -> None:
+        """Each `Follow` is confirmed once, so a late answer to an earlier one ends no wait."""
+        rest = list(self.unfollowed)
+        if partition in rest:
+            rest.remove(partition)
+        self.unfollowed = tuple(rest)

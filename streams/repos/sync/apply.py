@@ -48,11 +48,11 @@ def apply_commit(txn: RepoTxn, proof: Proof, changes: list[RecordChange]) -> Non
         dead_letter(step, repo.did, Fault.BAD_RECORD, detail)
 
 
-def drop_emptied(txn: RepoTxn, present: list[str]) -> None:
-    """Drop the collections that deletes may have emptied, and that the PDS no longer lists."""
+def adopt_described(txn: RepoTxn, present: list[str]) -> None:
+    """Drop the doubted collections that the PDS does not list, and add those that ranges missed."""
     repo = txn.repo
-    gone = set(repo.maybe_empty).difference(present)
-    set_collections(txn.step, repo, collections_of(txn.step, repo.did) - gone)
+    names = collections_of(txn.step, repo.did) - set(repo.maybe_empty).difference(present)
+    set_collections(txn.step, repo, names.union(present) if repo.partial else names)
     repo.note_maybe_empty(())
 
 
@@ -82,19 +82,23 @@ def _update_collections(txn: RepoTxn, proof: Proof) -> None:
     for change in proof.changes:
         (deleted if change.cid is None else written).add(change.path.partition("/")[0])
     before = collections_of(txn.step, repo.did)
-    shrunk = (deleted - written) & before
+    # An answer that is on its way may name a collection that this commit has emptied.
+    racing = repo.partial and repo.describing
+    shrunk = deleted - written if racing else (deleted - written) & before
     if written <= before and not shrunk and not repo.maybe_empty:
         return
     names, maybe_empty = before | written, set(repo.maybe_empty) - written - shrunk
     for collection in shrunk:
         remains = proof.holds(collection)
-        if remains is None:
+        if remains is None or (racing and not remains):
             maybe_empty.add(collection)
             repo.want_describe(repo.describe or txn.request(Priority.BULK, wait=txn.settings.grace))
-        elif not remains:
+        elif remains:
+            names.add(collection)
+        else:
             names.discard(collection)
     repo.note_maybe_empty(maybe_empty)
-    if not maybe_empty:
+    if not (maybe_empty or racing):
         repo.want_describe(None)
     if len(names) > MAX_COLLECTIONS:
         txn.resync(Reason.UNPROVEN)  # the export is refused, which shows the repo as failed

@@ -47,7 +47,17 @@ def emit_records(step: Step, repo: Repo, changes: Sequence[RecordChange], *, liv
         added += action == "create"
     step.extend(outputs)
     repo.count_records(added)
+    repo.note_change()
+    if repo.valueless:
+        repo.note_valueless(set(repo.valueless).difference(change[1] for change in changes))
     _count(step, "live" if live else "backfill", len(changes))
+
+
+def emit_read(step: Step, repo: Repo, changes: Sequence[RecordChange], *, live: bool) -> None:
+    """Write changes that a page shows, noting those whose block the PDS may have lost."""
+    emit_records(step, repo, changes, live=live)
+    if lost := [path for _, path, cid, record in changes if record is None and cid]:
+        repo.note_valueless([*repo.valueless, *lost])
 
 
 def announce(step: Step, repo: Repo) -> None:

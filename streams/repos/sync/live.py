@@ -29,7 +29,7 @@ SignedFrame = CommitFrame | SyncFrame
 
 class FrameOutcome(StrEnum):
     APPLIED = "applied"
-    APPLIED_LENIENT = "applied-lenient"  # chained on `since`: it may have left operations out
+    APPLIED_LENIENT = "applied-lenient"  # it may have left operations out
     SAME_ROOT = "same-root"
     DUPLICATE = "duplicate"
     SUPERSEDED = "superseded"  # by an export that was asked for after it came
@@ -72,7 +72,7 @@ def speaking_pds(message: Incoming) -> str | None:
 def on_signed(txn: RepoTxn, frame: SignedFrame, message: Incoming) -> None:
     repo = txn.repo
     arrival = Arrival(message, repo.serial)
-    outcome = FrameOutcome.DUPLICATE if _is_old(txn, frame) else _judge(txn, frame, arrival)
+    outcome = _if_old(txn, frame) or _judge(txn, frame, arrival)
     _count(txn, frame, outcome)
     if outcome in _HELD:
         _hold(txn, frame, arrival._replace(authentic=outcome in _WAITS_IN_LINE))
@@ -106,8 +106,16 @@ def drain(txn: RepoTxn, extent: Drain = Drain.READY) -> None:
             return
 
 
-def _is_old(txn: RepoTxn, frame: SignedFrame) -> bool:
-    return isinstance(frame, CommitFrame) and frame.rev <= txn.repo.max_rev
+def _if_old(txn: RepoTxn, frame: SignedFrame) -> FrameOutcome | None:
+    repo = txn.repo
+    if not isinstance(frame, CommitFrame) or frame.rev > repo.max_rev:
+        return None
+    if not repo.moved or frame.rev == repo.rev:
+        return FrameOutcome.DUPLICATE
+    if repo.live_only:
+        return None
+    txn.check()  # a replay, or the first commit at a PDS whose revs are lower: only that PDS knows
+    return FrameOutcome.HEAD_CHECK
 
 
 def _judge(txn: RepoTxn, frame: SignedFrame, arrival: Arrival) -> FrameOutcome:
@@ -125,8 +133,8 @@ def _judge(txn: RepoTxn, frame: SignedFrame, arrival: Arrival) -> FrameOutcome:
         return FrameOutcome.FUTURE_REV
     if not arrival.authentic and (refusal := _authenticate(txn, commit, arrival)):
         return refusal
-    if _is_old(txn, frame):
-        return FrameOutcome.DUPLICATE
+    if old := _if_old(txn, frame):
+        return old
     if isinstance(frame, SyncFrame):
         make_strict(txn.step, txn.repo.pds)
         return _must_wait(txn, arrival) or _on_sync(txn, frame, commit, arrival)
@@ -170,7 +178,7 @@ def _must_wait(txn: RepoTxn, arrival: Arrival) -> FrameOutcome | None:
         if not (repo.job and repo.job.id > arrival.serial):
             txn.check()
         return FrameOutcome.HELD_INACTIVE
-    if repo.awaits_export:
+    if repo.awaits_export and (repo.exporting or not repo.live_only):
         return FrameOutcome.HELD_FOR_EXPORT
     return FrameOutcome.HELD_IN_LINE if repo.draining else None
 
@@ -190,7 +198,7 @@ def _on_commit(
     repo = txn.repo
     if not repo.tracked and not _promote(txn, proof):
         return FrameOutcome.NO_SIGNAL
-    if frame.prev_data is not None:
+    if proof.inverted:
         make_strict(txn.step, repo.pds)
     if wait := _must_wait(txn, arrival):
         return wait
@@ -200,17 +208,22 @@ def _on_commit(
     lenient = frame.prev_data is None
     if frame.too_big or (lenient and is_strict(txn.step, repo.pds)):
         return _unproven(txn, commit, arrival)
-    if not _follows(repo, frame):
+    if repo.live_only:
+        if commit.rev <= repo.rev and not repo.moved:
+            return FrameOutcome.SUPERSEDED  # by part of an export, or by a range
+    elif not _follows(repo, frame):
         txn.resync(Reason.GAP, target=commit.rev)
         return FrameOutcome.HELD_GAP
     try:
-        changes = wanted_changes(txn, proof, inverted=not lenient)
+        changes = wanted_changes(txn, proof, inverted=proof.inverted and not repo.incomplete)
     except Invalid as error:
         dead_letter(txn.step, frame.did, error.fault, str(error), arrival.message)
         return _unproven(txn, commit, arrival)
     _reach(txn, commit)
     apply_commit(txn, proof, changes)
-    return FrameOutcome.APPLIED_LENIENT if lenient else FrameOutcome.APPLIED
+    if not (lenient or proof.inverted):
+        repo.note_unproven()  # a relay can take `prev` away, to hide that it left an operation out
+    return FrameOutcome.APPLIED if proof.inverted else FrameOutcome.APPLIED_LENIENT
 
 
 def _follows(repo: Repo, frame: CommitFrame) -> bool:
@@ -239,8 +252,8 @@ def _on_sync(
 
 
 def _reach(txn: RepoTxn, commit: SignedCommit) -> None:
-    txn.repo.raise_max_rev(commit.rev)
-    txn.reach(commit.rev, cid_text(commit.cid), cid_text(commit.root))
+    txn.repo.restart_revs(commit.rev)
+    txn.reach(commit.rev, cid_text(commit.cid), "" if txn.repo.live_only else cid_text(commit.root))
 
 
 def _promote(txn: RepoTxn, proof: Proof) -> bool:

@@ -4,11 +4,12 @@ Each repo has one row that lists its collections. While its account is served, i
 under each of them, so that a page of `listReposByCollection` never has to skip anything.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import groupby, islice
 
 from streams.repos.model.repo import Repo
+from streams.repos.tables.seen import note_seen
 from streams.runtime.api.rows import SEP, KeySet, Keyspace
 from streams.runtime.api.step import Step, Table
 
@@ -22,6 +23,7 @@ def collections_of(table: Table, did: str) -> set[str]:
 
 
 def set_collections(step: Step, repo: Repo, names: set[str]) -> None:
+    note_seen(step, names)
     before = collections_of(step, repo.did)
     if names == before:
         return
@@ -48,6 +50,14 @@ def repos_with(table: Table, collections: Iterable[str], after: str, limit: int)
         for under in {collection + SEP for collection in collections}
     ]
     return [did for did, _ in islice(groupby(merge(*lists)), limit)]
+
+
+def collections_under(table: Table, prefix: str) -> Iterator[str]:
+    """The collections of served repos that begin with `prefix`, each once."""
+    after = ""
+    while names := _BY_COLLECTION.names(table, prefix, after, limit=1):
+        yield (collection := names[0].partition(SEP)[0])
+        after = collection + SEP + "\x7f"
 
 
 def _show(step: Step, did: str, names: set[str], *, shown: bool) -> None:

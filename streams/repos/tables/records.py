@@ -114,6 +114,17 @@ def find(table: Table, did: str, path: str) -> bytes | None:
     return None if chunk is None else _unpack(chunk[1]).get(path)
 
 
+def holds(table: Table, did: str, collection: str) -> bool:
+    """Whether any record of a collection is indexed."""
+    after, end = f"{collection}/", f"{collection}/{END}"
+    while after < end:
+        window = read(table, did, after, end)
+        if window.entries:
+            return True
+        after = window.upto
+    return False
+
+
 def change(step: Step, did: str, rev: str, path: str, cid: bytes | None) -> None:
     """Note one live change; no CID means a delete."""
     step.put(_DELTAS.key(did + SEP + path), b"\1" + digest(cid or b""))

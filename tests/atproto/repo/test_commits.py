@@ -56,7 +56,8 @@ def test_a_frame_that_misdescribes_its_commit_is_refused(body, change, fault):
     [
         ({"cid": link(OTHER_CID)}, Fault.BAD_OPS),
         ({"prev": link(OTHER_CID)}, Fault.BAD_INVERSION),
-        ({"prev": None}, Fault.BAD_INVERSION),
+        ({"prev": None, "action": "create"}, Fault.BAD_INVERSION),
+        ({"prev": None, "cid": link(OTHER_CID)}, Fault.BAD_OPS),
         ({"action": "delete"}, Fault.BAD_OPS),
         ({"action": "delete", "cid": None}, Fault.BAD_OPS),
         ({"action": "upsert"}, Fault.BAD_OPS),
@@ -68,6 +69,14 @@ def test_a_forged_operation_is_refused(body, change, fault):
     body["ops"][0] |= change
     with refused(fault):
         verified(body)
+
+
+def test_an_update_without_its_old_value_is_proven_but_not_inverted(body):
+    whole = verified(body)
+    del body["ops"][0]["prev"]
+    bare = verified(body)
+    assert (whole.inverted, bare.inverted) == (True, False)
+    assert bare.changes == whole.changes
 
 
 def test_the_action_comes_from_the_inversion_and_not_from_the_label(body):

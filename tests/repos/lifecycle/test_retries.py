@@ -90,7 +90,8 @@ def test_a_busy_repo_that_always_fails_is_not_fetched_for_every_commit(stage):
         stage.wait(1)
         if did in stage.asked.jobs:
             stage.fail_job(did, "other")
-    assert len(stage.jobs()) <= 5 + 6
+    assert len(stage.jobs("export")) <= 5 + 6
+    assert len(stage.jobs("head")) <= 6  # for the status that its live commits need
 
 
 @pytest.mark.parametrize("cause", ["host", "refused"])
