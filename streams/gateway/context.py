@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streams.gateway.delivery.dispatcher import Delivery
-from streams.gateway.rates import RateSampler
+from streams.gateway.watch.rates import RateSampler
 from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.settings import Settings

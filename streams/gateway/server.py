@@ -27,7 +27,7 @@ from streams.gateway.http.auth import check_exposure, guard, password_of
 from streams.gateway.http.errors import MAX_BODY, as_json
 from streams.gateway.ops.probes import Probes
 from streams.gateway.ops.status_page import status_page
-from streams.gateway.rates import RateSampler
+from streams.gateway.watch.rates import RateSampler
 from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.runtime.cluster.peers import Peers

@@ -1,4 +1,4 @@
-from streams.gateway.rates import TotalsHistory
+from streams.gateway.watch.rates import TotalsHistory
 from streams.views.repos import RepoTotals, State
 
 
