@@ -18,6 +18,7 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.structs import OffsetAndMetadata
 
 from streams.consumer.offsets import CommittedOffset, OffsetTracker, Span
+from streams.consumer.tails import PAUSE, ReadMark, resume_at
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka import clients, topics
 from streams.runtime.kafka.reader import Offsets, Reader, Record
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _REWINDER = "standpipe-rewind"
 _COMMIT_INTERVAL = 1.0
-_COMMIT_TIMEOUT = 3.0
+_COMMIT_TIMEOUT = 5.0
 _IDLE_COMMIT_INTERVAL = 600
 
 
@@ -77,6 +78,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assigned = asyncio.Event()
         self._joined = False
         self._failure: Exception | None = None
+        self._unchecked: list[ReadMark] = []  # pauses in the log, which may hide a lost tail
 
     @property
     def owned(self) -> list[int]:
@@ -101,11 +103,23 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         asked = [self._group.at(number) for number in wanted]
         fetched = await consumer.getmany(*asked, timeout_ms=timeout * 1000, max_records=limit)
         if owned is not self._owned:  # a rebalance came between: what was fetched is fetched again
-            for partition in fetched:
-                if tracker := self._owned.get(partition.partition):
-                    consumer.seek(partition, tracker.position)
+            self._seek()
             return []
         positions = {partition: await consumer.position(partition) for partition in asked}
+        if owned is not self._owned:
+            self._seek()
+            return []
+        if lost := [
+            ReadMark(at.partition, tracker.position, tracker.newest)
+            for at, position in positions.items()
+            if (fetched[at][0].offset if at in fetched else position)
+            < (tracker := owned[at.partition]).position
+        ]:  # the offset was out of range, and aiokafka has gone back to the start
+            self._unchecked += lost
+            async with self._committing:
+                await self._check()
+            self._seek()
+            return []
         now = time.time()
         if any(self._is_stale(owned[at.partition], positions[at], now) for at in asked):
             raise FellBehind(
@@ -116,6 +130,11 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         batches = []
         for partition, position in positions.items():
             tracker, batch = owned[partition.partition], fetched.get(partition)
+            if batch and (tracker.newest or position >= tracker.initial.read):
+                if 0 < tracker.newest < batch[0].timestamp / 1000 - PAUSE:
+                    mark = ReadMark(partition.partition, tracker.position, tracker.newest)
+                    self._unchecked.append(mark)
+                tracker.newest = max(tracker.newest, batch[-1].timestamp / 1000)
             end = consumer.last_stable_offset(partition)
             if end is not None and position >= end:
                 tracker.advance(position, now)
@@ -129,6 +148,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         """Record what is finished. If that fails, the worst that follows is a repeat."""
         try:
             async with asyncio.timeout(_COMMIT_TIMEOUT), self._committing:
+                await self._check()
                 changed = {}
                 for number, tracker in self._owned.items():
                     committed = tracker.to_commit(self._in_flight.unfinished(number))
@@ -143,11 +163,16 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     async def on_partitions_revoked(self, revoked: object) -> None:
         await self.commit()
         self._owned, self._committed, self._joined = {}, {}, False
+        self._unchecked = []
         self._in_flight.forget()
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         try:
             found = await self._group.committed_offsets()
+            numbers = found.keys() & {partition.partition for partition in assigned}
+            marks = [ReadMark(n, found[n].read, found[n].newest) for n in numbers]
+            for number, offset in (await self._cuts(marks)).items():
+                found[number] = found[number].cut_at(offset)
         except clients.KAFKA_ERRORS as error:  # aiokafka would log it and go on
             self._failure = error
             return
@@ -159,6 +184,46 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             self._group.consumer.seek(partition, tracker.position)
         self._owned, self._joined = owned, True
         self._assigned.set()
+
+    async def _check(self) -> None:
+        """Go back to where the log differs from what was read, if it does."""
+        while marks := list(self._unchecked):
+            owned, cuts = self._owned, await self._cuts(marks)
+            if owned is not self._owned:
+                return
+            del self._unchecked[: len(marks)]
+            if cuts:
+                self._restart(cuts)
+
+    async def _cuts(self, marks: list[ReadMark]) -> Offsets:
+        cuts: Offsets = {}
+        for mark in marks:
+            if (offset := await self._group.resume_at(mark)) < mark.offset:
+                cuts[mark.partition] = min(offset, cuts.get(mark.partition, offset))
+                log.warning(
+                    "Partition %d of the events topic has lost its end or was rebuilt: the group "
+                    "%s goes back from offset %d to %d. Its copy may hold a record whose delete "
+                    "was lost too; to be sure, empty the copy and run `standpipe replay`",
+                    mark.partition,
+                    self._group.name,
+                    mark.offset,
+                    offset,
+                )
+        return cuts
+
+    def _restart(self, cuts: Offsets) -> None:
+        """As after a rebalance, what is in flight is fetched again."""
+        offsets = {n: t.to_commit(self._in_flight.unfinished(n)) for n, t in self._owned.items()}
+        self._in_flight.forget()
+        self._owned = {
+            number: OffsetTracker(each.cut_at(cuts[number]) if number in cuts else each)
+            for number, each in offsets.items()
+        }
+        self._seek()
+
+    def _seek(self) -> None:
+        for number, tracker in self._owned.items():
+            self._group.consumer.seek(self._group.at(number), tracker.position)
 
     def _is_stale(self, tracker: OffsetTracker, position: int, now: float) -> bool:
         return position > tracker.position and now - tracker.as_of > self._horizon
@@ -182,6 +247,9 @@ class Group:
         partitions = [self.at(number) for number in range(self.reader.partitions)]
         found, now = await clients.committed_offsets(self.consumer, partitions), time.time()
         return {number: CommittedOffset.restore(*each, now) for number, each in found.items()}
+
+    async def resume_at(self, mark: ReadMark) -> int:
+        return await resume_at(self._settings, self.reader, mark)
 
     async def commit(self, offsets: Mapping[int, CommittedOffset]) -> None:
         await self.consumer.commit(
@@ -220,6 +288,7 @@ class Group:
 async def open_group(settings: KafkaSettings, name: str, **options: Any) -> AsyncIterator[Group]:
     """The group with exactly this id."""
     session = int(settings.session_timeout * 1000)
+    options.setdefault("fetch_max_wait_ms", 200)
     async with clients.consumer(
         settings,
         group_id=name,
@@ -227,7 +296,6 @@ async def open_group(settings: KafkaSettings, name: str, **options: Any) -> Asyn
         session_timeout_ms=session,
         heartbeat_interval_ms=min(1000, session // 4),
         max_poll_interval_ms=2**31 - 1,  # a slow consumer is not a dead one
-        fetch_max_wait_ms=200,
         consumer_timeout_ms=100,
         **options,
     ) as consumer:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from streams.runtime.kafka.reader import Record
 
@@ -31,6 +31,8 @@ class CommittedOffset(BaseModel):
     read: int
     open: list[tuple[int, int]] = []
     as_of: float
+    # When the newest record below `read` was written, or 0 if that is not known.
+    newest: float = Field(default=0, exclude_if=lambda time: not time)
 
     @classmethod
     def restore(cls, offset: int, metadata: str | None, now: float) -> Self:
@@ -48,6 +50,11 @@ class CommittedOffset(BaseModel):
     def remaining(self, end: int) -> int:
         """How many offsets below `end` are not finished."""
         return sum(stop - start for start, stop in self.open) + max(0, end - self.read)
+
+    def cut_at(self, offset: int) -> Self:
+        """With nothing finished from `offset` on."""
+        spans = [(start, min(end, offset)) for start, end in self.open if start < offset]
+        return self.model_copy(update={"read": min(self.read, offset), "open": spans})
 
     def unfinished(self, batch: list[Record]) -> list[Record]:
         if batch[0].offset > self.read:
@@ -69,6 +76,7 @@ class OffsetTracker:
         self.initial = initial
         self.position = initial.offset  # the next offset to fetch
         self.as_of = initial.as_of
+        self.newest = initial.newest
 
     def advance(self, position: int, time: float = 0) -> None:
         """Everything below `position`, and everything written before `time`, has been read."""
@@ -83,7 +91,8 @@ class OffsetTracker:
             for start, end in before.open
             if end > self.position
         )
-        committed = CommittedOffset(read=max(self.position, before.read), as_of=self.as_of)
+        read = max(self.position, before.read)
+        committed = CommittedOffset(read=read, as_of=self.as_of, newest=self.newest)
         spans = committed.open
         for start, end, written_at in chain(unfinished, not_reread):
             if not spans:
