@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from streams.gateway.delivery.dispatcher import Delivery
-from streams.gateway.watch.rates import RateSampler
+from streams.gateway.watch.groups import GroupWatch
+from streams.gateway.watch.problems import ProblemLedger, RoleProblems
+from streams.gateway.watch.rates import TotalsHistory
 from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.settings import Settings
@@ -15,4 +17,7 @@ class Gateway:
     workers: WorkerQueries
     control: Control
     delivery: Delivery
-    rates: RateSampler
+    history: TotalsHistory
+    groups: GroupWatch
+    roles: RoleProblems
+    problems: ProblemLedger

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import time
 from functools import partial
 
 from aiohttp import web
@@ -12,6 +13,7 @@ from streams.gateway.api import (
     collections,
     configuration,
     dead_letters,
+    failures,
     hosts,
     replay,
     repos,
@@ -27,7 +29,9 @@ from streams.gateway.http.auth import check_exposure, guard, password_of
 from streams.gateway.http.errors import MAX_BODY, as_json
 from streams.gateway.ops.probes import Probes
 from streams.gateway.ops.status_page import status_page
-from streams.gateway.watch.rates import RateSampler
+from streams.gateway.watch.groups import GroupWatch
+from streams.gateway.watch.problems import ProblemLedger, RoleProblems
+from streams.gateway.watch.rates import TotalsHistory
 from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.runtime.cluster.peers import Peers
@@ -39,7 +43,17 @@ log = logging.getLogger(__name__)
 
 ROUTES = [
     route
-    for part in (status, configuration, repos, hosts, dead_letters, replay, collections, tap)
+    for part in (
+        status,
+        failures,
+        configuration,
+        repos,
+        hosts,
+        dead_letters,
+        replay,
+        collections,
+        tap,
+    )
     for route in part.routes
 ]
 
@@ -56,14 +70,22 @@ async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
     check_exposure(settings)
     async with Peers(settings) as peers, Control(settings) as control:
         workers, delivery = WorkerQueries(peers), Delivery(settings)
-        rates = RateSampler(settings, workers, delivery.group)
-        channel = Channel(delivery)
-        app = _application(Gateway(settings, workers, control, delivery, rates), channel)
+        gateway = Gateway(
+            settings,
+            workers,
+            control,
+            delivery,
+            TotalsHistory(),
+            GroupWatch(settings, delivery.group),
+            RoleProblems(workers),
+            ProblemLedger(time.time()),
+        )
+        app = _application(gateway, Channel(delivery))
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
             await _listen(runner, settings.bind)
-            work = [delivery.run(), rates.follow_totals(), rates.follow_backlog()]
+            work = [delivery.run(), gateway.groups.run(), status.keep_watch(gateway)]
             if settings.webhook_url:
                 work.append(Webhook(delivery, settings, settings.webhook_url).run())
             await until_one_ends(_stopped(stop, delivery), *work)

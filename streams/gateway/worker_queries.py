@@ -77,7 +77,7 @@ class WorkerQueries:
         return sorted((item for part in parts for item in part.items), key=lambda item: item.source)
 
     async def source_listings(self, sources: list[firehose.SourceView]) -> list[hosts.ListingView]:
-        views = [await self.host(source.source) for source in sources]
+        views = [await self.host(each.source) for each in sources if each.kind != "jetstream"]
         return [listing for view in views if view for listing in view.listings]
 
     async def host(self, host: str) -> hosts.HostView | None:

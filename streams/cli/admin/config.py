@@ -6,9 +6,24 @@ from streams.cli.connect import remote
 from streams.cli.connect.remote import Remote
 from streams.cli.errors import UsageError
 from streams.cli.output import console
-from streams.scope import Activity, Config, Mode
+from streams.scope import Activity, BackfillMethod, Config, Discovery, Mode
 
-_NAMES = ("mode", "signals", "collections", "excludes", "sources")
+_NAMES = (
+    "mode",
+    "signals",
+    "collections",
+    "excludes",
+    "sources",
+    "discovery",
+    "directories",
+    "backfill",
+    "jetstreams",
+)
+_CHOICES: dict[str, list[str]] = {
+    "mode": list(Mode),
+    "discovery": list(Discovery),
+    "backfill": list(BackfillMethod),
+}
 _MOST_EXCLUDES = 10
 
 
@@ -29,13 +44,15 @@ def config(
 ) -> None:
     """Show what is synced, or change it while running.
 
-    NAME is mode, signals, collections, excludes or sources. A change outlasts a restart, unless
-    that changes the same setting.
+    NAME is mode, signals, collections, excludes, sources, discovery, directories, backfill or
+    jetstreams. A change outlasts a restart, unless that changes the same setting.
 
     \b
       standpipe config set mode full        # or manual, signal, index
       standpipe config add collections 'app.bsky.graph.*'
       standpipe config set collections      # no filter: every collection
+      standpipe config set backfill auto    # or export, ranges
+      standpipe config set jetstreams       # none: follow the firehose
       standpipe config remove sources pds.example.com
     """
     if verb == "show":
@@ -50,9 +67,12 @@ def config(
 
 
 def _edit(to: Remote, verb: str, name: str, items: list[str]) -> object:
-    if name == "mode":
-        if verb != "set" or len(items) != 1 or items[0] not in list(Mode):
-            raise UsageError(f"The mode is one of {', '.join(Mode)}, as in `config set mode full`.")
+    if choices := _CHOICES.get(name):
+        if verb != "set" or len(items) != 1 or items[0] not in choices:
+            raise UsageError(
+                f"The {name} is one of {', '.join(choices)}, "
+                f"as in `config set {name} {choices[-1]}`."
+            )
         return items[0]
     if verb != "set" and not items:
         raise UsageError(f"Say which {name} to {verb}.")
@@ -73,6 +93,10 @@ def _facts(config: Config) -> list[tuple[str, object]]:
         ("Collections", ", ".join(scope.collections) or "all"),
         ("Excludes", ", ".join(excludes) or "none"),
         ("Sources", ", ".join(config.sources) or "none"),
+        ("Discovery", config.discovery),
+        ("Directories", ", ".join(config.directories) or "the sources"),
+        ("Backfill", config.backfill),
+        ("Jetstreams", ", ".join(config.jetstreams) or "none: the firehose is followed"),
         ("Paused", ", ".join(sorted(config.paused)) or "nothing"),
     ]
 

@@ -7,6 +7,7 @@ from streams.cli.connect.remote import Remote
 from streams.cli.output import console
 from streams.cli.output.humanize import due, span
 from streams.cli.settings import options
+from streams.gateway.http.wording import host_remedy
 from streams.views.hosts import HostView, ListingView
 
 
@@ -24,10 +25,11 @@ def hosts(to: Remote, troubled: bool, limit: int) -> None:
             "; ".join(map(_listing, host.listings)),
             due(host.until),
             host.reason,
+            host_remedy(host),
         )
         for host in map(HostView.model_validate, items)
     ]
-    table = console.table(("Host", "State", ">Jobs", "Listings", "Ends", "Why"), rows)
+    table = console.table(("Host", "State", ">Jobs", "Listings", "Ends", "Why", "What to do"), rows)
     none = "No host is in trouble." if troubled else "Every host is healthy and idle."
     to.answer(items, table if rows else none, *remote.cut_short(len(rows), limit))
 

@@ -24,11 +24,14 @@ def status(to: Remote) -> None:
 
 def _facts(found: InstanceStatus, url: str) -> Iterator[tuple[str, object]]:
     health = ("healthy", "green") if found.healthy else ("not healthy", "red")
+    if found.healthy and found.problems:
+        health = "running, but it needs attention", "red"
     yield "Standpipe", console.text(f"{found.version} at {url}, ") + console.text(*health)
-    for problem in found.problems:
+    for problem in summary.problems(found):
         yield "Problem", console.text(problem, "red")
     if found.config:
         yield "Syncing", _scope(found.config)
+        yield from found.config.ways.items()
         yield "Paused", ", ".join(found.config.paused)
     if found.backfill:
         yield "Backfill", summary.backfill(found.backfill)
@@ -39,11 +42,17 @@ def _facts(found: InstanceStatus, url: str) -> Iterator[tuple[str, object]]:
         yield "Records", f"{totals.records:,}"
         yield "Events", summary.events(totals, found.events_per_second)
     yield "Delivery", _delivery(found.delivery)
+    if groups := found.consumer_groups:
+        yield from (("Consumer group", summary.group(each)) for each in groups.items)
+        yield "", console.text(groups.note, "dim") if groups.note else ""
     for source in found.sources or ():
         again = f", next dial {due(source.next_attempt)}" if source.next_attempt else ""
         yield "Source", f"{source.source}: {summary.source(source)}{again}"
     for host in found.troubled_hosts or ():
-        yield "Host", console.text(f"{host.host}: {host.state} ({host.reason})", "yellow")
+        yield (
+            "Host",
+            console.text(f"{host.host}: {host.state} ({host.reason}). {host.remedy}", "yellow"),
+        )
 
 
 def _scope(config: ConfigSummary) -> str:

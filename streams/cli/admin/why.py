@@ -6,6 +6,7 @@ from urllib.parse import quote
 import click
 from rich.console import RenderableType
 
+from streams.atproto import addresses
 from streams.cli.admin.dead_letters import letter_table
 from streams.cli.connect import remote
 from streams.cli.connect.remote import Remote
@@ -16,15 +17,20 @@ from streams.gateway.http.schemas import Why
 
 
 @remote.command(more=remote.RESOLVING)
-@click.argument("name", metavar="DID-OR-HANDLE")
+@click.argument("name", metavar="ACCOUNT-OR-RECORD")
 def why(to: Remote, name: str) -> None:
-    """Explain a repo: its state, what it waits for, its last error, and its recent history.
+    """Explain a repo, or why a record is missing.
 
-    A record's AT URI does as well as its repo's DID.
+    For a DID or a handle: the repo's state, what it waits for, its last error and its history.
+    For an AT URI, also whether the record is in the topic, and if not, why. The web address of a
+    profile or a post works too.
     """
-    if name.startswith("at://"):
-        name = name.split("/")[2]
-    answer = to.admin.get("/admin/why/" + quote(accounts.account(name, "The argument"), safe=""))
+    subject = addresses.subject(name)
+    account, slash, path = subject.removeprefix("at://").partition("/")
+    if not subject.startswith("at://"):
+        account, slash, path = subject, "", ""
+    subject = accounts.account(account, "The argument") + slash + path
+    answer = to.admin.get("/admin/why/" + quote(subject, safe=""))
     found = Why.model_validate(answer)
     parts: list[RenderableType] = [console.text(found.summary, "bold"), ""]
     parts.append(console.facts(_facts(found)))
@@ -38,6 +44,7 @@ def why(to: Remote, name: str) -> None:
 
 def _facts(found: Why) -> Iterator[tuple[str, object]]:
     repo = found.repo
+    yield "Record", found.record.uri if found.record else ""
     yield "Repo", repo.did
     yield "Handle", repo.handle
     yield "State", repo.state + (", added by hand" if repo.by_hand else "")

@@ -26,5 +26,9 @@ def due(moment: float | None) -> str:
     return f"in {span(left)}" if left > 0 else "now"
 
 
+def ago(moment: float) -> str:
+    return f"{span(max(0, time.time() - moment))} ago"
+
+
 def clock(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%d %H:%M:%SZ")

@@ -12,7 +12,6 @@ from streams.cli.output import console, summary
 from streams.gateway.http.schemas import InstanceStatus
 
 _BAR_WIDTH = 24
-_MOST_SOURCES = 3
 
 
 class Panel:
@@ -31,9 +30,9 @@ class Panel:
 
     def status(self, status: InstanceStatus, url: str) -> None:
         rows: list[tuple[str, object]] = [("", " ")]
-        rows += [("Problem", console.text(problem, "red")) for problem in status.problems]
+        rows += [("Problem", console.text(problem, "red")) for problem in summary.problems(status)]
         if progress := status.backfill:
-            bar = _bar(progress.done, progress.done + progress.remaining or 1)
+            bar = _bar(progress.synced, progress.synced + progress.waiting + progress.failed or 1)
             rows.append(("Backfill", _beside(bar, console.text(summary.backfill(progress)))))
         if totals := status.repos:
             rows += [
@@ -41,7 +40,7 @@ class Panel:
                 ("Records", f"{totals.records:,}"),
                 ("Events", summary.events(totals, status.events_per_second)),
             ]
-        sources = (status.sources or [])[:_MOST_SOURCES]
+        sources = summary.followed(status)
         rows += [("Source", f"{view.source}: {summary.source(view)}") for view in sources]
         if status.troubled_hosts:
             rows.append(("Hosts", console.text("some in trouble: `standpipe hosts`", "yellow")))

@@ -1,9 +1,11 @@
 """An instance's status in words, for `run` and `status` alike."""
 
-from streams.cli.output.humanize import counted, span
-from streams.gateway.http.schemas import Backfill, InstanceStatus
+from streams.cli.output.humanize import ago, counted, span
+from streams.gateway.http.schemas import Backfill, ConsumerGroup, InstanceStatus
 from streams.views.firehose import SourceState, SourceView
 from streams.views.repos import RepoTotals
+
+_MOST_SOURCES = 3
 
 
 def repos(totals: RepoTotals) -> str:
@@ -12,8 +14,11 @@ def repos(totals: RepoTotals) -> str:
 
 
 def backfill(progress: Backfill) -> str:
-    total = progress.done + progress.remaining
-    words = f"{progress.done:,} of {counted(total, 'repo')}"
+    total = progress.synced + progress.waiting + progress.failed
+    words = f"{progress.synced:,} of {counted(total, 'repo')} synced"
+    for count, state in (progress.waiting, "waiting"), (progress.failed, "failed"):
+        if count:
+            words += f", {count:,} {state}"
     if progress.remaining and progress.eta_seconds is not None:
         words += f", about {span(progress.eta_seconds)} left"
     return words + (", still listing" if progress.listing else "")
@@ -29,15 +34,38 @@ def source(view: SourceView) -> str:
     return "connected" if view.lag_seconds is None else f"{span(view.lag_seconds)} behind"
 
 
+def problems(status: InstanceStatus) -> list[str]:
+    """Each with since when it holds, and what to do."""
+    if not status.problem_details:  # a gateway of an earlier release
+        return status.problems
+    return [
+        f"{sentence} It began {ago(problem.since)}. {problem.remedy}"
+        for sentence, problem in zip(status.problems, status.problem_details, strict=True)
+    ]
+
+
+def followed(status: InstanceStatus) -> list[SourceView]:
+    """The first few of the sources that live changes should come from."""
+    unused = SourceState.STANDBY, SourceState.LISTING_ONLY
+    return [view for view in status.sources or () if view.state not in unused][:_MOST_SOURCES]
+
+
+def group(view: ConsumerGroup) -> str:
+    if not view.lag_events:
+        return f"{view.group}: up to date"
+    events = counted(view.lag_events, "event")
+    return f"{view.group}: about {events} and {span(view.lag_seconds)} behind"
+
+
 def line(status: InstanceStatus) -> str:
     """All that matters, for a log."""
     parts = list(status.problems)
     if status.backfill:
-        parts.append(f"synced {backfill(status.backfill)}")
+        parts.append(backfill(status.backfill))
     if status.repos:
         parts.append(f"records {status.repos.records:,}")
         parts.append(f"events {events(status.repos, status.events_per_second)}")
-    parts += [f"{view.source} {source(view)}" for view in (status.sources or [])[:3]]
+    parts += [f"{view.source} {source(view)}" for view in followed(status)]
     if status.troubled_hosts:
         parts.append(f"{counted(len(status.troubled_hosts), 'host')} in trouble")
     return "; ".join(parts)

@@ -67,8 +67,16 @@ def changed(current: Config, change: ConfigChange) -> Config:
             f"This change would delete records of {names} from the topic: "
             "to go ahead, set allow_narrowing.",
         )
-    sources = _edited(current.sources, change.sources)
-    return current.model_copy(update={"scope": scope, "sources": sources})
+    return current.model_copy(
+        update={
+            "scope": scope,
+            "sources": _edited(current.sources, change.sources),
+            "discovery": change.discovery or current.discovery,
+            "directories": _edited(current.directories, change.directories),
+            "backfill": change.backfill or current.backfill,
+            "jetstreams": _edited(current.jetstreams, change.jetstreams),
+        }
+    )
 
 
 def _implied_mode(mode: Mode, signals: tuple[str, ...]) -> Mode:

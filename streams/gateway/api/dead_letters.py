@@ -1,10 +1,12 @@
 """The admin API for what was refused. A letter's id is its offset in `dead-letters`."""
 
 import base64
+import re
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
+import cbor2
 from pydantic import ValidationError
 
 from streams.atproto.syntax import is_did
@@ -84,8 +86,26 @@ async def recent(settings: Settings, subject: str) -> list[Letter]:
         return (await _search(reader, LetterFilter(subject=subject), 5, None, 0.3)).items
 
 
+async def latest_naming(settings: Settings, did: str, path: str) -> Letter | None:
+    """The last that names a record, in its detail or in the input that was refused."""
+    in_text = re.compile(re.escape(path) + r"(?!:?[\w.~-])")
+    in_frame = cbor2.dumps(path)
+
+    def names(letter: DeadLetter) -> bool:
+        return bool(in_text.search(letter.detail)) or in_frame in (letter.payload or b"")
+
+    async with open_reader(settings, TOPIC) as reader:
+        page = await _search(reader, LetterFilter(subject=did), 1, None, _SEARCH_SECONDS, names)
+    return page.items[0] if page.items else None
+
+
 async def _search(
-    reader: Reader, wanted: LetterFilter, limit: int, below: int | None, seconds: float
+    reader: Reader,
+    wanted: LetterFilter,
+    limit: int,
+    below: int | None,
+    seconds: float,
+    fits: Callable[[DeadLetter], bool] = lambda _: True,
 ) -> ResultPage[Letter]:
     """Read backwards in widening ranges of offsets, until there are `limit` or time is up."""
     first, end = (await reader.starts())[0], (await reader.ends())[0]
@@ -97,7 +117,7 @@ async def _search(
         start = max(first, end - width)
         newest: deque[Letter] = deque(maxlen=limit - len(found))
         async for number, letter in _letters(reader, {0: start}, {0: end}):
-            if wanted.admits(brief := _brief(number, letter)):
+            if wanted.admits(brief := _brief(number, letter)) and fits(letter):
                 newest.append(brief)
         found += reversed(newest)
         end = found[-1].id if len(found) == limit else start

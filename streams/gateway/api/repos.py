@@ -3,20 +3,24 @@
 import asyncio
 from contextlib import suppress
 
-from streams.atproto.syntax import is_did, is_handle
+from streams.atproto import addresses
+from streams.atproto.syntax import is_did, is_handle, is_path
 from streams.gateway.api import dead_letters
+from streams.gateway.api.records import record_answer
 from streams.gateway.context import Gateway
 from streams.gateway.http import schemas
 from streams.gateway.http.errors import HttpError
 from streams.gateway.http.routing import Routes
-from streams.gateway.http.schemas import Count, Done, ResultPage, Why
+from streams.gateway.http.schemas import Count, Done, RecordAnswer, ResultPage, Why
 from streams.messages import INVALID_HANDLE, Resync, ResyncAll, Track, Untrack
+from streams.net.client import Client
+from streams.net.handles import HandleResolver
 from streams.runtime.cluster.peers import Unavailable
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.views.hosts import HostHealth, JobView
 from streams.views.identity import LookupView
 from streams.views.pages import PartitionPage
-from streams.views.repos import RepoView, State
+from streams.views.repos import RecordView, RepoView, State
 
 routes = Routes("Repos")
 
@@ -39,6 +43,20 @@ async def add_repos(gateway: Gateway, body: schemas.Dids) -> Count:
     dids = dict.fromkeys(body.dids)
     await gateway.control.send("repos", [(did, Track(did=did)) for did in dids])
     return Count(count=len(dids))
+
+
+@routes("POST", "/admin/resolve")
+async def resolve(gateway: Gateway, body: schemas.Subject) -> schemas.ResolvedDid:
+    """The DID that a handle, an AT URI or a web address names. A handle is resolved now."""
+    name, _ = _parts(body.subject)
+    if is_did(name):
+        return schemas.ResolvedDid(did=name)
+    async with Client(gateway.settings) as client:
+        claim = await HandleResolver(client, gateway.settings).resolve(name)
+    if not claim.did:
+        message = f"{name} does not resolve ({claim.detail}): check the handle, or give its DID."
+        raise HttpError(503 if claim.outage else 404, message)
+    return schemas.ResolvedDid(did=claim.did)
 
 
 @routes("POST", "/admin/repos/remove")
@@ -73,14 +91,21 @@ async def list_queue(gateway: Gateway, params: schemas.QueuePaging) -> ResultPag
 
 @routes("GET", "/admin/why/{subject}")
 async def why(gateway: Gateway, params: schemas.Subject) -> Why:
-    """A repo's state, what it waits for, its last error, and how it got there."""
-    repo = await _find(gateway, params.subject)
+    """A repo's state, what it waits for, its last error, and how it got there.
+
+    For a record, also whether it is in the topic, and if not, why.
+    """
+    name, path = _parts(params.subject)
+    repo = await _find(gateway, name)
     answer = Why(summary="", repo=repo, host=None, jobs=[], dead_letters=[])
     # These add detail: the answer stands without any of them.
     lookup, *_ = await asyncio.gather(
         _lookup(gateway, repo), _add_host(gateway, answer), _add_letters(gateway, answer)
     )
     answer.summary = summary(answer, lookup)
+    if path:
+        answer.record = await _record(gateway, repo, path)
+        answer.summary = f"{answer.record.summary} {answer.summary}"
     return answer
 
 
@@ -90,6 +115,7 @@ def summary(found: Why, lookup: LookupView | None) -> str:
     sentences = [f"{name} {_MEANINGS[repo.state]}"]
     if not repo.active:
         sentences.append(f"The account is {repo.status}")
+    sentences += repo.caveats
     if repo.waiting_for:
         sentences.append(f"It waits for {repo.waiting_for}")
     if lookup and lookup.waiting_for:
@@ -107,8 +133,27 @@ async def _page(gateway: Gateway, which: str, paging: schemas.Paging) -> ResultP
     return await gateway.workers.page(RepoView, "repos", "list", asked, paging.limit, paging.cursor)
 
 
-async def _find(gateway: Gateway, subject: str) -> RepoView:
-    name = subject.strip().removeprefix("at://").removeprefix("@").partition("/")[0]
+def _parts(subject: str) -> tuple[str, str]:
+    """The DID or handle, and the path if a record is named."""
+    text = addresses.subject(subject).removeprefix("at://").removeprefix("@")
+    name, _, path = text.partition("#")[0].rstrip("/").partition("/")
+    if not (is_did(name) or is_handle(name)):
+        raise HttpError(400, f"{subject[:80]!r} is neither a DID nor a handle")
+    if "/" not in path:
+        return name, ""
+    if not is_path(path):
+        raise HttpError(400, f"{path[:80]!r} is not a collection and a record key")
+    return name, path
+
+
+async def _record(gateway: Gateway, repo: RepoView, path: str) -> RecordAnswer:
+    view = await gateway.workers.one(RecordView, "repos", "record", did=repo.did, path=path)
+    config = await gateway.control.config()
+    refusal = await dead_letters.latest_naming(gateway.settings, repo.did, path)
+    return record_answer(repo, path, config, refusal, indexed=bool(view and view.indexed))
+
+
+async def _find(gateway: Gateway, name: str) -> RepoView:
     if is_did(name):
         if repo := await gateway.workers.repo(name):
             return repo
@@ -117,11 +162,11 @@ async def _find(gateway: Gateway, subject: str) -> RepoView:
             f"{name} is not tracked: nobody has added it, and no listing or frame has brought it "
             "in. `standpipe add` tracks it.",
         )
-    if not is_handle(name):
-        raise HttpError(400, f"{subject[:80]!r} is neither a DID nor a handle")
     if found := await gateway.workers.each(RepoView, "repos", "handle", handle=name.lower()):
         return max(found, key=lambda repo: (repo.tracked, repo.active))
-    raise HttpError(404, f"No tracked repo has the verified handle {name}: ask by its DID.")
+    raise HttpError(
+        404, f"No tracked repo has the verified handle {name}: ask by its DID, or add it."
+    )
 
 
 async def _lookup(gateway: Gateway, repo: RepoView) -> LookupView | None:

@@ -15,6 +15,7 @@ from streams.gateway.http.routing import Routes
 from streams.gateway.http.schemas import DidList
 from streams.messages import Lookup, Priority, Track, Untrack
 from streams.scope import Did
+from streams.views.firehose import SourceState
 from streams.views.identity import DocumentView, LookupView
 from streams.views.repos import State
 
@@ -150,12 +151,14 @@ async def resync_buffer(gateway: Gateway) -> ResyncBuffer:
 
 @routes("GET", "/stats/cursors")
 async def cursors(gateway: Gateway) -> Cursors:
-    """The cursors of the first source. /admin/sources has those of all."""
+    """The cursors of the first source, or the Jetstream in use. /admin/sources has those of all."""
     first = (await gateway.control.config()).sources[:1]
-    sources = [each for each in await gateway.workers.sources() if each.source in first]
+    views = await gateway.workers.sources()
+    sources = [each for each in views if each.source in first]
+    jetstreams = [v for v in views if v.kind == "jetstream" and v.state is not SourceState.STANDBY]
     listings = await gateway.workers.source_listings(sources)
     return Cursors(
-        firehose=next((each.cursor for each in sources if each.cursor), 0),
+        firehose=next((each.cursor for each in jetstreams or sources if each.cursor), 0),
         list_repos=next((each.cursor for each in listings if each.method != "listHosts"), ""),
     )
 

@@ -35,7 +35,7 @@ class Channel:
             with self._delivery.subscribe() as subscriber:
                 await until_one_ends(
                     self._send(request, socket, transport, subscriber),
-                    self._receive(socket),
+                    self._receive(socket, subscriber),
                     self._delivery.halted.wait(),
                 )
                 halted = self._delivery.halted.is_set()
@@ -71,10 +71,10 @@ class Channel:
                     transport.write(envelopes[0].data)
                 await request.writer.drain()
                 if not self._acks and not transport.is_closing():
-                    self._delivery.ack(envelopes[0].id)
+                    self._delivery.ack(envelopes[0].id, subscriber)
                 await asyncio.sleep(0)  # `drain` waits only if the socket is full
 
-    async def _receive(self, socket: web.WebSocketResponse) -> None:
+    async def _receive(self, socket: web.WebSocketResponse, subscriber: object) -> None:
         with suppress(ConnectionError):
             async for message in socket:
                 if message.type is WSMsgType.ERROR:
@@ -87,4 +87,4 @@ class Channel:
                     return
                 is_ack = isinstance(reply, dict) and reply.get("type") == "ack"
                 if self._acks and is_ack and type(reply.get("id")) is int:
-                    self._delivery.ack(reply["id"])
+                    self._delivery.ack(reply["id"], subscriber)

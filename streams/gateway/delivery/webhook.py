@@ -1,9 +1,7 @@
 """`--webhook-url`: one POST for each event, again and again until it is answered 2xx."""
 
 import asyncio
-import logging
 import random
-import time
 
 import aiohttp
 
@@ -13,10 +11,7 @@ from streams.gateway.delivery.outbox import Envelope
 from streams.gateway.http.auth import credentials, password_of
 from streams.settings import Settings
 
-log = logging.getLogger(__name__)
-
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
-_LOG_INTERVAL = 60
 
 
 def retry_delay(failures: int) -> float:
@@ -38,7 +33,6 @@ class Webhook:
         if (password := password_of(settings)) and "@" not in url.split("/")[2]:
             self._headers["Authorization"] = credentials(password)
         self._failures = 0  # in a row, over all events
-        self._quiet_until = 0.0
 
     async def run(self) -> None:
         connector = aiohttp.TCPConnector(limit=0)
@@ -64,7 +58,7 @@ class Webhook:
                 self._delivery.sending_problem = ""
                 # If it is done, a rebalance has taken it, and its id may be in use again.
                 if not envelope.done:
-                    self._delivery.ack(envelope.id)
+                    self._delivery.ack(envelope.id, subscriber)
 
     async def _post(self, session: aiohttp.ClientSession, envelope: Envelope) -> str:
         """Send an event. Returns what went wrong, or the empty string."""
@@ -83,7 +77,4 @@ class Webhook:
         metrics.WEBHOOK_FAILURES.add()
         self._failures += 1
         # It never names the URL, which may hold a secret.
-        self._delivery.sending_problem = problem = f"The webhook is failing: {failure}."
-        if (now := time.monotonic()) >= self._quiet_until:
-            self._quiet_until = now + _LOG_INTERVAL
-            log.warning("%s Its events are sent again until it answers 2xx.", problem)
+        self._delivery.sending_problem = f"The webhook is failing: {failure}."

@@ -6,9 +6,10 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from streams.scope import Activity, Did, Mode, Origin, Pattern
+from streams.scope import Activity, BackfillMethod, Did, Discovery, Mode, Origin, Pattern
 from streams.views.firehose import SourceView
 from streams.views.hosts import HostView, JobView, ListingView
+from streams.views.problems import Problem
 from streams.views.repos import RepoTotals, RepoView, State
 
 T = TypeVar("T")
@@ -60,6 +61,10 @@ class ConfigChange(StrictModel):
     collections: list[Pattern] | Edit[Pattern] | None = None
     excludes: list[Did] | Edit[Did] | None = None
     sources: list[Origin] | Edit[Origin] | None = None
+    discovery: Discovery | None = None
+    directories: list[Origin] | Edit[Origin] | None = None
+    backfill: BackfillMethod | None = None
+    jetstreams: list[Origin] | Edit[Origin] | None = None
     allow_narrowing: bool = Field(False, description="Go ahead even if records will be deleted.")
 
 
@@ -99,7 +104,11 @@ class QueuePaging(Paging):
 
 
 class Subject(StrictModel):
-    subject: str = Field(description="A DID or a handle.")
+    subject: str = Field(description="A DID, a handle, an AT URI, or a web address of one.")
+
+
+class ResolvedDid(BaseModel):
+    did: str
 
 
 # Hosts and sources
@@ -184,8 +193,37 @@ class Redriven(BaseModel):
     dry_run: bool
 
 
+class FailureGroup(BaseModel, Generic[T]):
+    cause: str
+    title: str
+    remedy: str
+    count: int
+    examples: list[T]
+
+
+class Failures(BaseModel, Generic[T]):
+    groups: list[FailureGroup[T]]
+    complete: bool = Field(description="If not, there are more than were counted.")
+
+
+class RecordVerdict(StrEnum):
+    IN_TOPIC = "in-topic"
+    FILTERED_OUT = "filtered-out"
+    REFUSED = "refused"
+    NOT_IN_REPO = "not-in-repo"
+    UNKNOWN = "unknown"  # it is not in the topic, and the repo may have it
+
+
+class RecordAnswer(BaseModel):
+    uri: str
+    verdict: RecordVerdict
+    summary: str
+    dead_letter: Letter | None
+
+
 class Why(BaseModel):
     summary: str
+    record: RecordAnswer | None = Field(default=None, description="If a record was asked about.")
     repo: RepoView
     host: HostView | None = Field(description="Its PDS, unless that is healthy and idle.")
     jobs: list[JobView] = Field(description="What its PDS has yet to be asked for it.")
@@ -249,11 +287,20 @@ class ConfigSummary(BaseModel):
     excludes: int
     sources: list[str]
     paused: list[Activity]
+    discovery: Discovery = Discovery.CRAWL
+    directories: list[str] = []
+    directory_collections: list[str] = Field(default=[], description="Those asked for.")
+    backfill: BackfillMethod = BackfillMethod.EXPORT
+    jetstreams: list[str] = []
+    ways: dict[str, str] = Field(default={}, description="The ways in use, in words, by name.")
 
 
 class Backfill(BaseModel):
-    done: int
+    done: int = Field(description="Repos whose first check or fetch is over, well or badly.")
     remaining: int
+    synced: int = 0
+    waiting: int = Field(default=0, description="For a signal check, a first fetch or a repair.")
+    failed: int = 0
     listing: bool = Field(description="A listing is under way, so more repos may be found.")
     eta_seconds: float | None
 
@@ -263,6 +310,23 @@ class DeliveryStatus(BaseModel):
     sockets: int = Field(description="On this replica.")
     unacked: int = Field(description="On this replica.")
     backlog: int | None = Field(description="About how many events await delivery.")
+
+
+class ConsumerGroup(BaseModel):
+    group: str
+    lag_events: int = Field(description="Counted in offsets, so an upper bound.")
+    lag_seconds: float = Field(description="For how long it has left something unread.")
+    tombstone_life_used: float = Field(description="From 1 up, it may have missed deletes.")
+
+
+class ConsumerGroups(BaseModel):
+    items: list[ConsumerGroup] = Field(description="Those that are furthest behind.")
+    total: int
+    note: str = Field(description="Why some may be left out, or empty.")
+
+
+class TroubledHost(HostView):
+    remedy: str = ""
 
 
 class Sample(BaseModel):
@@ -276,13 +340,15 @@ class InstanceStatus(BaseModel):
 
     version: str
     at: float
-    healthy: bool
+    healthy: bool = Field(description="What /health says. There may be problems all the same.")
     problems: list[str]
+    problem_details: list[Problem] = Field(default=[], description="In step with `problems`.")
     config: ConfigSummary | None
     repos: RepoTotals | None
     events_per_second: float | None
     backfill: Backfill | None
     sources: list[SourceView] | None
-    troubled_hosts: list[HostView] | None
+    troubled_hosts: list[TroubledHost] | None
     delivery: DeliveryStatus
+    consumer_groups: ConsumerGroups | None = None
     history: list[Sample]

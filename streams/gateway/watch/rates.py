@@ -1,19 +1,10 @@
-"""What only shows over time: the rates of events and of the backfill, and the delivery backlog."""
+"""What only shows over time: the rates of events and of the backfill."""
 
-import asyncio
-import time
 from collections import deque
-from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
-from streams import metrics
-from streams.consumer.group import Group, open_group
 from streams.gateway.http.schemas import Backfill, Sample
-from streams.gateway.worker_queries import WorkerQueries
-from streams.runtime.cluster.peers import Unavailable
-from streams.runtime.kafka.clients import KAFKA_ERRORS
-from streams.settings import Settings
 from streams.views.repos import RepoTotals, State
 
 INTERVAL = 5
@@ -34,10 +25,15 @@ class TotalsHistory:
     """The last ten minutes of totals."""
 
     def __init__(self) -> None:
-        self._snapshots: deque[_Snapshot] = deque(maxlen=_HISTORY_SECONDS // INTERVAL + 1)
+        self._snapshots: deque[_Snapshot] = deque()
 
     def add(self, totals: RepoTotals, lag: float | None, now: float) -> None:
-        self._snapshots.append(_Snapshot(now, totals.events, _count(totals, _DONE), lag))
+        """Keep at most one snapshot an `INTERVAL`."""
+        snapshots = self._snapshots
+        if not snapshots or now - snapshots[-1].at >= INTERVAL:
+            snapshots.append(_Snapshot(now, totals.events, _count(totals, _DONE), lag))
+        while snapshots[0].at < now - _HISTORY_SECONDS:
+            snapshots.popleft()
 
     def samples(self) -> list[Sample]:
         return [
@@ -59,7 +55,15 @@ class TotalsHistory:
         past = self._snapshot_at(now - _ETA_WINDOW)
         rate = _rate(done - past.done, now - past.at) if past else 0
         eta = remaining / rate if remaining and rate else None
-        return Backfill(done=done, remaining=remaining, listing=listing, eta_seconds=eta)
+        return Backfill(
+            done=done,
+            remaining=remaining,
+            listing=listing,
+            eta_seconds=eta,
+            synced=_count(totals, (State.ACTIVE,)),
+            waiting=_count(totals, (*_REMAINING, State.DESYNCHRONIZED)),
+            failed=_count(totals, (State.FAILED,)),
+        )
 
     def _snapshot_at(self, time: float) -> _Snapshot | None:
         """The latest snapshot from before `time`, or else the earliest."""
@@ -67,47 +71,6 @@ class TotalsHistory:
         return next(
             (snapshot for snapshot in reversed(self._snapshots) if snapshot.at <= time), earliest
         )
-
-
-class RateSampler:
-    """Samples every few seconds, whether or not anyone asks."""
-
-    def __init__(self, settings: Settings, workers: WorkerQueries, group: str) -> None:
-        self.history = TotalsHistory()
-        self.backlog: int | None = None  # None until the group has had a consumer
-        self._settings = settings
-        self._workers = workers
-        self._group = group
-
-    async def follow_totals(self) -> None:
-        while True:
-            lags: list[float] = []
-            with suppress(Unavailable):
-                sources = await self._workers.sources()
-                lags = [each.lag_seconds for each in sources if each.lag_seconds is not None]
-            try:
-                self.history.add(await self._workers.totals(), max(lags, default=None), time.time())
-            except Unavailable:
-                await asyncio.sleep(1)
-            else:
-                await asyncio.sleep(INTERVAL)
-
-    async def follow_backlog(self) -> None:
-        while True:
-            with suppress(*KAFKA_ERRORS):
-                async with open_group(self._settings, self._group) as group:
-                    while True:
-                        self.backlog = await _backlog(group)
-                        metrics.DELIVERY_BACKLOG.set(self.backlog or 0)
-                        await asyncio.sleep(INTERVAL)
-            await asyncio.sleep(INTERVAL)
-
-
-async def _backlog(group: Group) -> int | None:
-    if not (committed := await group.committed_offsets()):
-        return None
-    ends = await group.reader.ends()
-    return sum(committed[n].remaining(end) if n in committed else end for n, end in ends.items())
 
 
 def _count(totals: RepoTotals, states: tuple[State, ...]) -> int:

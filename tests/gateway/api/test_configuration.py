@@ -48,3 +48,18 @@ def test_signals_and_the_signal_mode_come_and_go_together():
 def test_a_mode_at_odds_with_its_signals_is_refused(change):
     with pytest.raises(HttpError, match="signals"):
         after(change)
+
+
+def test_the_ways_of_finding_fetching_and_following_change():
+    config = after(
+        {
+            "discovery": "directory",
+            "directories": {"add": ["directory.example.com"]},
+            "backfill": "auto",
+            "jetstreams": ["wss://jetstream.example.com"],
+        }
+    )
+    assert (config.discovery, config.backfill) == ("directory", "auto")
+    assert config.directories == ("https://directory.example.com",)
+    assert config.jetstreams == ("https://jetstream.example.com",)
+    assert changed(config, ConfigChange()) == config

@@ -10,7 +10,7 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from streams.messages import DeadLetter
+from streams.messages import FRAME_FORMAT, FRAME_HINT, FRAME_SOURCE, DeadLetter, Hint
 from tests.support.instance import Instance
 from tests.support.kafka import produce
 from tests.support.shared import ROOT
@@ -183,8 +183,16 @@ def test_the_firehose_is_paused_and_resumed(app, net):
 
 def test_a_refused_frame_is_listed_shown_and_refused_again_when_redriven(app, net):
     did = net.dids[2]
-    net.forge(did, "tampered-block")
+    forged = net.forge(did, "tampered-block")
     [letter] = app.wait_for(lambda: every(app, "/admin/dead-letters", subject=did))
+    real = next(iter(net.truth(did).cids))
+    app.wait_for(lambda: repo(app, did)["state"] == "active")
+    for path, verdict in {forged: "refused", real: "in-topic", forged[:-1]: "not-in-repo"}.items():
+        assert app.get(f"/admin/why/at://{did}/{path}")["record"]["verdict"] == verdict
+    [group] = app.get("/admin/failures/dead-letters")["groups"]
+    assert (group["count"], group["examples"]) == (1, [letter])
+    link = f"https://bsky.app/profile/{net.truth(did).handle}/post/{forged.partition('/')[2]}"
+    assert "was refused" in app.cli("why", link).stdout
     whole = app.get(f"/admin/dead-letters/{letter['id']}")
     assert base64.b64decode(whole["payload"]) == net.relay.log.frames[-1][1]
     assert (whole["topic"], whole["key"]) == ("frames", did)
@@ -244,8 +252,22 @@ def test_frames_and_listings_run_through_again_without_repeating_an_event(app, n
     assert len(changes()) == len(before) + 12
 
 
+def test_a_hint_is_replayed_as_a_hint_and_yields_nothing_by_itself(app, net):
+    did, since, before = net.dids[5], time.time(), app.events()
+    hint = Hint(did=did, kind="commit", paths=[f"{POST}/invented"]).encode()
+    headers = dict([FRAME_FORMAT, FRAME_HINT, (FRAME_SOURCE, b"https://jetstream.example.com")])
+    produce(app.broker, app.topic("frames"), [(did, hint)], headers=headers)
+    assert app.post("/admin/replay", {"target": "frames", "since": since})["messages"] == 1
+    [_, copy] = [each for each in app.read("frames") if each.value == hint]
+    assert set(copy.headers) == {*headers, "replayed"}
+    net.create(did)
+    app.wait_for_truth()
+    assert len(app.events()) == len(before) + 1
+
+
 def test_status_and_metrics_cover_every_role(app, net):
     app.wait_for(lambda: app.get("/admin/status")["history"])
+    app.wait_for(lambda: not app.get("/admin/status")["problems"], 30)
     status = app.get("/admin/status")
     assert (status["healthy"], status["problems"], status["config"]["mode"]) == (True, [], "full")
     assert (status["backfill"]["done"], status["backfill"]["remaining"]) == (len(net.dids), 0)

@@ -89,6 +89,34 @@ async def test_an_event_with_no_ack_is_sent_again_and_shows_while_others_flow(de
     assert await gateway.metric('redelivered_total{channel="channel"}') >= again + 2
 
 
+async def test_what_a_socket_never_reads_goes_to_the_one_that_works(deployment):
+    gateway = await deployment.start(retry_timeout=0.5)
+    dead = await gateway.connect()
+    await deployment.write(change(ALICE, 0, live=True))
+
+    async def stuck():
+        _, status = await gateway.ask("GET", "/admin/status")
+        return "consumer-stuck" in [each["kind"] for each in status["problem_details"]]
+
+    await async_wait_until(stuck, what="the problem")
+    working = await gateway.connect()
+    await deployment.write(*(change(ALICE, n, live=True) for n in range(1, 50)))
+    before = await gateway.metric('redelivered_total{channel="channel"}')
+    assert await working.rkeys(50, ack=True) == list(map(str, range(50)))
+    assert await gateway.metric('redelivered_total{channel="channel"}') <= before + 2
+    await gateway.wait_for_outbox(0)
+    assert not await stuck()
+    assert not dead.raw.closed
+
+
+async def test_an_offset_beyond_the_end_of_the_topic_skips_nothing(deployment):
+    await deployment.write(change(ALICE, "a"), change(ALICE, "b"))
+    await commit_offset(deployment.broker, deployment.prefix, deployment.prefix + "channel", 9, 0)
+    gateway = await deployment.start()
+    assert await (await gateway.connect()).rkeys(2, ack=True) == ["a", "b"]
+    await gateway.wait_for_outbox(0)
+
+
 async def test_a_client_that_never_acks_costs_one_window(deployment):
     gateway = await deployment.start(window_events=20, retry_timeout=0.5)
     await deployment.write(*(change(ALICE, n) for n in range(500)))

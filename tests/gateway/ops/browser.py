@@ -60,6 +60,20 @@ class Tab:
 
         await async_wait_until(shown, what=f"{text!r} in {selector}")
 
+    async def click(self, selector):
+        """With the mouse, once it is there: so it must be visible, and nothing may cover it."""
+        script = f"""(() => {{
+            const target = document.querySelector({json.dumps(selector)});
+            target?.scrollIntoView({{block: "center"}});
+            const box = target?.getBoundingClientRect();
+            return box?.width && {{x: box.x + box.width / 2, y: box.y + box.height / 2}};
+        }})()"""
+        at = await async_wait_until(lambda: self.run(script), what=selector)
+        for kind in ("mousePressed", "mouseReleased"):
+            await self.call(
+                "Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at
+            )
+
     async def type_and_enter(self, selector, text):
         await self.run(f"document.querySelector({json.dumps(selector)}).select()")
         await self.call("Input.insertText", text=text)

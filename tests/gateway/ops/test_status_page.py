@@ -61,6 +61,63 @@ async def test_it_fits_a_phone_in_the_dark_and_text_from_the_network_stays_text(
     assert max(map(int, re.findall(r"\d+", background))) < 60
 
 
+async def test_a_source_that_is_down_is_a_problem_with_a_remedy_until_it_is_back(app, net, tab):
+    await tab.visit(app.url)
+    await tab.wait_for_text("#verdict", "Working")
+    fault = net.fault(net.relay, "status", status=503)
+    net.drop_sockets(net.relay)
+    await tab.wait_for_text("#problems", net.relay.url)
+    await tab.wait_for_text("#problems", " ago")
+    await tab.wait_for_text("#verdict", "Needs attention")
+    assert "It began" in app.cli("status").stdout
+    assert app.healthy()
+    fault.clear()
+    await tab.wait_for_text("#verdict", "Working")
+    assert "This problem is over" in app.log()
+
+
+async def test_an_operator_mends_things_from_a_phone(app, net, tab):
+    await tab.visit(app.url, width=360)
+    await tab.click("[data-action=pause][data-subject=backfill]")
+    await tab.wait_for_text("#verdict", "Paused")
+    await tab.click("[data-action=resume]")
+    await tab.wait_for_text("#verdict", "Working")
+
+    truth = net.truth(net.create_account(listed=False, records=3))
+    for method in ("getRepo", "getRecord", "getBlocks"):
+        net.fault(truth.pds, "corrupt", method=method, did=truth.did)
+    await tab.type_and_enter("#account", f"https://bsky.app/profile/{truth.handle}")
+    await tab.wait_for_text("#backfill", "12 of 13 repos synced · 1 failed")
+    assert "complete" not in await tab.run("backfill.innerText")
+    await tab.wait_for_text("#verdict", "Needs attention")
+    await tab.click("#failures summary")
+    await tab.click("#failures [data-action=why]")
+    await tab.wait_for_text("#answer", "could not be fetched")
+    assert await tab.run("document.documentElement.scrollWidth") <= 360
+    net.clear_faults()
+    await tab.click("[data-action=resyncFailed]")
+    await tab.wait_for_text("#backfill", "13 of 13 repos synced")
+    await tab.click("[data-action=redrive]")
+    await tab.wait_for_text("#notice", "Resent")
+
+    app.post("/admin/hosts/ban", {"host": truth.pds})
+    await tab.wait_for_text("#hosts", "Unban it")
+    await tab.click("[data-action=unban]")
+    await tab.wait_for_text("#hosts", "None.")
+
+    await tab.type_and_enter("#subject", f"at://{truth.did}/{next(iter(truth.cids))}")
+    await tab.wait_for_text("#answer", "The record is in the topic.")
+    await tab.click("[data-action=purge]")
+    await tab.click("#no")
+    await tab.click("[data-action=resync]")
+    await tab.wait_for_text("#notice", f"Queued a resync of {truth.did}")
+    assert not [e for e in tab.seen("Network.requestWillBeSent") if "remove" in e["request"]["url"]]
+    await tab.click("[data-action=purge]")
+    await tab.click("#yes")
+    await tab.wait_for_text("#notice", "Removed")
+    app.wait_for(lambda: not app.fold().records.get(truth.did))
+
+
 async def test_it_says_what_is_away_and_recovers(app, tab):
     await tab.visit(app.url)
     for role, complaint in [("repos", "repos"), ("gateway", "The gateway does not answer")]:
