@@ -655,3 +655,54 @@ tests:
             exp_annotations:
               summary: The webhook keeps failing.
               runbook: docs/monitoring.md#standpipewebhookfailing
+
+  - name: a group has used a quarter of the tombstones' life
+    interval: 1m
+    input_series:
+      - series: standpipe_group_tombstone_life_used{deployment="a", group="late"}
+        values: 0.3x70
+      - series: standpipe_group_tombstone_life_used{deployment="a", group="slow"}
+        values: 0.1x70
+    alert_rule_test:
+      - {eval_time: 30m, alertname: StandpipeGroupFallingBehind, exp_alerts: []}
+      - eval_time: 70m
+        alertname: StandpipeGroupFallingBehind
+        exp_alerts:
+          - exp_labels: {deployment: a, group: late, severity: warning}
+            exp_annotations:
+              summary: late is behind by 30% of the time that deletes are kept.
+              runbook: docs/monitoring.md#standpipegroupfallingbehind
+
+  - name: a disk fills, and other problems have alerts of their own
+    interval: 1m
+    input_series:
+      - series: standpipe_problems{deployment="a", kind="disk-nearly-full"}
+        values: 0x5 1x10
+      - series: standpipe_problems{deployment="a", kind="paused"}
+        values: 1x15
+    alert_rule_test:
+      - {eval_time: 8m, alertname: StandpipeDiskFilling, exp_alerts: []}
+      - eval_time: 15m
+        alertname: StandpipeDiskFilling
+        exp_alerts:
+          - exp_labels: {deployment: a, kind: disk-nearly-full, severity: warning}
+            exp_annotations:
+              summary: A disk is full, or nearly.
+              runbook: docs/monitoring.md#standpipediskfilling
+
+  - name: lost writes alert for an hour from the first
+    interval: 1m
+    input_series:
+      - series: standpipe_lost_writes_total{deployment="a", topic="events"}
+        values: 1x70
+      - series: standpipe_lost_writes_created{deployment="a", topic="events"}
+        values: 0x70
+    alert_rule_test:
+      - {eval_time: 70m, alertname: StandpipeWritesLost, exp_alerts: []}
+      - eval_time: 5m
+        alertname: StandpipeWritesLost
+        exp_alerts:
+          - exp_labels: {deployment: a, topic: events, severity: warning}
+            exp_annotations:
+              summary: Kafka has lost writes to events.
+              runbook: docs/monitoring.md#standpipewriteslost

@@ -110,6 +110,29 @@ def spoil_the_stream(run):
         wait_scraped(run, f"standpipe_{name}_total")
 
 
+def read_ranges_and_follow_hints(run):
+    app, net = run.app, run.network
+    net.create(run.unwanted, LIKE)
+    wait_scraped(run, "standpipe_frames_dropped_total")
+    ways = {"backfill": "ranges", "jetstreams": [net.jetstream.url]}
+    app.http.patch("/admin/config", json=ways).raise_for_status()
+
+    def jetstream():
+        views = app.get("/admin/sources")["items"]
+        return next(
+            (v for v in views if v["kind"] == "jetstream" and v["state"] == "connected"), None
+        )
+
+    app.wait_for(jetstream)
+    app.post("/admin/resync", {"dids": run.dids[:1]})
+    net.create(run.dids[1], POST)
+    for name in ("hints", "range_bytes", "plc_operations"):
+        wait_scraped(run, f"standpipe_{name}_total")
+    assert app.healthy()
+    assert "Jetstream" in app.get("/admin/status")["config"]["ways"]["Following"]
+    app.wait_for(lambda: app.get("/stats/cursors")["firehose"] == jetstream()["cursor"])
+
+
 def lose_unread_frames_and_a_disk(run):
     app, worker = run.app, run.app.worker("repos")
     worker.freeze()
@@ -129,12 +152,12 @@ def lose_unread_frames_and_a_disk(run):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, kafka, module_prefix):
     folder = tmp_path_factory.mktemp("scrape")
-    with Simulator(seed=1) as simulator, webhook_that_fails_once() as webhook:
+    with Simulator(seed=1, jetstreams=1) as simulator, webhook_that_fails_once() as webhook:
         net = simulator.network
         net.relay.serves_by_collection = False  # so that repos need a signal check
         dids = net.populate(repos=4, records=20, skew=False, collections=[POST])
         unwanted = net.populate(repos=1, records=2, collections=[LIKE])
-        settings = {"signal": [POST], "retry_attempts": 2, "log_format": "json"}
+        settings = {"signal": [POST], "retry_attempts": 2, "log_format": "json", "plc_export": True}
         with (
             Instance(
                 folder, kafka, module_prefix, simulator, webhook_url=webhook, **settings
@@ -142,12 +165,14 @@ def run(tmp_path_factory, kafka, module_prefix):
             Prometheus(folder, scrape_config(app)) as prometheus,
         ):
             run = SimpleNamespace(app=app, prometheus=prometheus, network=net, dids=dids)
+            [run.unwanted] = unwanted
             app.wait_for_truth(dids)
             for name in ("signal_checks", "redelivered"):
                 wait_scraped(run, f"standpipe_{name}_total")
             spoil_hosts(run)
             spoil_the_stream(run)
             lose_unread_frames_and_a_disk(run)
+            read_ranges_and_follow_hints(run)
             run.fold = app.wait_for_truth(set(net.dids) - set(unwanted))
             wait_scraped(run, "rate(standpipe_checkpoint_seconds_count[5m])")
             yield run
@@ -157,7 +182,8 @@ def run(tmp_path_factory, kafka, module_prefix):
 def test_every_metric_is_exposed(run, deployment):
     selector = {"match[]": f'{{deployment="{deployment}"}}'}
     stored = {series["__name__"] for series in run.prometheus.api("series", **selector)}
-    assert {name for each in metrics.ALL for name in series_of(each)} - stored == set()
+    expected = [each for each in metrics.ALL if each is not metrics.LOST_WRITES]  # by a power cut
+    assert {name for each in expected for name in series_of(each)} - stored == set()
 
 
 @both_ways
@@ -182,7 +208,8 @@ def test_every_selector_of_every_alert_matches_a_real_series(run):
     selectors = {
         selector
         for name, rule in ALERTS.items()
-        if name != "StandpipeHandlerErrors"  # only a bug would set its labels
+        # Only a bug, or a disk that fills, would set their labels.
+        if name not in ("StandpipeHandlerErrors", "StandpipeDiskFilling")
         for selector in re.findall(r"(?:standpipe_\w+|up)\{.*?\}", rule["expr"])
     }
     assert selectors

@@ -65,6 +65,25 @@ groups:
           summary: "{{ $labels.role }} has partitions that no worker runs."
           runbook: docs/monitoring.md#standpipepartitionsunowned
 
+      - alert: StandpipeDiskFilling
+        expr: max by (deployment, kind) (standpipe_problems{kind=~"disk-.*"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A disk is full, or nearly.
+          runbook: docs/monitoring.md#standpipediskfilling
+
+      - alert: StandpipeWritesLost
+        expr: |
+          sum by (deployment, topic) (
+            (standpipe_lost_writes_total and time() - standpipe_lost_writes_created < 3600)
+            or increase(standpipe_lost_writes_total[1h])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Kafka has lost writes to {{ $labels.topic }}."
+          runbook: docs/monitoring.md#standpipewriteslost
+
       - alert: StandpipeRestoreStalled
         expr: |
           sum by (deployment, role) (standpipe_partitions{state="restoring"}) > 0
@@ -320,3 +339,11 @@ groups:
         annotations:
           summary: The webhook keeps failing.
           runbook: docs/monitoring.md#standpipewebhookfailing
+
+      - alert: StandpipeGroupFallingBehind
+        expr: max by (deployment, group) (standpipe_group_tombstone_life_used) > 0.25
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} is behind by {{ $value | humanizePercentage }} of the time that deletes are kept."
+          runbook: docs/monitoring.md#standpipegroupfallingbehind
