@@ -1,4 +1,4 @@
-"""Why a process cannot start. Each message is one plain sentence for the user."""
+"""Why a process or a partition cannot go on. Each message is one plain sentence for the user."""
 
 
 class ConfigurationError(Exception):
@@ -15,3 +15,7 @@ class LoginRefused(ConfigurationError):
 
 class TopicsUnfit(ConfigurationError):
     """The topics are missing, or cannot be made to match the settings."""
+
+
+class StorageError(Exception):
+    """A table on disk failed. That is never the fault of a handler or of its input."""

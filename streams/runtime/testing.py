@@ -54,6 +54,9 @@ class MemoryTable:
         self._rows: dict[bytes, bytes] = {}
         self._keys: list[bytes] = []
 
+    def check(self) -> None:
+        """Memory does not fail."""
+
     def get(self, key: bytes) -> bytes | None:
         return self._rows.get(key)
 
@@ -95,6 +98,7 @@ class _MemoryLog:
         # By topic and partition. Under the partition None are all of a topic's, in order.
         self.messages: defaultdict[tuple[str, int | None], list[Incoming]] = defaultdict(list)
         self.appended = asyncio.Event()
+        self.written: Mapping[tuple[str, int], int] = {}
         self._clock = clock
 
     async def commit(self, outputs: Iterable[Output], last: Output) -> int:
@@ -163,6 +167,7 @@ class Cluster:
                 clock=self._time,
                 count=self._count,
                 on_error=self._failed,
+                fill_seconds=math.inf,
             )
             self._parts[role.name] = [
                 _MemoryPartition(context, n, ChangelogRestorer(MemoryTable(), "", math.inf, now))

@@ -65,6 +65,19 @@ def _nothing(*_: object) -> None:
     """The default for a hook that a role does not need."""
 
 
+class OwnTopic(NamedTuple):
+    """A compacted topic that the role's table indexes, each partition written by its own alone."""
+
+    name: str
+    # Whether a table says that anything has been sent to it.
+    written: Callable[[Table], bool]
+    # The row that a record's key and value fold to; None as its value deletes it.
+    summarize: Callable[[bytes, bytes | None], tuple[bytes, bytes | None] | None]
+    # Makes one step's worth of the table agree with those rows, from a cursor that is empty at
+    # first. It returns the next cursor, or None at the end.
+    mend: Callable[[Step, Table, str], str | None]
+
+
 @dataclass(frozen=True)
 class Role:
     """One consumer group and its table."""
@@ -88,3 +101,5 @@ class Role:
     gauges: Callable[[Table, float], Iterable[GaugeSample]] = lambda _table, _now: ()
     # If given, only these topics are committed every commit interval; other work is gathered.
     low_latency_topics: Collection[str] | None = None
+    # Checked whenever a partition is taken, and mended if it or the changelog has lost writes.
+    own_topic: OwnTopic | None = None

@@ -28,6 +28,10 @@ class Unavailable(Exception):
     """Some partition cannot answer now. The message says which, and why."""
 
 
+class NoSuchQuery(Unavailable):
+    """The owner is of a release that does not know the query."""
+
+
 class BadQuery(ValueError):
     """The owner refused a query's parameters."""
 
@@ -83,7 +87,7 @@ class Peers:
         except orjson.JSONEncodeError as error:
             raise BadQuery(str(error)) from error
         except Unavailable as error:
-            raise Unavailable(f"The owner of {role} partition {partition}: {error}.") from error
+            raise type(error)(f"The owner of {role} partition {partition}: {error}.") from error
         return orjson.loads(body)
 
     async def ask_all(
@@ -168,6 +172,8 @@ class Peers:
         if response.status == 200:
             return answer
         text = answer[:1000].decode(errors="replace")
+        if response.status == 404:
+            raise NoSuchQuery(text)
         raise BadQuery(text) if response.status in (400, 413) else Unavailable(text)
 
     async def _follow(self) -> None:

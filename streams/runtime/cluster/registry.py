@@ -48,7 +48,7 @@ class WorkerStatus(Row):
     working: list[int]
     restoring: list[int]
     standby: list[int]
-    stopped: dict[int, str] = {}  # noqa: RUF012  # for too many handler errors: why, by partition
+    stopped: dict[int, str] = {}  # noqa: RUF012  # why, by partition
     problems: list[Problem] = []  # noqa: RUF012
 
 
@@ -82,15 +82,22 @@ async def publish(settings: Settings, key: bytes, value: bytes | None) -> None:
         await producer.send_and_wait(settings.topic_prefix + TOPIC, value, key, partition=0)
 
 
+async def publish_secret(settings: Settings, secret: str) -> None:
+    await publish(settings, _SECRET + secrets.token_hex(8).encode(), secret.encode())
+
+
+async def read_registry(settings: Settings) -> Registry:
+    registry = Registry()
+    for record in await read_all(settings, TOPIC, isolation_level="read_uncommitted"):
+        registry.apply(record.key, record.value)
+    return registry
+
+
 async def shared_secret(settings: Settings) -> str:
     """The configured secret, or else the first that any worker of this deployment made."""
     if settings.cluster_secret:
         return settings.cluster_secret.get_secret_value()
     while True:
-        registry = Registry()
-        for record in await read_all(settings, TOPIC, isolation_level="read_uncommitted"):
-            registry.apply(record.key, record.value)
-        if registry.secret:
-            return registry.secret
-        name, secret = secrets.token_hex(8), secrets.token_hex(32)
-        await publish(settings, _SECRET + name.encode(), secret.encode())
+        if secret := (await read_registry(settings)).secret:
+            return secret
+        await publish_secret(settings, secrets.token_hex(32))

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Protocol
 
 from pydantic import ConfigDict, Field
 
 from streams.runtime.api.rows import Row, encode_row
 from streams.runtime.api.step import Table
+from streams.runtime.errors import StorageError
 from streams.runtime.kafka.fetcher import FetchedBatch
 
 log = logging.getLogger(__name__)
@@ -21,6 +23,8 @@ _PROGRESS = b"\0progress"
 # A copy with fewer records than this left to apply can take over at once.
 WARM_WITHIN = 20_000
 _SAVE_INTERVAL = 60
+_AHEAD = "it is ahead of its changelog"
+_REWRITTEN = "its changelog has been rewritten"
 
 
 class LocalTable(Table, Protocol):
@@ -29,6 +33,9 @@ class LocalTable(Table, Protocol):
     def write(self, changes: Mapping[bytes, bytes | None]) -> None: ...
 
     def wipe(self) -> None: ...
+
+    def check(self) -> None:
+        """Raise `StorageError` if any read or write has failed."""
 
 
 class CheckpointRecord(Row):
@@ -43,6 +50,12 @@ class CheckpointRecord(Row):
     offsets: dict[str, int] = Field(
         default={}, validation_alias="watermarks", serialization_alias="watermarks"
     )
+    # By topic and partition: the offset after the last record that was sent there, at the least.
+    ends: dict[str, dict[int, int]] = Field(default={})
+    # The fingerprint of the last record sent to the role's own topic.
+    last_output: int | None = None
+    # No input that was read has a later timestamp. Zero if none of these three is known.
+    newest: float = 0
 
 
 class _RestorePosition(Row):
@@ -61,18 +74,22 @@ class ChangelogRestorer:
 
     def __init__(self, store: LocalTable, name: str, tombstone_life: float, now: float) -> None:
         self.store = store
-        self.position = 0
-        self.end: int | None = None
+        self.lost_tail = False  # the changelog has lost what the store had; for the owner to reset
         self._name = name
         self._tombstone_life = tombstone_life
+        with suppress(StorageError):  # which the store remembers
+            self.load(now)
+
+    def load(self, now: float) -> None:
+        """Go on from what the store says that it holds."""
+        self.position = 0
+        self.end: int | None = None
         self._validated = False
         self._saved_at = now
-        saved = store.get(_PROGRESS)
-        self._progress = (
-            _RestorePosition.model_validate_json(saved)
-            if saved
-            else _RestorePosition(current_at=now)
-        )
+        self._progress = _RestorePosition(current_at=now)
+        saved = self.store.get(_PROGRESS)
+        if saved:
+            self._progress = _RestorePosition.model_validate_json(saved)
         if saved and self._progress.checkpoint_offset is None:
             self._wipe("its restore was cut short", now)
         self.rewind()
@@ -120,7 +137,7 @@ class ChangelogRestorer:
         if self.position <= barrier:
             return False
         if self._progress.checkpoint_offset is not None and not self._validated:
-            self._wipe("it is ahead of its changelog", now)
+            self._wipe(_AHEAD, now)
             return False
         return True
 
@@ -138,7 +155,7 @@ class ChangelogRestorer:
 
     def _why_invalid(self, batch: FetchedBatch, checkpoint: bytes | None) -> str | None:
         if batch.offset_out_of_range:
-            return "its changelog does not have the offset that it had reached"
+            return _AHEAD if batch.start > batch.end else "its changelog no longer has its offset"
         if batch.start and batch.at - self._progress.current_at > self._tombstone_life:
             return "it has been away for longer than deletions are kept"
         if self._validated or (ours := self.checkpointed()) is None:
@@ -147,7 +164,7 @@ class ChangelogRestorer:
         if theirs.changelog_id != ours.changelog_id:
             return "it belongs to another cluster or topic"
         if self._repeats(batch) and batch.messages[0].value != self.store.get(CHECKPOINT):
-            return "its changelog has been rewritten"
+            return _REWRITTEN
         return None
 
     def _repeats(self, batch: FetchedBatch) -> bool:
@@ -160,6 +177,7 @@ class ChangelogRestorer:
 
     def _wipe(self, reason: str, now: float) -> None:
         log.warning("Restoring the table of %s from the start: %s", self._name, reason)
-        self.store.wipe()
+        self.lost_tail |= reason in (_AHEAD, _REWRITTEN)
         self._progress = _RestorePosition(current_at=now)
         self.position, self.end, self._validated = 0, None, False
+        self.store.wipe()

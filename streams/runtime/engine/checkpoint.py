@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Protocol, TypeVar, cast
 
 from streams import metrics
@@ -21,7 +22,8 @@ from streams.runtime.engine.changelog import CHECKPOINT, ChangelogRestorer, Chec
 from streams.runtime.engine.commit_policy import CommitPolicy
 from streams.runtime.engine.executor import Executor, Submission
 from streams.runtime.engine.input_buffer import InputBuffer
-from streams.runtime.kafka.fetcher import FetchedBatch
+from streams.runtime.engine.marks import Marks
+from streams.runtime.kafka.fetcher import FetchedBatch, Source
 from streams.runtime.kafka.topics import changelog_of
 from streams.settings import Settings
 
@@ -33,9 +35,13 @@ T = TypeVar("T")
 HEAVY_BYTES = 256 << 10
 HEAVY_WRITES = 1000
 
+_time = attrgetter("time")
+
 
 class Producer(Protocol):
     """Where transactions go: a `TransactionalProducer`, or memory in tests."""
+
+    written: Mapping[Source, int]
 
     async def commit(self, outputs: Iterable[Output], last: Output) -> int: ...
 
@@ -52,6 +58,7 @@ class WorkerContext:
     clock: Callable[[], float] = time.time  # the time that handlers and timers see
     count: Callable[..., None] = metrics.Metric.add  # takes what committed steps have counted
     on_error: Callable[[Exception], None] | None = None  # is told what handlers raise
+    fill_seconds: float = 0.05  # for about this long, handlers hold the loop that others share
 
     @property
     def changelog(self) -> str:
@@ -71,14 +78,17 @@ class Checkpoint:
         partition: int,
         restorer: ChangelogRestorer,
         producer: Producer,
+        marks: Marks | None = None,
+        rewinds: Mapping[str, int] | None = None,
     ) -> None:
+        self.marks = marks or Marks()
         self.partition = partition
         self.partitions = context.counts[context.changelog]
         self.table: Table = restorer.store
         self.committed = restorer.checkpointed() or CheckpointRecord(
             changelog_id=secrets.token_hex(8)
         )
-        offsets = self.committed.offsets
+        offsets = {**self.committed.offsets, **(rewinds or {})}
         self.buffers = {
             topic: InputBuffer(offsets.get(topic, 0)) for topic in context.role.handlers
         }
@@ -88,7 +98,12 @@ class Checkpoint:
         self._restorer = restorer
         self._producer = producer
         self._executor = Executor(
-            self._role, partition, context.counts, context.settings.retry_batch, context.on_error
+            self._role,
+            partition,
+            context.counts,
+            context.settings.retry_batch,
+            context.on_error,
+            context.fill_seconds,
         )
         self._work: deque[Submission] = deque()
         self._step: Step | None = None  # begun, and not yet committed
@@ -115,7 +130,11 @@ class Checkpoint:
         return await self._context.lag(role, topic)
 
     def accept(self, batch: FetchedBatch) -> None:
+        if batch.offset_out_of_range and batch.start > batch.end:
+            return  # the topic has shrunk, so the partition is about to be taken afresh
         self.buffers[batch.topic].accept(batch)
+        if batch.messages:
+            self.marks.newest = max(self.marks.newest, max(map(_time, batch.messages)))
         if batch.position != batch.start:
             self._arrived.set()
 
@@ -124,9 +143,18 @@ class Checkpoint:
         self._stopping = True
         self._arrived.set()
 
-    async def open(self) -> None:
+    async def commit_only(self, work: Callable[[Step], T]) -> T:
+        """Commit a step that does nothing else. Not while `run` is running."""
+        step = self._begin()
+        result = work(step)
+        self._note_timer(step)
+        await self._commit(step)
+        return result
+
+    async def open(self, first: Callable[[Step], None] = lambda _step: None) -> None:
         """Commit the role's first step."""
         step = self._begin()
+        first(step)
         self._role.on_open(step)
         self._note_timer(step)
         await self._commit(step)
@@ -145,7 +173,8 @@ class Checkpoint:
             step = self.fill(self.buffers)
             submitted |= len(self._work) < queued
             heavy = step.size - size > HEAVY_BYTES or step.writes - writes > HEAVY_WRITES
-            behind = heavy or any(buffer.messages for buffer in self.buffers.values())
+            behind = heavy or time.monotonic() - began > self._context.fill_seconds
+            behind |= any(buffer.messages for buffer in self.buffers.values())
             not_before = began if behind else began + interval
             low_latency |= step.urgent
             policy.filled(step, began, low_latency=low_latency, submitted=submitted)
@@ -213,12 +242,22 @@ class Checkpoint:
 
     async def _commit(self, step: Step) -> None:
         """Make a step take effect. The order here is what keeps each change once and in order."""
-        # 1. Note how far the inputs have been handled. No offset passes a loss unreported.
+        # 1. Note how far the inputs have been handled, and how far the outputs will reach. No
+        #    offset passes a loss unreported, and nothing comes of a table that has failed.
+        self._restorer.store.check()
         self._report_losses(step)
         offsets = {topic: at for topic, buffer in self.buffers.items() if (at := buffer.offset)}
-        if step.changes or step.outputs or offsets != self.committed.offsets:
+        marks = self.marks
+        if step.changes or step.outputs or offsets != self.committed.offsets or marks.unsaved:
             began = time.monotonic()
-            state = CheckpointRecord(changelog_id=self.committed.changelog_id, offsets=offsets)
+            marks.expect(step.outputs)
+            state = CheckpointRecord(
+                changelog_id=self.committed.changelog_id,
+                offsets=offsets,
+                ends=marks.ends,
+                last_output=marks.last_output,
+                newest=marks.newest,
+            )
             row, topic, partition = encode_row(state), self._context.changelog, self.partition
             records = [(topic, partition, key, value, ()) for key, value in step.changes.items()]
 
@@ -227,6 +266,8 @@ class Checkpoint:
             last = await self._producer.commit(
                 step.outputs + records, (topic, partition, CHECKPOINT, row, ())
             )
+
+            marks.confirm(self._producer.written)
 
             # 3. Only now is the table written, so it is never ahead of the changelog.
             self._restorer.commit({**step.changes, CHECKPOINT: row}, last, step.now)

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from streams.runtime.api.role import Role
 from streams.runtime.api.step import MAX_MESSAGE, Incoming, Savepoint, Step, Table
 from streams.runtime.api.timers import Due, Timer, due_by
 from streams.runtime.engine.error_limit import ErrorLimit
+from streams.runtime.errors import StorageError
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,8 @@ class Submission:
 class Executor:
     """Fills the steps of one partition, from the time a worker takes it until it lets go.
 
-    `failed` is told of each exception that a handler raises.
+    `failed` is told of each exception that a handler raises. No call of `run` takes on more work
+    after `seconds`.
     """
 
     def __init__(
@@ -60,7 +64,10 @@ class Executor:
         partitions: Mapping[str, int],
         timer_batch: int,
         failed: Callable[[Exception], None] | None = None,
+        seconds: float = math.inf,
     ) -> None:
+        self._seconds = seconds
+        self._until = math.inf
         self._role = role
         self._partition = partition
         self._partitions = partitions
@@ -100,27 +107,33 @@ class Executor:
         waiting = {_TIMERS: due, _WORK: work, **inputs}
         passed = self._passed_over
         room = MAX_INPUTS
+        self._until = time.monotonic() + self._seconds
         for source in sorted(passed, key=lambda name: -passed[name] * (passed[name] >= PATIENCE)):
             if not waiting.get(source):
                 continue
-            if step.full or not room:
+            if not room or self._spent(step):
                 passed[source] += 1
                 continue
             passed[source] = 0
             if source == _TIMERS:
                 self._fire_all(step, due)
             elif source == _WORK:
-                while work and not step.full:
+                while work and not self._spent(step):
                     self._perform(step, work.popleft())
             else:
                 room -= self._handle(step, source, inputs[source], room)
         self._limit.check(step.now)
+
+    def _spent(self, step: Step) -> bool:
+        return step.full or time.monotonic() > self._until
 
     def _perform(self, step: Step, submission: Submission) -> None:
         savepoint = step.savepoint()
         try:
             submission.result = submission.work(step)
             _check_sizes(step, savepoint)
+        except StorageError:
+            raise
         except Exception as error:
             step.rollback(savepoint)
             submission.error = error
@@ -129,7 +142,7 @@ class Executor:
     def _handle(self, step: Step, topic: str, messages: deque[Incoming], room: int) -> int:
         handler, what = self._role.handlers[topic], f"a message of {topic}"
         taken = 0
-        while messages and taken < room and not step.full:
+        while messages and taken < room and not self._spent(step):
             message = messages.popleft()
             taken += 1
             if not message.value:
@@ -149,7 +162,7 @@ class Executor:
 
     def _fire_all(self, step: Step, timers: list[Due]) -> None:
         for due in timers:
-            if step.full:
+            if self._spent(step):
                 return
             timer = Timer(due.kind)
             if timer.due(step, due.subject) == due.time:  # an earlier one may have moved it
@@ -183,6 +196,8 @@ class Executor:
     def _refuse(
         self, step: Step, what: str, subject: str, error: Exception, message: Incoming | None = None
     ) -> None:
+        if isinstance(error, StorageError):
+            raise error
         if self._failed:
             self._failed(error)
         malformed = message is not None and _is_fault_of(message, error)

@@ -1,10 +1,11 @@
 """One partition's table on disk, in RocksDB."""
 
-import logging
+import gc
 import shutil
 import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -22,14 +23,16 @@ from rocksdict import (
 )
 
 from streams.runtime.api.step import Item
-
-log = logging.getLogger(__name__)
+from streams.runtime.errors import StorageError
 
 # A move of an iterator that takes this many seconds has crossed a pile of deleted keys.
 SLOW_MOVE = 0.0002
 MAX_HEADS = 256
 MAX_HEAD_KEYS = 4096
 _HEAD_CHUNK = 32
+# How RocksDB words what is wrong with the machine, and not with a table.
+_FULL = ("No space left on device", "Disk quota exceeded", "File too large")
+_NOT_DAMAGE = (*_FULL, "Too many open files", "Permission denied", "Read-only file system")
 
 
 @dataclass(slots=True)
@@ -58,20 +61,36 @@ class _FirstKeys:
 
 
 class Store:
-    """One partition's rows. It is only a cache of the changelog, so it is never synced."""
+    """One partition's rows. It is only a cache of the changelog, so it is never synced.
+
+    Its first failure stays in `fault` until `reopen` succeeds, so whoever catches the
+    `StorageError` cannot hide it from `check`.
+    """
+
+    _db: Rdict
 
     def __init__(self, path: Path, cache: Cache) -> None:
-        self._path = path
+        self.path = path
+        self.fault = ""
+        self.damaged = False  # the fault lies in its files
+        self._cache = cache
         self._options = _options(cache)
         self._heads: dict[bytes, _FirstKeys] = {}
-        try:
-            self._db = Rdict(str(path), self._options)
-        except Exception as error:  # rocksdict raises nothing narrower
-            log.warning("The table in %s is unreadable (%s): restoring it from Kafka", path, error)
-            self._create()
+        self._open()
+
+    @property
+    def disk_full(self) -> bool:
+        return any(words in self.fault for words in _FULL)
+
+    def check(self) -> None:
+        if self.fault:
+            raise StorageError(self.fault)
 
     def get(self, key: bytes) -> bytes | None:
-        return self._db.get(key)
+        try:
+            return self._db.get(key)
+        except Exception as error:
+            raise self._failed(error) from None
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[Item]:
         if start > prefix:
@@ -90,7 +109,11 @@ class Store:
                 delete(key)
             else:
                 put(key, value)
-        self._db.write(batch)
+        self.check()
+        try:
+            self._db.write(batch)
+        except Exception as error:
+            raise self._failed(error) from None
         keys = sorted(changes) if self._heads else []
         for prefix, head in self._heads.items():
             for key in keys[bisect_left(keys, prefix) : bisect_left(keys, head.frontier)]:
@@ -98,21 +121,58 @@ class Store:
             head.trim()
 
     def wipe(self) -> None:
-        self._db.close()
+        self.damaged = True
+        self.reopen()
+        self.check()
+
+    def reopen(self) -> None:
+        """Open it afresh, and empty if it is damaged. If that fails too, `fault` says why."""
+        self.close()
+        if self.fault:
+            gc.collect()  # an iterator that a traceback holds would keep the files locked
         self._heads.clear()
-        self._create()
+        if self.damaged:
+            shutil.rmtree(self.path, ignore_errors=True)
+        self.fault, self.damaged = "", False
+        self._open()
 
     def close(self) -> None:
-        self._db.close()
+        with suppress(Exception):  # it flushes, which can fail; the changelog has every row
+            self._db.close()
 
-    def _create(self) -> None:
-        shutil.rmtree(self._path, ignore_errors=True)
-        self._db = Rdict(str(self._path), self._options)
+    @contextmanager
+    def scratch(self) -> Iterator["Store"]:
+        """An empty store beside this one, for a block. What stops that one stops this one."""
+        path = self.path.with_suffix(".scratch")
+        shutil.rmtree(path, ignore_errors=True)
+        scratch = Store(path, self._cache)
+        try:
+            yield scratch
+        finally:
+            self.fault = self.fault or scratch.fault
+            scratch.close()
+            shutil.rmtree(path, ignore_errors=True)
+
+    def _open(self) -> None:
+        try:
+            self._db = Rdict(str(self.path), self._options)
+        except Exception as error:
+            self._failed(StorageError(error))
+
+    def _failed(self, error: Exception) -> Exception:
+        """What to raise. rocksdict gives RocksDB's errors no class; those with one are misuse."""
+        if not self.fault:
+            if type(error) not in (Exception, StorageError):
+                return error
+            self.fault = str(error)[:300]
+            self.damaged = not any(words in str(error) for words in _NOT_DAMAGE)
+        return StorageError(self.fault)
 
     def _read(self, start: bytes, end: bytes, *, watch: bool = False) -> Iterator[Item]:
         """The rows from `start` up to `end`. With `watch`, give `start` a head if it is slow."""
         bounds = ReadOptions()
         bounds.set_iterate_upper_bound(end)
+        self.check()
         cursor = self._db.iter(bounds)
         began = time.perf_counter()
         cursor.seek(start)
@@ -123,7 +183,10 @@ class Store:
                 if len(self._heads) > MAX_HEADS:
                     del self._heads[next(iter(self._heads))]
             if not cursor.valid():
-                cursor.status()  # raises if that was an error and not the end
+                try:
+                    cursor.status()  # raises if that was an error and not the end
+                except Exception as error:
+                    raise self._failed(error) from None
                 return
             yield cursor.key(), cursor.value()
             began = time.perf_counter()
@@ -134,7 +197,7 @@ class Store:
         while self._heads.get(prefix) is head:
             if (at := bisect_left(head.keys, position)) < len(head.keys):
                 key = head.keys[at]
-                yield key, cast("bytes", self._db[key])
+                yield key, cast("bytes", self.get(key))
                 position = key + b"\0"
             elif head.frontier == end:
                 return

@@ -15,6 +15,8 @@ kafka/clients.py
     AIOKafkaAdminClient._send_request, AIOKafkaAdminClient._client: a dead broker stays listed.
 kafka/fetcher.py
     PartitionRecords._records_iterator: drops aborted records, without a call for each record.
+kafka/partition_logs.py
+    AIOKafkaConsumer._client: raw requests for ends and for single fetches.
 kafka/producer.py
     BatchBuilder._builder, BatchBuilder._relative_offset: the Python wrapper triples the cost.
     AIOKafkaProducer._message_accumulator, MessageAccumulator.reenqueue: drop what is unsent.

@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import chain
+from types import MappingProxyType
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, errors
@@ -88,18 +89,34 @@ class BatchProducer:
 
 
 class TransactionalProducer(BatchProducer):
+    # The last offset in each partition, of the latest commit.
+    written: Mapping[_Target, int] = MappingProxyType({})
+
     async def commit(self, outputs: Iterable[Output], last: Output) -> int:
         """Write everything in one transaction and return the offset of `last`.
 
         After `CommitFailed` the producer is of no more use.
         """
-        with _as_commit_failed():
+        with as_commit_failed():
             async with asyncio.timeout(TIMEOUT):
                 await self._producer.begin_transaction()
                 # aiokafka would commit a transaction of which some batch was refused.
-                offsets = await self.send(chain(outputs, [last]))
+                self.written = await self.send(chain(outputs, [last]))
                 await self._producer.commit_transaction()
-        return offsets[last[:2]]
+        return self.written[last[:2]]
+
+    async def write_aborted(self, targets: Sequence[_Target]) -> None:
+        """Write a record that no `read_committed` consumer sees, for each of `targets`.
+
+        A log that lost its tail may end in a transaction of ours that Kafka believes to be over.
+        Our next marker there ends it, and a commit would make whatever is left of it count.
+        """
+        if targets:
+            with as_commit_failed():
+                async with asyncio.timeout(TIMEOUT):
+                    await self._producer.begin_transaction()
+                    await self.send((*target, b"\0", None, ()) for target in targets)
+                    await self._producer.abort_transaction()
 
     async def abort(self) -> None:
         """Try to end a failed transaction, which holds up readers until it is fenced or expires."""
@@ -121,7 +138,7 @@ async def open_transactional(
         transaction_timeout_ms=TIMEOUT * 1000,
     )
     async with AsyncExitStack() as stack:
-        with _as_commit_failed():
+        with as_commit_failed():
             async with asyncio.timeout(TIMEOUT):
                 producer = await stack.enter_async_context(opening)
         stack.callback(_abandon, producer._message_accumulator)
@@ -135,7 +152,7 @@ def _abandon(unsent: Any) -> None:
 
 
 @contextmanager
-def _as_commit_failed() -> Iterator[None]:
+def as_commit_failed() -> Iterator[None]:
     try:
         yield
     except _FAILURES as error:

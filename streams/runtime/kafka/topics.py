@@ -85,6 +85,11 @@ def changelog_of(role: str) -> str:
     return f"{role}-state-changelog"
 
 
+def holds_state(name: str) -> bool:
+    """Whether a topic has what nothing writes again by itself, so that an empty one will not do."""
+    return name != "owners" and declared().topics[name].compact is not None
+
+
 def overrides(settings: KafkaSettings) -> dict[str, dict[str, str]]:
     """The Kafka settings that the user chose, for each topic."""
     shared = {"min.insync.replicas": str(settings.min_isr)} if settings.min_isr else {}

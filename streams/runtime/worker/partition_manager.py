@@ -15,12 +15,17 @@ from streams.runtime.engine.partition import Partition, State
 from streams.runtime.engine.state_directory import StateDirectory
 from streams.runtime.group.assignment import Assignment, MemberMetadata
 from streams.runtime.group.membership import Membership
+from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.runtime.kafka.fetcher import FetchedBatch, FetchPlan, Source
+from streams.runtime.kafka.partition_logs import PartitionLogs
+from streams.runtime.worker.watch import Watch
 
 log = logging.getLogger(__name__)
 
 RECONCILE_INTERVAL = 0.5
 OFFSETS_INTERVAL = 1.0
+INTERVAL_IN_ONE_PROCESS = 2.0  # for both, to spare an idle machine
+WATCH_INTERVAL = 5.0
 # The longest that a stopping worker waits for its last checkpoints.
 STOP_GRACE = 3.0
 
@@ -48,6 +53,8 @@ class PartitionManager:
         self._changing = asyncio.Lock()
         self._rejoined_for: Assignment | None = None
         self._stopped = False
+        self._logs = PartitionLogs(context.settings)
+        self._watch = Watch(context, self._logs, announcement)
 
     def fetch_plan(self) -> FetchPlan:
         held = self._partitions.values()
@@ -94,7 +101,7 @@ class PartitionManager:
                 self._state_dir.close(number)
             for number in (assignment.active | assignment.standby) - self._partitions.keys():
                 self._partitions[number] = Partition(
-                    self._context, number, self._state_dir.open(number)
+                    self._context, number, self._state_dir.open(number), self._logs
                 )
                 self._context.wake()
             for number in active - self._owning.keys():
@@ -109,14 +116,41 @@ class PartitionManager:
 
     async def reconcile(self) -> None:
         """Let go while the group is out of touch, and rejoin once a warming standby is warm."""
+        watching = asyncio.create_task(self._keep_watch())
+        watching.add_done_callback(self._ended)
+        try:
+            await self._reconcile()
+        finally:
+            watching.cancel()
+
+    async def _keep_watch(self) -> None:
         while True:
-            await asyncio.sleep(RECONCILE_INTERVAL)
+            await asyncio.sleep(WATCH_INTERVAL)
+            owned = [self._partitions[number] for number in self._owning if not self._stopped]
+            try:
+                doubted = await self._watch.look(owned, time.time())
+            except KAFKA_ERRORS as error:
+                log.debug("The topics could not be checked: %r", error)
+                continue
+            if doubted:
+                await self.membership.confirm()  # or it might fence a successor
+                async with self._changing:
+                    numbers = self._owning.keys() & {partition.number for partition in doubted}
+                    await _cancel([self._owning.pop(number) for number in numbers])
+                await self._align()
+
+    async def _pause(self, seconds: float) -> None:
+        alone = self._context.settings.single_process
+        await asyncio.sleep(INTERVAL_IN_ONE_PROCESS if alone else seconds)
+
+    async def _reconcile(self) -> None:
+        while True:
+            await self._pause(RECONCILE_INTERVAL)
             await self.membership.poll()
             await self._align()
             assignment, now = self._assignment, time.time()
             for partition in self._partitions.values():
-                if partition.working(now):
-                    partition.restorer.current(now)
+                partition.tend(now)
             warming = [self._partitions.get(number) for number in assignment.warming]
             if self._rejoined_for is not assignment and any(p and p.restorer.warm for p in warming):
                 self._rejoined_for = assignment
@@ -125,7 +159,7 @@ class PartitionManager:
     async def commit_offsets_loop(self) -> None:
         cleared_at = time.monotonic()
         while True:
-            await asyncio.sleep(OFFSETS_INTERVAL)
+            await self._pause(OFFSETS_INTERVAL)
             await self._store_offsets(self._committed_offsets())
             if time.monotonic() - cleared_at > 600:
                 cleared_at = time.monotonic()
@@ -157,6 +191,7 @@ class PartitionManager:
                 await asyncio.wait(finishing, timeout=STOP_GRACE)
             await _cancel(list(self._owning.values()))
             self._partitions.clear()
+            await self._logs.close()
 
     def table(self, number: int) -> Table | None:
         """A partition's rows, if this worker can speak for it."""
@@ -166,12 +201,19 @@ class PartitionManager:
     def status(self) -> WorkerStatus:
         now = time.time()
         working = {n for n, p in self._partitions.items() if p.state == "active" and p.working(now)}
-        stopped = {n: p.why_stopped for n, p in self._partitions.items() if p.state == "stopped"}
+        troubles = {number: partition.troubles for number, partition in self._partitions.items()}
+        stopped = {
+            number: f"{problem.message} {problem.remedy}"
+            for number, each in troubles.items()
+            if (problem := each.stopped)
+        }
+        problems = [problem for each in troubles.values() for problem in each.problems(now)]
         return WorkerStatus(
             working=sorted(working),
             restoring=sorted(self._assignment.active - working - stopped.keys()),
             standby=sorted(self._assignment.standby),
             stopped=stopped,
+            problems=[*problems, *self._watch.problems(now)],
         )
 
     def unready(self) -> str | None:
@@ -182,7 +224,7 @@ class PartitionManager:
             return "not a member of its consumer group"
         status = self.status()
         if status.stopped:
-            return "\n".join(status.stopped.values())
+            return "\n".join(dict.fromkeys(status.stopped.values()))
         if status.restoring:
             return f"partitions {status.restoring} are restoring or waiting for Kafka"
         return None
