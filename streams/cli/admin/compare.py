@@ -3,71 +3,116 @@
 import asyncio
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import orjson
+from msgspec import json
 
-from streams.atproto.data.cid import cid_text
+from streams.atproto.data.cid import CBOR_PREFIX, cid_bytes, cid_text
 from streams.atproto.data.records import record_json
 from streams.atproto.did_documents import DidDocument, parse_document
-from streams.atproto.errors import Invalid
+from streams.atproto.errors import Fault, Invalid
 from streams.atproto.limits import MAX_DOCUMENT_BYTES
 from streams.atproto.repo.exports import open_export
 from streams.atproto.signatures import public_key
+from streams.cli.admin.host_jobs import Answer, HostJobs
 from streams.consumer.events import Bodies, did_of
+from streams.messages import Correct, Head, Page
 from streams.net.client import MAX_REDIRECTS, Client
 from streams.net.outcomes import Failure, Outcome
 from streams.net.urls import document_url, xrpc
+from streams.repos.audit.topic_copy import Held, value_digest
+from streams.repos.tables.records import END
 from streams.runtime.api.step import partition_for
 from streams.runtime.kafka.reader import Reader
 from streams.scope import Filter
 from streams.settings import Settings
 
 _NOT_SERVED = ("RepoNotFound", "RepoDeactivated", "RepoTakendown", "RepoSuspended")
+_CORRECTED_AT_ONCE = 2000
+# In the index, it makes the next export send the record again.
+_NO_RECORDS_CID = cid_text(CBOR_PREFIX + bytes(32))
+STATUS_WRONG = {
+    True: "the topic has the account's status wrong: its PDS serves it",
+    False: "the topic has the account's status wrong: its PDS does not serve it",
+}
 
 
 class FetchFailed(Exception):
     """A repo could not be fetched and verified. The text is a phrase that says why."""
 
 
-class RecordEntry(NamedTuple):
-    cid: str
-    digest: int  # of the value
-
-
 class Difference(NamedTuple):
     path: str  # empty for the account itself
     problem: str
+    # What a `Correct` must say that the topic has: a CID, or the account's handle and status.
+    held: str | None = None
+
+
+@dataclass
+class Comparison:
+    did: str
+    records: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    error: str = ""
+    more: int = 0  # differences that are not listed
+
+    @property
+    def result(self) -> Literal["same", "differs", "unchecked"]:
+        return "differs" if self.differences else "unchecked" if self.error else "same"
+
+    def add(self, differences: Iterable[Difference], limit: int) -> None:
+        for difference in differences:
+            if len(self.differences) < limit:
+                self.differences.append(difference)
+            else:
+                self.more += 1
+
+
+def corrections(comparison: Comparison) -> Iterator[Correct]:
+    """The orders that mend a repo's differences."""
+    for first in range(0, len(comparison.differences), _CORRECTED_AT_ONCE):
+        held = {e.path: e.held for e in comparison.differences[first : first + _CORRECTED_AT_ONCE]}
+        announced = held.pop("", None)
+        yield Correct(did=comparison.did, records=held, announced=announced)
+
+
+def judge(path: str, held: Held | None, true: Held | None) -> Difference | None:
+    """How the topic is wrong at a path. Of a record whose value is lost, only the CID is known."""
+    if held is None:
+        return Difference(path, "missing from the topic") if true else None
+    if true is None:
+        return Difference(path, "in the topic, but not in the repo", cid_text(held.cid))
+    if held.cid != true.cid:
+        return Difference(path, "the topic has another version", cid_text(held.cid))
+    if true.value in (b"", held.value):
+        return None
+    wrong = "a value that does not match its CID" if held.value else "its CID but not its value"
+    return Difference(path, f"the topic has {wrong}", _NO_RECORDS_CID)
 
 
 @dataclass
 class Copy:
     active: bool = True
-    records: dict[str, RecordEntry] = field(default_factory=dict)
+    records: dict[str, Held] = field(default_factory=dict)
+    announced: str = ""  # in the topic: the handle and status
+    # Fetched: the ranges of paths (after, upto] that its host has lost.
+    holes: list[tuple[str, str]] = field(default_factory=list)
 
     def differences(self, truth: "Copy") -> Iterator[Difference]:
         """How this copy, from the topic, is wrong. An inactive account's records may be stale."""
+        if truth.active and self.announced.endswith((" takendown", " suspended")):
+            return  # a relay may take down what the PDS serves
         if self.active != truth.active and (truth.active or self.records):
-            says = "serves it" if truth.active else "does not serve it"
-            yield Difference("", f"the topic has the account's status wrong: its PDS {says}")
+            yield Difference("", STATUS_WRONG[truth.active], self.announced)
         if not truth.active:
             return
-        for path, entry in truth.records.items():
-            if path not in self.records:
-                yield Difference(path, "missing from the topic")
-            elif self.records[path].cid != entry.cid:
-                yield Difference(path, "the topic has another version")
-            elif self.records[path] != entry:
-                yield Difference(path, "the topic has a value that does not match its CID")
-        for path in sorted(self.records.keys() - truth.records.keys()):
-            yield Difference(path, "in the topic, but not in the repo")
-
-
-def _digest(value: object) -> int:
-    return hash(orjson.dumps(value or None, option=orjson.OPT_SORT_KEYS))
+        for path in [*truth.records, *sorted(self.records.keys() - truth.records.keys())]:
+            found = judge(path, self.records.get(path), truth.records.get(path))
+            if found and not any(after < path <= upto for after, upto in truth.holes):
+                yield found
 
 
 class TopicCopies:
@@ -92,39 +137,77 @@ class TopicCopies:
 
 
 def _apply(copy: Copy, body: bytes) -> None:
-    event = orjson.loads(body)
+    event = json.decode(body)
     if event["type"] == "identity":
         copy.active = event["identity"]["is_active"]
+        copy.announced = "{handle} {status}".format_map(event["identity"])
     elif event["type"] == "record":
         change = event["record"]
         path = f"{change['collection']}/{change['rkey']}"
         if change["action"] == "delete":
             copy.records.pop(path, None)
         else:
-            copy.records[path] = RecordEntry(change["cid"], _digest(change.get("record")))
+            value = value_digest(json.encode(change.get("record")))
+            copy.records[path] = Held(cid_bytes(change["cid"]), value)
 
 
-async def fetch(client: Client, settings: Settings, did: str, wanted: Filter) -> Copy:
-    """Resolve `did`, and download and verify its repo. Raises `FetchFailed`."""
+async def fetch(
+    client: Client, settings: Settings, did: str, wanted: Filter, jobs: HostJobs, partition: int
+) -> Copy:
+    """Resolve `did`, and download and verify its repo. Raises `FetchFailed`.
+
+    If its host gives no whole export, the running instance is asked, which can read by ranges.
+    """
     try:
         document = await _resolve(client, settings, did)
         if document is None:
             return Copy(active=False)
         if not (document.key and document.pds):
             raise FetchFailed("its DID document lacks a signing key or a PDS")
-        with tempfile.TemporaryDirectory(prefix="standpipe-") as folder:
-            path = Path(folder, "export.car")
-            url = xrpc(document.pds, "com.atproto.sync.getRepo", did=did)
-            outcome = await _download(client, settings, url, path)
-            if not isinstance(outcome, Failure) and outcome.error in _NOT_SERVED:
-                return Copy(active=False)
-            if isinstance(outcome, Failure) or outcome.status != 200:
-                raise FetchFailed(f"{document.pds} gave no export: {outcome.detail}")
-            if not outcome.size:
-                raise FetchFailed(f"{document.pds} gave an empty export")
-            return await asyncio.to_thread(_read, path, did, document.key, wanted)
+        try:
+            return await _export(client, settings, did, document.pds, document.key, wanted)
+        except (FetchFailed, Invalid) as error:
+            if isinstance(error, Invalid) and error.fault is Fault.BAD_SIGNATURE:
+                raise
+            answers = jobs.answers(iter([(did, document.pds, document.key)]), partition)
+            if copy := await _from_pages(answers):
+                return copy
+            raise
     except Invalid as error:
         raise FetchFailed(str(error).rstrip(".")) from None
+
+
+async def _export(
+    client: Client, settings: Settings, did: str, pds: str, key: str, wanted: Filter
+) -> Copy:
+    with tempfile.TemporaryDirectory(prefix="standpipe-") as folder:
+        path = Path(folder, "export.car")
+        url = xrpc(pds, "com.atproto.sync.getRepo", did=did)
+        outcome = await _download(client, settings, url, path)
+        if not isinstance(outcome, Failure) and outcome.error in _NOT_SERVED:
+            return Copy(active=False)
+        if isinstance(outcome, Failure) or outcome.status != 200:
+            raise FetchFailed(f"{pds} gave no export: {outcome.detail}")
+        if not outcome.size:
+            raise FetchFailed(f"{pds} gave an empty export")
+        return await asyncio.to_thread(_read, path, did, key, wanted)
+
+
+async def _from_pages(answers: AsyncIterator[Answer]) -> Copy | None:
+    copy, upto = Copy(), ""
+    async for answer in answers:
+        if not isinstance(answer, Page):
+            return Copy(active=False) if isinstance(answer, Head) else None
+        if not answer.number:
+            copy, upto = Copy(), ""
+        if answer.after != upto:
+            copy.holes.append((upto, answer.after))
+        upto = answer.upto or END
+        held = map(Held, answer.cids, map(value_digest, answer.records))
+        copy.records |= zip(answer.paths, held, strict=True)
+    if upto != END:
+        copy.holes.append((upto, END))
+    return copy
 
 
 async def _resolve(client: Client, settings: Settings, did: str) -> DidDocument | None:
@@ -156,12 +239,12 @@ def _read(path: Path, did: str, key: str, wanted: Filter) -> Copy:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         for name, cid, block in open_export(data, did, public_key(key)).records():
             if wanted.wants(name.partition("/")[0]):
-                copy.records[name] = RecordEntry(cid_text(cid), _digest(_value(block)))
+                copy.records[name] = Held(cid, value_digest(_value(block)))
     return copy
 
 
-def _value(block: bytes) -> object:
+def _value(block: bytes) -> bytes | None:
     try:
-        return orjson.loads(record_json(block))
+        return record_json(block)
     except Invalid:
         return None  # the topic has such a record's CID alone

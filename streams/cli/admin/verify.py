@@ -3,22 +3,31 @@
 import asyncio
 import random
 import sys
+import time
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import NoReturn
 
 import click
 
 from streams.cli.admin import compare
-from streams.cli.admin.compare import Copy, Difference, FetchFailed, TopicCopies
-from streams.cli.admin.repos import send_dids
+from streams.cli.admin.compare import Comparison, Copy, Difference, FetchFailed, TopicCopies
+from streams.cli.admin.host_jobs import HostJobs
+from streams.cli.admin.verify_all import PartitionCheck
 from streams.cli.connect import kafka, remote
+from streams.cli.connect.partition_copy import CHANGELOG, partition_copy
 from streams.cli.connect.remote import Remote
 from streams.cli.errors import UsageError
 from streams.cli.output.humanize import counted
 from streams.cli.settings import options
+from streams.messages import Priority
 from streams.net.client import Client
+from streams.runtime.api.step import partition_for
+from streams.runtime.cluster.control import Control
+from streams.runtime.kafka import provision
+from streams.runtime.kafka.partition_logs import PartitionLogs
 from streams.runtime.kafka.reader import open_reader
 from streams.scope import Config
 from streams.settings import Settings
@@ -26,18 +35,31 @@ from streams.settings import Settings
 SAMPLED_FROM = 200_000  # repos listed, at most, to draw a sample from
 _AT_ONCE = 4
 _SHOWN = 20  # differences of one repo, for people
+_LISTED = 1000  # repos of each result, with `--all`
+_PROGRESS_INTERVAL = 2
+_PATIENCE = 120  # seconds for a repo that was named, when the instance fetches it
 
 
-@dataclass
-class Comparison:
-    did: str
-    records: int = 0
-    differences: list[Difference] = field(default_factory=list)
-    error: str = ""
+class _Tally:
+    """Counts results, and keeps those of `--all` that are worth listing, up to a limit."""
 
-    @property
-    def result(self) -> Literal["same", "differs", "unchecked"]:
-        return "unchecked" if self.error else "differs" if self.differences else "same"
+    def __init__(self) -> None:
+        self.results: Counter[str] = Counter()
+        self.listed: list[Comparison] = []
+        self._said_at = time.monotonic()
+
+    def add(self, comparison: Comparison) -> None:
+        result = comparison.result
+        self.results[result] += 1
+        if result != "same" and self.results[result] <= _LISTED:
+            comparison.more += len(comparison.differences[_SHOWN:])
+            del comparison.differences[_SHOWN:]
+            self.listed.append(comparison)
+
+    def progress(self, where: str, line: str) -> None:
+        if time.monotonic() - self._said_at > _PROGRESS_INTERVAL:
+            self._said_at = time.monotonic()
+            click.echo(f"{where}: {line}. {_totals(self.results)}", err=True)
 
 
 @remote.command(
@@ -47,7 +69,9 @@ class Comparison:
 @click.argument("names", nargs=-1, metavar="[DID-OR-HANDLE]...")
 @remote.file_option
 @click.option("--sample", type=click.IntRange(min=1), metavar="N", help="N active repos at random.")
-@click.option("--repair", is_flag=True, help="Queue a resync of each repo that differs.")
+@click.option("--all", "everything", is_flag=True, help="Every repo; the instance fetches them.")
+@click.option("--quick", is_flag=True, help="With --all: compare with the record index only.")
+@click.option("--repair", is_flag=True, help="Mend the topic for each repo that differs.")
 @click.option(
     "--settle",
     type=options.DurationParam(),
@@ -59,6 +83,8 @@ def verify(
     names: tuple[str, ...],
     file: Path | None,
     sample: int | None,
+    everything: bool,
+    quick: bool,
     repair: bool,
     settle: float,
 ) -> None:
@@ -67,8 +93,18 @@ def verify(
     The exit code is 0 if all are the same, 1 if any differs, and 3 if none differs but some could
     not be checked.
     """
-    if bool(names or file) == bool(sample):
-        raise UsageError("Say what to verify with just one of these: DIDs or handles, --sample N.")
+    if bool(names or file) + bool(sample) + everything != 1:
+        raise UsageError(
+            "Say what to verify with just one of these: DIDs or handles, --sample N, --all."
+        )
+    if quick and not everything:
+        raise UsageError("--quick goes with --all.")
+    if everything:
+        tally = kafka.complete(_compare_all(to.settings, settle, quick=quick, repair=repair))
+        counts = {result: tally.results[result] for result in ("same", "differs", "unchecked")}
+        data = counts | {"repos": [_as_json(each, repair) for each in tally.listed]}
+        to.answer(data, *_report(tally.listed, tally.results, repair))
+        _exit(tally.results)
     config = Config.model_validate(to.admin.get("/admin/config"))
     if sample:
         active = [
@@ -80,26 +116,46 @@ def verify(
             Comparison(did, error="" if to.tracks(did) else "it is not tracked")
             for did in to.dids(names, file)
         ]
-    kafka.complete(_compare(comparisons, to.settings, config, settle))
+    kafka.complete(_compare(comparisons, to.settings, config, settle, repair=repair))
+    results = Counter[str](each.result for each in comparisons)
+    to.answer([_as_json(e, repair) for e in comparisons], *_report(comparisons, results, repair))
+    _exit(results)
 
-    differing = [each.did for each in comparisons if each.result == "differs"]
-    if repair:
-        send_dids(to, "/admin/resync", differing)
-    data = [
-        vars(each)
-        | {
-            "result": each.result,
-            "differences": [difference._asdict() for difference in each.differences],
-            "resync_queued": repair and each.result == "differs",
-        }
-        for each in comparisons
-    ]
-    to.answer(data, *_report(comparisons, repair))
-    sys.exit(1 if differing else 3 if any(each.error for each in comparisons) else 0)
+
+def _exit(results: Counter[str]) -> NoReturn:
+    sys.exit(1 if results["differs"] else 3 if results["unchecked"] else 0)
+
+
+def _as_json(comparison: Comparison, repair: bool) -> dict[str, object]:
+    return vars(comparison) | {
+        "result": comparison.result,
+        "differences": [{"path": e.path, "problem": e.problem} for e in comparison.differences],
+        "resync_queued": repair and comparison.result == "differs",
+    }
+
+
+async def _compare_all(settings: Settings, settle: float, *, quick: bool, repair: bool) -> _Tally:
+    tally, count = _Tally(), (await provision.check(settings))[CHANGELOG]
+    async with PartitionLogs(settings) as logs, Control(settings) as control:
+        wanted = (await control.config()).scope.filter
+        jobs = HostJobs(logs, control, wanted, Priority.BULK, settings.request_deadline)
+        for number in range(count):
+            progress = partial(tally.progress, f"Partition {number + 1} of {count}")
+            async with partition_copy(logs, number) as copy:
+                check = PartitionCheck(
+                    copy, settle, control if repair else None, tally.add, progress
+                )
+                await check.run(None if quick else jobs)
+    return tally
 
 
 async def _compare(
-    comparisons: list[Comparison], settings: Settings, config: Config, settle: float
+    comparisons: list[Comparison],
+    settings: Settings,
+    config: Config,
+    settle: float,
+    *,
+    repair: bool,
 ) -> None:
     """Fill in `comparisons`.
 
@@ -112,22 +168,34 @@ async def _compare(
     async def fetch(comparison: Comparison) -> None:
         try:
             async with permits:
-                truth = await compare.fetch(client, settings, comparison.did, config.scope.filter)
+                did, wanted = comparison.did, config.scope.filter
+                partition = partition_for(did, reader.partitions)
+                truth = await compare.fetch(client, settings, did, wanted, jobs, partition)
+            comparison.error = "its host has lost part of it" if truth.holes else ""
             truths[comparison.did], comparison.records = truth, len(truth.records)
         except FetchFailed as why:
             comparison.error, comparison.differences = str(why), []
+            truths.pop(comparison.did, None)
 
     async def check(at: list[Comparison], pause: float) -> dict[str, list[Difference]]:
         await asyncio.gather(*map(fetch, at))
         await asyncio.sleep(pause)
         await topic.catch_up()
         return {
-            each.did: [] if each.error else [*topic.copies[each.did].differences(truths[each.did])]
+            each.did: [*topic.copies[each.did].differences(truths[each.did])]
+            if each.did in truths
+            else []
             for each in at
         }
 
     checkable = [each for each in comparisons if not each.error]
-    async with Client(settings) as client, open_reader(settings, "events") as reader:
+    async with (
+        Client(settings) as client,
+        open_reader(settings, "events") as reader,
+        PartitionLogs(settings) as logs,
+        Control(settings) as control,
+    ):
+        jobs = HostJobs(logs, control, config.scope.filter, Priority.HAND, _PATIENCE)
         client.trust(config.sources)
         topic = TopicCopies(reader, [each.did for each in checkable])
         first = await check(checkable, 0)
@@ -136,24 +204,31 @@ async def _compare(
             for each in suspects:
                 paths = {difference.path for difference in first[each.did]}
                 each.differences = [found for found in second[each.did] if found.path in paths]
+        orders = [(each.did, order) for each in checkable for order in compare.corrections(each)]
+        if repair and orders:
+            await control.send("repos", orders)
 
 
-def _report(comparisons: list[Comparison], repair: bool) -> Iterator[str]:
+def _report(comparisons: list[Comparison], results: Counter[str], repair: bool) -> Iterator[str]:
     for each in comparisons:
-        if each.error:
+        if each.result == "unchecked":
             yield f"{each.did}: not checked, as {each.error}"
-        elif not each.differences:
+        elif each.result == "same":
             yield f"{each.did}: the same, {counted(each.records, 'record')}"
         else:
-            yield f"{each.did}: {counted(len(each.differences), 'difference')}"
-            for path, problem in each.differences[:_SHOWN]:
+            total = len(each.differences) + each.more
+            yield f"{each.did}: {counted(total, 'difference')}"
+            for path, problem, _ in each.differences[:_SHOWN]:
                 yield f"  {path}: {problem}" if path else f"  {problem}"
-            if more := each.differences[_SHOWN:]:
-                yield f"  and {len(more):,} more, which --json lists"
-    results = [each.result for each in comparisons]
-    yield (
-        f"Of {counted(len(results), 'repo')}: {results.count('same'):,} the same, "
-        f"{results.count('differs'):,} different, {results.count('unchecked'):,} not checked."
+            if total > _SHOWN:
+                yield f"  and {total - _SHOWN:,} more" + ", which --json lists" * (not each.more)
+    yield _totals(results)
+    if results["differs"]:
+        yield "A resync of those that differ is queued." if repair else "--repair mends them."
+
+
+def _totals(results: Counter[str]) -> str:
+    return (
+        f"Of {counted(results.total(), 'repo')}: {results['same']:,} the same, "
+        f"{results['differs']:,} different, {results['unchecked']:,} not checked."
     )
-    if "differs" in results:
-        yield "A resync of those that differ is queued." if repair else "--repair queues a resync."

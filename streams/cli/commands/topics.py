@@ -1,12 +1,17 @@
 """`standpipe topics`."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from shlex import join
 
 import click
 
 from streams import logs
-from streams.cli.connect import kafka, locate
+from streams.broker.errors import BrokerError
+from streams.broker.server import Broker
+from streams.cli.connect import instance_file, kafka, locate
+from streams.cli.connect.rebuild import rebuild
+from streams.cli.errors import CommandError
 from streams.cli.output import console
 from streams.cli.output.humanize import counted
 from streams.cli.settings import options
@@ -44,9 +49,40 @@ def _plan(raw: RawSettings, as_json: bool) -> None:
 def _apply(raw: RawSettings, as_json: bool) -> None:
     """Create the missing topics, and correct the others' settings.
 
-    It never deletes a topic or changes a partition count.
+    It never deletes a topic or changes a partition count, and refuses to put an empty topic in the
+    place of one with state that has been deleted.
     """
     _report(kafka.complete(provision.apply(_settings(raw))), "made", as_json)
+
+
+@_command("rebuild")
+@_json
+def _rebuild(raw: RawSettings, as_json: bool) -> None:
+    """Make a deleted topic again, and have the workers fill it.
+
+    For `events`, every tracked repo is fetched again, and consumers must start over from offset 0.
+    If `standpipe run` is stopped, this starts the broker in its --data-dir for a moment.
+    """
+    with _reaching_kafka(raw) as settings:
+        made = kafka.complete(rebuild(settings))
+    _report(made, "made", as_json)
+    if not as_json:
+        console.show("The workers fill whatever was lost when they run: see `standpipe status`.")
+
+
+@contextmanager
+def _reaching_kafka(raw: RawSettings) -> Iterator[Settings]:
+    given = raw.settings()
+    folder = given.data_dir.resolve()
+    if given.broker or instance_file.read(folder) or not (folder / "kafka").is_dir():
+        yield _settings(raw)
+        return
+    logs.set_up(given, "topics")
+    try:
+        with instance_file.locked(folder, instance_file.LOCK), Broker(folder / "kafka") as broker:
+            yield given.model_copy(update={"broker": broker.bootstrap})
+    except BrokerError as error:
+        raise CommandError(str(error)) from None
 
 
 def _report(plan: provision.Plan, tense: str, as_json: bool) -> None:
@@ -98,5 +134,7 @@ def _commands(needs: dict[str, list[acls.Acl]], user: str) -> Iterator[str]:
 
 
 topics = click.Group(
-    "topics", [_plan, _apply, _acls], help="The Kafka topics that Standpipe needs, and their ACLs."
+    "topics",
+    [_plan, _apply, _rebuild, _acls],
+    help="The Kafka topics that Standpipe needs, and their ACLs.",
 )

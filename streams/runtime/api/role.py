@@ -65,14 +65,17 @@ def _nothing(*_: object) -> None:
     """The default for a hook that a role does not need."""
 
 
+# The row that a record's key and value fold to, if any; None as its value deletes it.
+Summarize = Callable[[bytes, bytes | None], tuple[bytes, bytes | None] | None]
+
+
 class OwnTopic(NamedTuple):
     """A compacted topic that the role's table indexes, each partition written by its own alone."""
 
     name: str
     # Whether a table says that anything has been sent to it.
     written: Callable[[Table], bool]
-    # The row that a record's key and value fold to; None as its value deletes it.
-    summarize: Callable[[bytes, bytes | None], tuple[bytes, bytes | None] | None]
+    summarize: Summarize
     # Makes one step's worth of the table agree with those rows, from a cursor that is empty at
     # first. It returns the next cursor, or None at the end.
     mend: Callable[[Step, Table, str], str | None]

@@ -7,15 +7,22 @@ and reads only after taking that id, so Kafka fences the earlier of two changers
 import asyncio
 import random
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self, get_args
 
-from streams.messages import Configure, Message
+from streams.messages import Configure, Message, decode
 from streams.runtime.api.step import Output, murmur2
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError
 from streams.runtime.kafka import clients
-from streams.runtime.kafka.producer import TIMEOUT, BatchProducer, CommitFailed, open_transactional
+from streams.runtime.kafka.partition_logs import PartitionLogs, ReadForbidden
+from streams.runtime.kafka.producer import (
+    TIMEOUT,
+    BatchProducer,
+    CommitFailed,
+    TransactionalProducer,
+    open_transactional,
+)
 from streams.runtime.kafka.reader import Reader, open_reader
 from streams.scope import Config
 from streams.settings import KafkaSettings, StatefulRole
@@ -26,6 +33,9 @@ CONFIG_KEY = "config"
 _ATTEMPTS = 12
 _PATIENCE = 20  # seconds for a read, or for one batch of a write
 _BATCH = 5000
+_COMMANDS = [f"{role}-commands" for role in get_args(StatefulRole)]
+# The quietest of those, which shows a configuration that `config` has lost.
+_WITNESS = ("identity-commands", 0)
 
 Headers = Sequence[tuple[str, bytes]]
 Documents = Mapping[str, bytes]
@@ -40,6 +50,7 @@ class ConfigUpdate:
     config: Config
     documents: Mapping[str, bytes | None] = field(default_factory=dict)  # None deletes one
     for_repos: Sequence[tuple[str, Message]] = ()  # by DID; they follow the configuration
+    resend: bool = False  # send the configuration even if it is the same
 
 
 def revised(current: Config, wanted: Config) -> Config:
@@ -68,6 +79,9 @@ class Control:
         self._settings = settings
         self._documents: dict[str, bytes] = {}
         self._offset = 0  # up to which they are read
+        self._known = Config()  # the newest that the roles are known to have been sent
+        self._witnessed = 0  # the offset up to which `_WITNESS` is read
+        self._logs = PartitionLogs(settings)
         self._reader: Reader | None = None
         self._open = AsyncExitStack()
         self._reading = asyncio.Lock()
@@ -80,6 +94,10 @@ class Control:
         await self.close()
 
     async def close(self) -> None:
+        await self._logs.close()
+        await self._disconnect()
+
+    async def _disconnect(self) -> None:
         self._reader = None
         await self._open.aclose()
 
@@ -93,7 +111,7 @@ class Control:
             try:
                 await self._catch_up(self._reader or await self._connect())
             except BaseException:
-                await self.close()
+                await self._disconnect()
                 raise
             return dict(self._documents)
 
@@ -124,6 +142,23 @@ class Control:
                 await asyncio.sleep(random.uniform(0, 0.3 * attempt))
         raise AssertionError("the last attempt returns or raises")
 
+    async def resend_config(self, known: Config | None = None) -> Config:
+        """Send the configuration again, which topics may have lost. `known` counts if newer."""
+
+        def plan(documents: Documents) -> ConfigUpdate:
+            return ConfigUpdate(config_in(documents), resend=True)
+
+        self._known = max(self._known, known or self._known, key=_version)
+        return await self.transact(plan)
+
+    async def mark(self, role: str, key: bytes) -> None:
+        """Send an empty command, which no handler sees, to every partition of a role."""
+        async with self._in_time(), clients.producer(self._settings) as client:
+            producer = BatchProducer(client, self._settings.topic_prefix)
+            topic = f"{role}-commands"
+            numbers = range(await producer.partition_count(topic))
+            await producer.send((topic, number, key, b"", ()) for number in numbers)
+
     async def send(self, role: str, commands: Iterable[tuple[str, Message]]) -> None:
         """Send each command to the partition of its key."""
         await self._write((f"{role}-commands", k.encode(), m.encode(), ()) for k, m in commands)
@@ -146,6 +181,8 @@ class Control:
 
     async def _catch_up(self, reader: Reader) -> None:
         ends = await reader.ends()
+        if ends[0] < self._offset:  # it has lost its tail, or was made anew
+            self._documents, self._offset = {}, 0
         async for batch in reader.read({0: self._offset}, ends):
             for record in batch:
                 key = (record.key or b"").decode(errors="replace")
@@ -161,11 +198,20 @@ class Control:
                 producer = await stack.enter_async_context(
                     open_transactional(self._settings, "admin", "config")
                 )
+                await self._settle(producer)
             documents = await self.documents()
+            if lost := self._known.version > config_in(documents).version:
+                documents = {**documents, CONFIG_KEY: self._known.model_dump_json().encode()}
             change = plan(documents)
             current = config_in(documents)
-            config = revised(current, change.config)
-            messages = _messages(change, None if config is current else config)
+            resend = change.resend or lost
+            config = (
+                current
+                if change.resend and change.config == current
+                else revised(current, change.config)
+            )
+            news = config is not current or (resend and config.version)
+            messages = _messages(change, config if news else None)
             if outputs := await self._partitioned(producer, messages):
                 try:
                     await producer.commit(outputs[:-1], outputs[-1])
@@ -177,6 +223,25 @@ class Control:
             while (await self.config()).version < config.version:  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
         return config
+
+    async def _settle(self, producer: TransactionalProducer) -> None:
+        """Abort what a lost tail has left of a change, and learn of one that `config` has lost.
+
+        The roles would ignore a change under a version that they already have.
+        """
+        extents = await self._logs.extents([CONFIG_TOPIC, *_COMMANDS])
+        await producer.write_aborted([s for s, each in extents.items() if each.stable < each.end])
+        if _WITNESS not in extents:
+            return
+        end = extents[_WITNESS].stable
+        start = self._witnessed if self._witnessed <= end else 0
+        with suppress(ReadForbidden):
+            async for batch in self._logs.read(_WITNESS, start, end):
+                for record in batch:
+                    with suppress(ValueError):
+                        sent = decode(record.value or b"", Configure).config
+                        self._known = max(self._known, sent, key=_version)
+        self._witnessed = end
 
     async def _write(self, messages: Iterable[_Outgoing]) -> None:
         async with AsyncExitStack() as stack:
@@ -213,6 +278,10 @@ class Control:
         return BrokerUnreachable(f"The Kafka broker at {broker} did not answer in {seconds} s.")
 
 
+def _version(config: Config) -> int:
+    return config.version
+
+
 def _partitions(key: bytes | None, count: int) -> Iterable[int]:
     return range(count) if key is None else (murmur2(key) % count,)
 
@@ -224,6 +293,6 @@ def _messages(change: ConfigUpdate, new: Config | None) -> list[_Outgoing]:
     if new:
         order = Configure(config=new).encode()
         messages.append((CONFIG_TOPIC, CONFIG_KEY.encode(), new.model_dump_json().encode(), ()))
-        messages += [(f"{role}-commands", None, order, ()) for role in get_args(StatefulRole)]
+        messages += [(topic, None, order, ()) for topic in _COMMANDS]
     messages += [("repos-commands", did.encode(), m.encode(), ()) for did, m in change.for_repos]
     return messages

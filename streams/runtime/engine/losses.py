@@ -4,7 +4,7 @@ Topics can lose different tails, and grow past the old offsets again. Nothing he
 it asks for ends, and reads the few records beside an offset.
 """
 
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from streams.runtime.api.role import Role
@@ -17,6 +17,8 @@ from streams.runtime.kafka.topics import changelog_of, declared
 
 # The key of an empty command, which no handler sees: an operator wants lost topics filled again.
 REBUILD = b"\0rebuild"
+# Seconds for which it counts after it was read, perhaps just before the loss was noticed.
+_REBUILD_LASTS = 60
 # No record depends on these, so their tails are not watched.
 _UNMARKED = ("dead-letters", "owners")
 
@@ -84,7 +86,9 @@ async def survey(
             ahead = expected <= extent.stable == extent.end
             losses.topics.add(changelog_of(role.name) if ahead else own[0])
         if expected and not extent.end:
-            losses.own_emptied = not await _rebuild_asked(logs, role, partition, record, extents)
+            losses.own_emptied = not await _rebuild_asked(
+                logs, role, partition, record, extents, now
+            )
 
     for topic in losses.topics - {own and own[0]}:
         marks.ends.pop(topic, None)
@@ -138,12 +142,13 @@ async def _rebuild_asked(
     partition: int,
     record: CheckpointRecord | None,
     extents: Extents,
+    now: float,
 ) -> bool:
     commands = (f"{role.name}-commands", partition)
     start, end = record.offsets.get(commands[0], 0) if record else 0, extents[commands].end
-    with suppress(ReadForbidden):
-        async with aclosing(logs.read(commands, start if start <= end else 0, end)) as batches:
-            async for batch in batches:
-                if any(each.key == REBUILD for each in batch):
-                    return True
+    recent = await logs.first_after([commands], now - _REBUILD_LASTS)
+    async with aclosing(logs.read(commands, min([start, *recent.values()]), end)) as batches:
+        async for batch in batches:
+            if any(each.key == REBUILD for each in batch):
+                return True
     return False

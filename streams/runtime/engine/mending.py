@@ -5,9 +5,10 @@ role compares a slice in each step. A row says that this is under way, so a new 
 """
 
 import asyncio
+from collections.abc import AsyncIterator
 from functools import partial
 
-from streams.runtime.api.role import OwnTopic
+from streams.runtime.api.role import OwnTopic, Summarize
 from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step
 from streams.runtime.engine.checkpoint import Checkpoint
@@ -31,11 +32,13 @@ MENDING = Rows("\0mending", Mending)
 
 
 async def fold(
-    logs: PartitionLogs, own: OwnTopic, partition: int, start: int, end: int, into: Store
-) -> None:
-    """Apply the summaries of the records between two offsets."""
-    async for batch in logs.read((own.name, partition), start, end):
-        into.write(dict(filter(None, (own.summarize(r.key or b"", r.value) for r in batch))))
+    logs: PartitionLogs, source: Source, start: int, end: int, rows: Summarize, into: Store
+) -> AsyncIterator[int]:
+    """Apply the records between two offsets, and give the offsets that are reached on the way."""
+    async for batch in logs.read(source, start, end):
+        if batch:
+            into.write(dict(filter(None, (rows(each.key or b"", each.value) for each in batch))))
+            yield batch[-1].offset
 
 
 async def mend(
@@ -49,7 +52,8 @@ async def mend(
     source = (own.name, checkpoint.partition)
     with as_commit_failed():
         end = await _level(logs, producer, source, old_end)
-        await fold(logs, own, checkpoint.partition, 0, end, scratch)
+        async for _ in fold(logs, source, 0, end, own.summarize, scratch):
+            pass
     checkpoint.marks.restart_own(end)
 
     def compare(step: Step, after: str) -> str | None:

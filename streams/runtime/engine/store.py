@@ -1,6 +1,7 @@
 """One partition's table on disk, in RocksDB."""
 
 import gc
+import logging
 import shutil
 import time
 from bisect import bisect_left
@@ -24,6 +25,8 @@ from rocksdict import (
 
 from streams.runtime.api.step import Item
 from streams.runtime.errors import StorageError
+
+log = logging.getLogger(__name__)
 
 # A move of an iterator that takes this many seconds has crossed a pile of deleted keys.
 SLOW_MOVE = 0.0002
@@ -77,6 +80,11 @@ class Store:
         self._options = _options(cache)
         self._heads: dict[bytes, _FirstKeys] = {}
         self._open()
+        if self.damaged:
+            log.warning(
+                "The table in %s is unreadable (%s): restoring it from Kafka", path, self.fault
+            )
+            self.reopen()
 
     @property
     def disk_full(self) -> bool:

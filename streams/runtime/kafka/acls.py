@@ -6,6 +6,8 @@ from streams.runtime.kafka.topics import declared
 
 PRINCIPALS = ("firehose", "hosts", "identity", "repos", "gateway", "admin")
 _GATEWAY_GROUPS = ("channel", "webhook")
+# What `verify`, `topics rebuild` and a change of configuration read, besides the gateway's topics.
+_ADMIN_READS = {"repos-state-changelog", "snapshots", "heads", "retries", "identity-commands"}
 
 
 class Acl(NamedTuple):
@@ -23,7 +25,8 @@ def acls(principal: str, prefix: str) -> list[Acl]:
     manage = ("Create", "DescribeConfigs", "AlterConfigs") if principal == "admin" else ()
     granted = [Acl("topic", prefix, True, ("Describe", *manage))]
     for name, topic in declaration.topics.items():
-        reads = ("Read",) if acts_as & set(topic.readers) else ()
+        as_admin = principal == "admin" and name in _ADMIN_READS
+        reads = ("Read",) if as_admin or acts_as & set(topic.readers) else ()
         writes = ("Write",) if acts_as & set(topic.writers) else ()
         if reads or writes:
             granted.append(Acl("topic", prefix + name, False, reads + writes))

@@ -1,4 +1,4 @@
-"""Makes Kafka's topics match `topics.yaml`. It never deletes a topic or changes a count."""
+"""Makes Kafka's topics match `topics.yaml`. It never deletes a record or changes a count."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -13,7 +13,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from streams.runtime.errors import BrokerUnreachable, TopicsUnfit
 from streams.runtime.kafka import clients
-from streams.runtime.kafka.topics import declared, overrides, partition_counts
+from streams.runtime.kafka.partition_logs import PartitionLogs
+from streams.runtime.kafka.topics import declared, holds_state, overrides, partition_counts
 from streams.settings import KafkaSettings
 
 _SET_ON_TOPIC = 1  # the source of a setting that is not inherited from the broker
@@ -48,9 +49,10 @@ async def check(settings: KafkaSettings) -> dict[str, int]:
     counts = partition_counts(settings, {name: len(parts) for name, parts in existing.items()})
     if missing := [name for name in counts if name not in existing]:
         others = f" (and {len(missing) - 1} more)" if missing[1:] else ""
+        command = "rebuild" if existing and any(map(holds_state, missing)) else "apply"
         raise TopicsUnfit(
             f"Topic {settings.topic_prefix}{missing[0]}{others} does not exist: "
-            "run `standpipe topics apply` with the same --broker and --topic-prefix."
+            f"run `standpipe topics {command}` with the same --broker and --topic-prefix."
         )
     return counts
 
@@ -58,12 +60,17 @@ async def check(settings: KafkaSettings) -> dict[str, int]:
 async def plan(settings: KafkaSettings) -> Plan:
     """What `apply` would do."""
     async with _session(settings) as admin:
+        await _refuse_if_lost(admin, settings)
         return await _plan(admin, settings)
 
 
-async def apply(settings: KafkaSettings) -> Plan:
-    """Make the changes, and return them once every partition has a leader. Safe to race."""
+async def apply(settings: KafkaSettings, *, rebuild: bool = False) -> Plan:
+    """Make the changes, and return them once every partition has a leader. Safe to race.
+
+    Only with `rebuild` does it make a topic again whose content a deployment has lost.
+    """
     async with _session(settings) as admin:
+        await (_clear_lost if rebuild else _refuse_if_lost)(admin, settings)
         planned = await _plan(admin, settings)
         await _create(admin, settings, [c for c in planned.changes if c.action == "create"])
         await _configure(admin, [c for c in planned.changes if c.action == "configure"])
@@ -101,6 +108,60 @@ async def _existing(
         if topic["partitions"]:
             found[topic["topic"].removeprefix(settings.topic_prefix)] = topic["partitions"]
     return found
+
+
+async def _lost(admin: AIOKafkaAdminClient, settings: KafkaSettings) -> list[str]:
+    """The topics with state that a deployment in use lacks.
+
+    One that is empty and not compacted counts too: a broker may make such for whoever asks.
+    """
+    names = [name for name in declared().topics if holds_state(name)]
+
+    async def unfit() -> list[str]:
+        existing = await _existing(admin, settings)
+        configs = await _configs(admin, [settings.topic_prefix + name for name in existing])
+        policies = (configs.get(settings.topic_prefix + name, {}) for name in names)
+        return [
+            n for n, c in zip(names, policies, strict=True) if c.get("cleanup.policy") != "compact"
+        ]
+
+    if len(await unfit()) in (0, len(names)):
+        return []
+    async with PartitionLogs(settings) as logs, asyncio.timeout(_SETTLE_TIMEOUT):
+        while True:
+            try:
+                used = {topic for (topic, _), e in (await logs.extents(names)).items() if e.end}
+                break
+            except errors.KafkaError as error:
+                if not clients.is_retriable(error):
+                    raise
+                await asyncio.sleep(0.1)
+    # Asked again, since whoever has just made the topics wrote to them only afterwards.
+    return [name for name in await unfit() if name not in used] if used - {"events"} else []
+
+
+async def _refuse_if_lost(admin: AIOKafkaAdminClient, settings: KafkaSettings) -> None:
+    if lost := await _lost(admin, settings):
+        names = ", ".join(settings.topic_prefix + name for name in lost)
+        subject = f"Topics {names} have" if lost[1:] else f"Topic {names} has"
+        raise TopicsUnfit(
+            f"{subject} been deleted, and the deployment's other topics count on what was there: "
+            "run `standpipe topics rebuild` with the same --data-dir, or --broker and "
+            "--topic-prefix."
+        )
+
+
+async def _clear_lost(admin: AIOKafkaAdminClient, settings: KafkaSettings) -> None:
+    """Remove the empty topics that stand in the place of lost ones."""
+    in_the_way = (await _existing(admin, settings)).keys() & await _lost(admin, settings)
+    if not in_the_way:
+        return
+    response = await admin.delete_topics([settings.topic_prefix + name for name in in_the_way])
+    for name, code in response.topic_error_codes:
+        _raise_for(code, None, f"delete the empty topic {name}, which has the wrong settings")
+    async with asyncio.timeout(_SETTLE_TIMEOUT):
+        while in_the_way & (await _existing(admin, settings)).keys():  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
 
 
 async def _settled(admin: AIOKafkaAdminClient, settings: KafkaSettings) -> bool:
@@ -195,7 +256,7 @@ async def _configs(admin: AIOKafkaAdminClient, topics: list[str]) -> dict[str, d
     """Each topic's own settings. One that the broker asked has not heard of yet is left out."""
     resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in topics]
     configs = {}
-    for response in await admin.describe_configs(resources):
+    for response in await admin.describe_configs(resources) if resources else ():
         for code, message, _, topic, entries in response.resources:
             if code != errors.UnknownTopicOrPartitionError.errno:
                 _raise_for(code, message, f"describe {topic}")

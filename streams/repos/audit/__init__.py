@@ -1,0 +1,1 @@
+"""Compares the record index with what `events` holds, and mends it after Kafka has lost writes."""
