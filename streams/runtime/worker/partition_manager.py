@@ -18,7 +18,7 @@ from streams.runtime.group.membership import Membership
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.runtime.kafka.fetcher import FetchedBatch, FetchPlan, Source
 from streams.runtime.kafka.partition_logs import PartitionLogs
-from streams.runtime.worker.watch import Watch
+from streams.runtime.worker.watch import Lookout
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class PartitionManager:
         self._rejoined_for: Assignment | None = None
         self._stopped = False
         self._logs = PartitionLogs(context.settings)
-        self._watch = Watch(context, self._logs, announcement)
+        self._watch = Lookout(context, self._logs, announcement)
 
     def fetch_plan(self) -> FetchPlan:
         held = self._partitions.values()
@@ -125,19 +125,19 @@ class PartitionManager:
 
     async def _keep_watch(self) -> None:
         while True:
-            await asyncio.sleep(WATCH_INTERVAL)
             owned = [self._partitions[number] for number in self._owning if not self._stopped]
             try:
                 doubted = await self._watch.look(owned, time.time())
             except KAFKA_ERRORS as error:
                 log.debug("The topics could not be checked: %r", error)
-                continue
+                doubted = []
             if doubted:
                 await self.membership.confirm()  # or it might fence a successor
                 async with self._changing:
                     numbers = self._owning.keys() & {partition.number for partition in doubted}
                     await _cancel([self._owning.pop(number) for number in numbers])
                 await self._align()
+            await asyncio.sleep(WATCH_INTERVAL)
 
     async def _pause(self, seconds: float) -> None:
         alone = self._context.settings.single_process

@@ -43,7 +43,7 @@ def disk_problem(folder: Path, since: float) -> Problem | None:
     )
 
 
-class Watch:
+class Lookout:
     """`look` is called every few seconds. It may raise one of `clients.KAFKA_ERRORS`."""
 
     def __init__(
@@ -86,6 +86,7 @@ class Watch:
         missing = self._config_missing or topic_missing(self._context.settings, CONFIG_TOPIC, now)
         self._config_missing = None if CONFIG_TOPIC in found else missing
         if self._newly_hanging(extents, now) or topics_of(role) - found:
+            self._owners_end = -1
             return list(reached)
         await self._keep_announced(extents[registry.TOPIC, 0].end, reached)
         return [

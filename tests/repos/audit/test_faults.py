@@ -82,7 +82,7 @@ def test_a_power_cut_that_takes_different_tails_is_noticed_and_mended(app, net):
     config = damage.segment_sizes(kafka, "f.config")
     change_every_repo(net, "lost")
     net.create_account(records=5)
-    app.post("/admin/excludes", {"dids": ["did:web:nobody.example.com"]})
+    assert app.http.patch("/admin/config", json={"excludes": ["did:web:a.example.com"]}).is_success
     version = app.get("/admin/config")["version"]
     wait_right(app)
 
@@ -146,5 +146,5 @@ def test_a_start_without_topics_that_hold_state_is_refused_until_they_are_rebuil
     app.start()
     wait_right(app)
     assert app.get("/admin/config") == before
-    net.change_handle(net.dids[0], "renamed.test")
+    net.change_handle(net.dids[0])
     wait_right(app)
