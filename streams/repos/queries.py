@@ -5,6 +5,7 @@ from typing import Any
 
 from streams import metrics
 from streams.messages import INVALID_HANDLE, Cause, JobKind
+from streams.repos.lifecycle.problems import problems
 from streams.repos.lifecycle.requests import WantedJob, wanted_jobs, wants_lookup
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import REPOS, Repo
@@ -85,6 +86,7 @@ QUERIES: dict[str, Query] = {
     "collection": by_collection,
     "record": one_record,
     "totals": totals,
+    "problems": problems,
 }
 
 

@@ -33,7 +33,7 @@ from streams.repos.handlers.failures import on_job_failed
 from streams.repos.handlers.frames import on_frame
 from streams.repos.handlers.identities import on_handle, on_identity
 from streams.repos.handlers.repair import on_correct
-from streams.repos.handlers.scans import SCAN, ScanKind, on_scan, start_scan
+from streams.repos.handlers.scans import SCAN, ScanKind, on_scan, start_scan, start_upkeep
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.follows import on_following
 from streams.repos.lifecycle.repo_txn import RepoTxn
@@ -42,6 +42,7 @@ from streams.repos.model.repo import REPOS
 from streams.repos.model.requests import Reason
 from streams.repos.sync.live import drain
 from streams.repos.sync.purge import purge_some
+from streams.repos.tables.indexes import TOTALS
 from streams.repos.tables.strictness import on_strict
 from streams.runtime.api.config import config_of
 from streams.runtime.api.role import Handler
@@ -103,6 +104,8 @@ class Handlers:
     def on_open(self, step: Step) -> None:
         due = step.now + self._settings.sweep_interval
         SWEEP.set(step, "", min(SWEEP.due(step) or due, due))
+        if TOTALS.all(step, "list "):
+            start_upkeep(step)
 
     def on_failure(self, step: Step, subject: str) -> None:
         """A handler raised, so the repo may have missed something: fetch it again."""
@@ -187,6 +190,6 @@ class Handlers:
         unit_of_work.edit_if_known(step, self._settings, did, go_on)
 
     def _on_sweep_due(self, step: Step, _subject: str) -> None:
-        start_scan(step, ScanKind.PLAN)
+        start_upkeep(step)
         start_scan(step, ScanKind.STALE)
         SWEEP.set(step, "", step.now + self._settings.sweep_interval)

@@ -8,6 +8,7 @@
 | `collection` | `CollectionRequest` | `Listing[str]` of active, tracked DIDs | to all |
 | `record` | `RecordRequest` | `RecordView` | by DID |
 | `totals` | | `RepoTotals` | to all |
+| `problems` | | `Problems` | to all |
 """
 
 from enum import StrEnum

@@ -33,6 +33,8 @@ SIZES = {
 class History:
     """Half of all histories lose no frame silently, and must end right with no sweep at all."""
 
+    sizes = SIZES
+
     def __init__(self, seed):
         self.seed, self.log = seed, []
         self.random = random = Random(seed)
@@ -42,6 +44,7 @@ class History:
         net.pdses[1].legacy = random.random() < 0.2
         for relay in net.relays:
             relay.serves_list_hosts = random.random() < 0.7
+        self._prepare_hosts()
         net.populate(random.choice((1, 1, 2, 3, 7)), random.randint(0, 15))
         if random.random() < 0.2:
             net.create_account(method="web", records=2)
@@ -67,6 +70,9 @@ class History:
         net.tombstone = lambda did: (net.delete_account if ":web:" in did else tombstone)(did)
         self.config = Config()
         self.pinned, self.removed = set(), set()
+
+    def _prepare_hosts(self):
+        """Before they have accounts."""
 
     def _clock(self):
         return self.machine.cluster.now if self.machine else START
@@ -123,12 +129,13 @@ class History:
             choices += [lambda: net.trim(net.relay), lambda: net.reset_sequence(net.relay)]
         random.choice(choices)()
 
-    def _configure(self, sources=None, **scope):
-        self.log.append(f"configure {sources or ''} {scope}")
-        wanted = Config(
-            scope=Scope(**self.config.scope.model_dump() | scope),
-            sources=sources or self.config.sources,
-        )
+    def _configure(self, sources=None, ways=None, **scope):
+        self.log.append(f"configure {sources or ''} {ways or ''} {scope}")
+        changes = {
+            "scope": Scope(**self.config.scope.model_dump() | scope),
+            "sources": sources or self.config.sources,
+        }
+        wanted = Config(**self.config.model_dump() | changes | (ways or {}))
         self.config = revised(self.config, wanted)
         for role in ROLES:
             self.cluster.feed(f"{role}-commands", None, Configure(config=self.config))
@@ -190,12 +197,12 @@ class History:
         return [f"the collection index is wrong about {pair}" for pair in expected ^ indexed]
 
 
-def check(seed):
+def check(seed, kind=History):
     """Run one history. Returns None if it ends right, and otherwise a report with its seed."""
-    patches = [patch(name, value) for name, value in SIZES.items()]
+    patches = [patch(name, value) for name, value in kind.sizes.items()]
     for each in patches:
         each.start()
-    history = History(seed)
+    history = kind(seed)
     try:
         history.run()
         problems = history.problems()

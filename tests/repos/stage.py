@@ -48,10 +48,12 @@ class Stage:
         self._stream = self.net.subscribe(self.net.relay)
         self.configure(mode=mode, signals=signals)
 
-    def configure(self, **changes):
+    def configure(self, ways=None, **changes):
+        """`ways` are the fields of the configuration beside its scope."""
         version = self.config.version + 1
         scope = Scope(**{**self.config.scope.model_dump(), **changes, "version": version})
-        self.config = Config(version=version, scope=scope, sources=(self.net.relay.url,))
+        kept = self.config.model_dump() | {"sources": (self.net.relay.url,)} | (ways or {})
+        self.config = Config(**kept | {"version": version, "scope": scope})
         self.send("repos-commands", m.Configure(config=self.config))
 
     def send(self, topic, message):
@@ -89,6 +91,12 @@ class Stage:
         headers = [m.FRAME_FORMAT, *source, *([m.FRAME_FROM_PDS] if pds else [])]
         for frame in self.frames() if frames is None else frames:
             self.cluster.feed("frames", peek(frame).did, frame, headers)
+        self.wait(0)
+
+    def hint(self, did, *paths, kind="commit", rev=None, **more):
+        rev = self.net.truth(did).rev if rev is None else rev
+        hint = m.Hint(did=did, kind=kind, rev=rev, paths=paths, **more)
+        self.cluster.feed("frames", did, hint, [m.FRAME_FORMAT, m.FRAME_HINT])
         self.wait(0)
 
     def list(self, did, host=None, **changes):
@@ -138,7 +146,9 @@ class Stage:
         """Take a DID's job, and return the topics and messages that answer it as of now."""
         job = self.asked.jobs.pop(did)
         truth = self.net.truth(did)
-        status = truth.status if job.host == truth.pds else "deactivated"
+        if job.host == self.net.relay.url:
+            return [("heads", m.Head(did=did, job=job.id, status=truth.status, rev=truth.rev))]
+        status = truth.pds_status if job.host == truth.pds else "deactivated"
         if status != "active":
             return [("heads", m.Head(did=did, job=job.id, status=status))]
         if job.kind == "head":
@@ -157,6 +167,10 @@ class Stage:
         export = open_export(self.net.export(job.did), job.did, public_key(job.key))
         everything = list(export.records())
         rows = [row for row in everything if job.filter.wants(row[0].partition("/")[0])]
+        if job.kind == "range":
+            rows = [row for row in everything if row[0] in job.paths]
+        partial = self.config.backfill == "ranges"
+        named = rows if partial else everything
         size, commit, pages = self.page_records, export.commit, []
         for number, start in enumerate(range(0, len(rows) or 1, size)):
             part = rows[start : start + size]
@@ -173,9 +187,12 @@ class Stage:
                     paths=[row[0] for row in part],
                     cids=[row[1] for row in part],
                     records=[record_json(row[2]) for row in part],
-                    collections=sorted({row[0].partition("/")[0] for row in everything}),
+                    collections=sorted({row[0].partition("/")[0] for row in named}),
+                    partial=partial,
                 )
             )
+        if job.kind == "range":
+            pages[-1].upto, pages[-1].last = job.paths[-1], True
         return pages
 
     def answer(self, did):
@@ -209,6 +226,14 @@ class Stage:
 
     def view(self, did):
         return self.cluster.query("repos", "repo", {"did": did}, key=did)
+
+    def distinct_jobs(self, kind=None):
+        """Without those that were sent again because the test let their deadline pass."""
+        return list({(job.did, job.id): job for job in self.jobs(kind)}.values())
+
+    def problems(self):
+        found = self.cluster.query("repos", "problems", {"now": self.cluster.now}).items
+        return {problem.kind: problem.count for problem in found}
 
     def jobs(self, kind=None):
         asked = [each for each in self.asked.log if isinstance(each, m.Job)]

@@ -36,7 +36,9 @@ def on_account(txn: RepoTxn, frame: AccountFrame, pds: str | None, source: str) 
     at = frame_seconds(frame.time) or 0
     fresh = repo.status_at < at < step.now + MAX_FUTURE_SECONDS
     repo.described(0)  # its repo may have been replaced by an older one
-    if status is HostingStatus.DELETED or fresh:
+    if status is HostingStatus.DELETED and pds is None and not fresh:
+        takedowns.ask_relays(txn, source)
+    elif status is HostingStatus.DELETED or fresh:
         repo.said_deleted(step.now if status is HostingStatus.DELETED else 0)
     if frame.active and repo.announced:
         repo.want_refresh()  # its handle may have been checked while it was away
@@ -92,6 +94,8 @@ def on_unserved(txn: RepoTxn, job: SentJob, status: HostingStatus) -> None:
     else:
         repo.drop_check()
         repo.checked(job.sent)
+        if status is HostingStatus.DEACTIVATED and repo.said_deleted_at:
+            status = HostingStatus.DELETED  # some hosts have one word for both
         repo.await_confirmation(status, repo.serial)
         repo.want_refresh()
 
@@ -115,8 +119,11 @@ def on_relay_answer(txn: RepoTxn, job: SentJob, head: Head | None) -> None:
         if repo.withheld:
             set_status(txn, HostingStatus.ACTIVE)
             txn.check()  # the relay dropped its commits meanwhile
-    # With no rev, the relay only says that it has never heard of the account.
-    if head and head.rev and status is HostingStatus.DELETED and not repo.said_deleted_at:
+    if head is None:
+        return
+    if status is not HostingStatus.DELETED:
+        repo.said_deleted(0)
+    elif head.rev and not repo.said_deleted_at:  # with no rev, it has never heard of the account
         repo.said_deleted(txn.step.now)
         sign_of_life(txn, news=True)
         txn.check_status()
@@ -144,6 +151,8 @@ def confirm_unserved(txn: RepoTxn, status: HostingStatus) -> None:
         return
     repo.drop_unconfirmed_status()
     repo.status_known_at(repo.checked_at)
+    if status is HostingStatus.DEACTIVATED and repo.records and not repo.inactive:
+        takedowns.ask_relays(txn)  # no frame told of this, and it may be a deletion
     set_status(txn, status)
     buffer.release_all(txn.step, repo)  # a head check finds what they held if the account returns
 

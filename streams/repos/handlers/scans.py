@@ -13,7 +13,7 @@ from streams.repos.lifecycle.sweeps import MAX_GONE_INTERVALS
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.requests import Reason
-from streams.repos.tables import indexes
+from streams.repos.tables import indexes, troubles
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.rows import SEP, Keyspace, unstamp
 from streams.runtime.api.scans import Scans
@@ -43,9 +43,12 @@ class ScanKind(StrEnum):
     HOST_BACK = "host-back"
     SWEEP_ALL = "sweep-all"  # head checks whatever the listings say
     PLAN = "plan"  # a place in the sweep interval for each unlisted repo that lacks one
+    # A worker of format 1 does not keep the index of troubles, so it is mended from both sides.
+    TROUBLED = "troubled"
+    RETRIED = "retried"
 
 
-_LATER_KINDS = (ScanKind.SWEEP_ALL, ScanKind.PLAN)
+_LATER_KINDS = (ScanKind.SWEEP_ALL, ScanKind.PLAN, ScanKind.TROUBLED, ScanKind.RETRIED)
 
 
 class _ScanPlan(NamedTuple):
@@ -60,6 +63,12 @@ class _ScanPlan(NamedTuple):
 
 def start_scan(step: Step, kind: ScanKind, host: str = "", *, at: float | None = None) -> None:
     _scans_of(kind).start(step, kind + SEP + host, step.now if at is None else at)
+
+
+def start_upkeep(step: Step) -> None:
+    """Give rows what a worker of format 1, or one with other settings, has left them without."""
+    for kind in (ScanKind.PLAN, ScanKind.TROUBLED, ScanKind.RETRIED):
+        start_scan(step, kind)
 
 
 def restart_follows(step: Step, config: Config) -> None:
@@ -81,7 +90,7 @@ def on_scan(settings: Settings, step: Step, name: str) -> None:
     if kind == _FOLLOWS:
         _name_followed(step, int(cursor.at))
         return
-    plan = _plan(settings, ScanKind(kind), host, cursor.at)
+    plan = _plan(settings, step, ScanKind(kind), host, cursor.at)
     for row, value in _scans_of(kind).next_slice(step, name, plan.rows, plan.under):
         if plan.picks_row(value):
             _scan_one(settings, step, plan, row.rpartition(SEP)[2])
@@ -109,7 +118,7 @@ def _scan_one(settings: Settings, step: Step, plan: _ScanPlan, did: str) -> None
         dead_letter(step, did, "handler-error", repr(error))
 
 
-def _plan(settings: Settings, kind: ScanKind, host: str, at: float) -> _ScanPlan:
+def _plan(settings: Settings, step: Step, kind: ScanKind, host: str, at: float) -> _ScanPlan:
     def listed_before(time: float) -> Callable[[bytes], bool]:
         return lambda value: unstamp(value[1:].decode()) < time - 0.001
 
@@ -123,6 +132,9 @@ def _plan(settings: Settings, kind: ScanKind, host: str, at: float) -> _ScanPlan
     def unplanned(repo: Repo) -> bool:
         longest = MAX_GONE_INTERVALS if repo.quiet_checks else 1
         return not 0 < repo.sweep_at <= at + longest * settings.sweep_interval
+
+    def misfiled(repo: Repo) -> bool:
+        return troubles.filed_as(step, repo.did) != troubles.trouble_of(repo)
 
     def missed(txn: RepoTxn) -> None:
         _check_unlisted(txn)
@@ -144,6 +156,8 @@ def _plan(settings: Settings, kind: ScanKind, host: str, at: float) -> _ScanPlan
         ScanKind.PLAN: _ScanPlan(
             indexes.LAST_LISTED, indexes.UNLISTED + SEP, lambda _txn: None, picks_repo=unplanned
         ),
+        ScanKind.TROUBLED: _ScanPlan(troubles.BY_REPO, "", _file, picks_repo=misfiled),
+        ScanKind.RETRIED: _ScanPlan(indexes.LISTS, "retry" + SEP, _file, picks_repo=misfiled),
         ScanKind.STALE: _ScanPlan(
             indexes.LAST_LISTED, "http", _check_unlisted, listed_before(stale)
         ),
@@ -161,6 +175,10 @@ def _unlist(txn: RepoTxn) -> None:
     txn.repo.covered_by("")
     if not all(has_say(txn, relay) for relay in txn.repo.takedowns):
         txn.check()
+
+
+def _file(txn: RepoTxn) -> None:
+    troubles.file(txn.step, txn.repo)
 
 
 def _check(txn: RepoTxn) -> None:

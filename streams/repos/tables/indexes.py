@@ -6,6 +6,7 @@ from pydantic import Field
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.requests import Reason
+from streams.repos.tables import troubles
 from streams.repos.tables.collections import set_listed
 from streams.runtime.api.rows import SEP, Counters, KeySet, Keyspace, Row, Rows, stamp
 from streams.runtime.api.step import Step
@@ -50,6 +51,7 @@ class IndexEntry(Struct, frozen=True, gc=False):
     keys: IndexKeys = IndexKeys()
     records: int = 0
     held: int = 0
+    troubled: bool = False
 
 
 def entry_of(repo: Repo) -> IndexEntry:
@@ -65,7 +67,7 @@ def entry_of(repo: Repo) -> IndexEntry:
         retry.since if retry else 0,
         repo.held_since,
     )
-    return IndexEntry(keys, repo.records, repo.held)
+    return IndexEntry(keys, repo.records, repo.held, retry is not None or repo.damage != "")
 
 
 def group_of(repo: Repo) -> str:
@@ -85,6 +87,8 @@ def save(step: Step, repo: Repo, before: IndexEntry, why: str) -> None:
         TOTALS.add(step, "records", now.records - before.records)
     if now.held != before.held:
         TOTALS.add(step, "held", now.held - before.held)
+    if now.troubled or before.troubled:
+        troubles.file(step, repo)
     if now.keys != before.keys:
         _move(step, repo, before.keys, now.keys, why)
 
