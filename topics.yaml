@@ -129,7 +129,7 @@ topics:
     role: firehose
     key: the source concerned, or none when sent to every partition
     message: a configuration or an order
-    writers: [admin, firehose]
+    writers: [admin, firehose, repos]
     readers: [firehose]
     retention: 30d
 

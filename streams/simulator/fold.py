@@ -16,6 +16,12 @@ _Json = dict[str, Any]
 _COUNTED_REVS = tid(1), tid(10**12)  # sequence numbers, which as times are in January 1970
 
 
+def _repeats(present: tuple[str, _Json | None], change: _Json) -> bool:
+    """The same CID is news only if it brings the value of a block that its host had lost."""
+    cid, value = present
+    return cid == change["cid"] and (value is not None or change.get("record") is None)
+
+
 class Fold:
     """Applies events in order.
 
@@ -29,7 +35,7 @@ class Fold:
         self.synced: dict[str, str] = {}
         self.violations: list[str] = []
         self.events = 0
-        self._strict = strict
+        self.strict = strict
         self._revs: dict[str, str] = {}
         self._unchecked: list[tuple[str, str, str, _Json | None]] = []
         self._untrue: list[str] = []
@@ -74,7 +80,7 @@ class Fold:
         if (action == "create") != (present is None):
             state = "a present" if present else "an absent"
             self._violation(f"at://{did}/{path}: {action} of {state} record")
-        elif present and action == "update" and present[0] == change["cid"]:
+        elif present and action == "update" and _repeats(present, change):
             self._violation(f"at://{did}/{path}: update to the same CID")
         if action == "delete":
             self.records[did].pop(path, None)
@@ -83,7 +89,7 @@ class Fold:
             self._unchecked.append((did, path, change["cid"], change.get("record")))
 
     def _violation(self, text: str) -> None:
-        if self._strict:
+        if self.strict:
             self.violations.append(text)
 
     def differences(
@@ -115,6 +121,8 @@ class Fold:
         for did, path, cid, value in applied:
             if not network.was_real(did, path, cid):
                 self._untrue.append(f"at://{did}/{path}: {cid} never was real")
+            elif value is None and network.was_lost(did, cid):
+                continue
             elif value != (real := network.value(did, cid)):
                 self._untrue.append(f"at://{did}/{path}: the value is {value}, not {real}")
 

@@ -72,6 +72,11 @@ class Network(Lifecycle, Hosting, Hints):
             return False
 
     @atomic
+    def was_lost(self, did: str, cid: str) -> bool:
+        """Whether the account's PDS ever lost the block of a record that was real."""
+        return cid_bytes(cid) in self._account(did).repo.ever_lost
+
+    @atomic
     def value(self, did: str, cid: str) -> dict[str, Any] | None:
         """The JSON form of a record that was real; None if it is unreadable."""
         return record_json(self._account(did).repo.blocks[cid_bytes(cid)])

@@ -2,6 +2,7 @@ import orjson
 import pytest
 
 from streams.simulator.fold import Fold
+from streams.simulator.network import Network
 
 PATH = "a.b.c/one"
 
@@ -123,3 +124,23 @@ def test_a_move_to_a_pds_that_counts_its_revs_is_no_violation(net, did):
         net.migrate(did)
     assert rev.startswith("2222")
     assert fold.violations == []
+
+
+def test_a_record_may_lack_its_value_only_if_its_block_was_lost_and_get_it_once():
+    network, path = Network(), "app.bsky.feed.post/a"
+    did = network.create_account(records={path: {"text": "a"}})
+    cid, value = network.truth(did).records[path]
+
+    def objections(*values):
+        fold = Fold()
+        for number, each in enumerate(values):
+            change = {"did": did, "collection": "app.bsky.feed.post", "rkey": "a", "cid": cid}
+            change |= {"action": "update" if number else "create", "live": False, "rev": "r"}
+            fold.apply({"type": "record", "record": change | {"record": each}})
+        return fold.violations + fold.differences(network, dids=())
+
+    assert objections(None)
+    network.lose_block(did, path)
+    assert objections(None, value) == []
+    assert objections(None, None)
+    assert objections(None, value, value)

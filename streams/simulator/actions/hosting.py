@@ -49,6 +49,7 @@ class Hosting(NetworkState):
             raise ValueError(f"{did} has no record {path}")
         cid = mst.search(repo.head.root, path.encode())[-1].cid if node else repo.cids[path]
         repo.lost |= {cid}
+        repo.ever_lost |= {cid}
         return cid_text(cid)
 
     @atomic

@@ -67,6 +67,7 @@ class Repository:
         self._former: set[tuple[str, bytes]] = set()
         self.lost: frozenset[bytes] = frozenset()
         """The CIDs of the blocks that its host has lost."""
+        self.ever_lost: frozenset[bytes] = frozenset()
         self._move_to(sign(did, rev, root, key))
 
     def _move_to(self, head: SignedHead) -> None:
