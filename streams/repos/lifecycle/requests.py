@@ -80,7 +80,7 @@ def wanted_jobs(repo: Repo) -> Iterator[WantedJob]:
     check = repo.check
     if check and repo.resync and repo.job_retry and (check.of_status or repo.live_only):
         yield WantedJob(JobKind.HEAD, check, aside=True)
-    for relay in repo.relay_checks:
+    for relay in () if repo.tombstoned else repo.relay_checks:
         request = PendingRequest(since=0, due=0, priority=Priority.REPAIR)
         yield WantedJob(JobKind.HEAD, request, aside=True, relay=relay)
     if repo.hints and repo.tracked:
