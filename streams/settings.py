@@ -289,7 +289,7 @@ class StreamSettings(SettingsGroup):
     replay_window: Seconds = _about(72 * 3600, "Seconds that a relay is taken to replay.")
     pds_replay_window: Seconds = _about(24 * 3600, "Seconds that a PDS is taken to replay.")
     long_absence: Seconds = _about(
-        3600, "Seconds away after which a replay that skips ahead starts a sweep."
+        3600, "Seconds away after which a replay that may have skipped ahead sweeps at once."
     )
 
 

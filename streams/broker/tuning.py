@@ -63,6 +63,10 @@ _SMALL_HEAP = [
     "-XX:MinHeapFreeRatio=15",
     "-XX:MaxHeapFreeRatio=30",
     "-XX:-ShrinkHeapInSteps",
+    # Otherwise the JVM looks for housekeeping every second. Not every release has these options.
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:GuaranteedSafepointInterval=60000",
     # Otherwise each thread keeps a native copy of the largest message that it has handled.
     f"-Djdk.nio.maxCachedBufferSize={_MIB}",
 ]

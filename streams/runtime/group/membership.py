@@ -170,6 +170,11 @@ class Membership(AIOKafkaConsumerThread):
 
         self._coordinator._do_heartbeat = noted_beat
 
+    async def _keepalive2(self) -> None:
+        """Wake the main loop each second, unless other roles keep it awake."""
+        if not self._context.settings.single_process:
+            await super()._keepalive2()
+
     async def on_partitions_assigned(self, assigned: Any, generation_id: int = 0) -> None:
         self.confirmed_at = time.monotonic()
         await super().on_partitions_assigned(assigned, generation_id)

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 LONG_POLL = 0.5
 SHORT_POLL = 0.03
 # In a single process no partition comes from another worker, so a quiet fetch is held longer.
-LONE_POLL = 2.0
+LONE_POLL = 3.0
 RETRY_DELAY = 0.25
 PARTITION_BYTES = 1 << 20
 RESPONSE_BYTES = 8 << 20
