@@ -167,7 +167,6 @@ class Cluster:
                 clock=self._time,
                 count=self._count,
                 on_error=self._failed,
-                fill_seconds=math.inf,
             )
             self._parts[role.name] = [
                 _MemoryPartition(context, n, ChangelogRestorer(MemoryTable(), "", math.inf, now))

@@ -167,7 +167,7 @@ class PartitionCheck:
             if repo.inactive or not repo.tracked:
                 self.report(Comparison(did, repo.records))  # it agrees with the index
             elif repo.resync or not repo.key:
-                self.report(Comparison(did, error="it is still being fetched"))
+                self.report(Comparison(did, error="its history has yet to be fetched"))
             else:
                 yield did, repo.host, repo.key
 

@@ -34,6 +34,7 @@ T = TypeVar("T")
 # A step of this size pays for its transaction, so the next need not wait for the commit interval.
 HEAVY_BYTES = 256 << 10
 HEAVY_WRITES = 1000
+SHARED_FILL_SECONDS = 0.05
 
 _time = attrgetter("time")
 
@@ -58,11 +59,15 @@ class WorkerContext:
     clock: Callable[[], float] = time.time  # the time that handlers and timers see
     count: Callable[..., None] = metrics.Metric.add  # takes what committed steps have counted
     on_error: Callable[[Exception], None] | None = None  # is told what handlers raise
-    fill_seconds: float = 0.05  # for about this long, handlers hold the loop that others share
 
     @property
     def changelog(self) -> str:
         return changelog_of(self.role.name)
+
+    @property
+    def fill_seconds(self) -> float:
+        """For about how long handlers may hold the event loop. Short steps cost throughput."""
+        return SHARED_FILL_SECONDS if self.settings.single_process else math.inf
 
 
 class Checkpoint:
@@ -93,6 +98,7 @@ class Checkpoint:
             topic: InputBuffer(offsets.get(topic, 0)) for topic in context.role.handlers
         }
         self.next_timer = math.inf
+        self.committing_since = math.inf  # monotonic
         self._context = context
         self._role = context.role
         self._restorer = restorer
@@ -249,7 +255,7 @@ class Checkpoint:
         offsets = {topic: at for topic, buffer in self.buffers.items() if (at := buffer.offset)}
         marks = self.marks
         if step.changes or step.outputs or offsets != self.committed.offsets or marks.unsaved:
-            began = time.monotonic()
+            began = self.committing_since = time.monotonic()
             marks.expect(step.outputs)
             state = CheckpointRecord(
                 changelog_id=self.committed.changelog_id,
@@ -271,7 +277,7 @@ class Checkpoint:
 
             # 3. Only now is the table written, so it is never ahead of the changelog.
             self._restorer.commit({**step.changes, CHECKPOINT: row}, last, step.now)
-            self.committed = state
+            self.committed, self.committing_since = state, math.inf
             metrics.CHECKPOINT_TIME.observe(time.monotonic() - began, self._role.name)
 
         # 4. And only now does anyone hear of it.

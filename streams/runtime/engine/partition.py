@@ -132,7 +132,8 @@ class Partition:
     def tend(self, now: float) -> None:
         """Keep the table in order. Called every moment or so."""
         store, working = self._store, self.state == "active" and self.working(now)
-        self.troubles.note_progress(now, idle=self.state == "standby", working=working)
+        if self.state == "standby" or (working and self._commits_go_through()):
+            self.troubles.note_progress(now)
         if not store.fault:
             if working or (self.state == "standby" and self.restorer.warm):
                 self.troubles.table_restored()
@@ -149,6 +150,12 @@ class Partition:
             with suppress(StorageError):
                 self.restorer.load(now)
             self._context.wake()
+
+    def _commits_go_through(self) -> bool:
+        """Not while one hangs, nor in the moments between one failure and the next."""
+        now = time.monotonic()
+        hangs = self.checkpoint is None or now - self.checkpoint.committing_since > MAX_SILENCE
+        return not hangs and now - self._failed_at > MAX_SILENCE + MAX_RETRY_DELAY
 
     async def own(self, announcement: Output, confirm: Callable[[], Awaitable[None]]) -> None:
         """Work on the partition until cancelled, or until its checkpoint is stopped.

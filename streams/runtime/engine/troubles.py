@@ -48,13 +48,12 @@ class Troubles:
                 subject=self._name,
                 since=self._worked_at,
                 message=f"{self._name} does no work: its table is being restored, or Kafka does "
-                "not answer it.",
+                "not take its reads or writes.",
                 remedy="A restore ends by itself. Otherwise check the broker and the worker's log.",
             )
 
-    def note_progress(self, now: float, *, idle: bool, working: bool) -> None:
-        if idle or working:
-            self._worked_at = now
+    def note_progress(self, now: float) -> None:
+        self._worked_at = now
 
     def table_failed(self, store: Store, now: float) -> None:
         if store.damaged:

@@ -11,7 +11,7 @@ from streams.simulator.server import Simulator
 from tests.cli.running import sentence, standpipe
 from tests.support import damage
 from tests.support.instance import Instance, flags
-from tests.support.kafka import admin, produce, read_topic
+from tests.support.kafka import admin, create_topic, produce, read_topic
 from tests.support.waiting import wait_until
 
 POST = "app.bsky.feed.post"
@@ -60,9 +60,17 @@ def verify(app, *arguments):
     return done.returncode, json.loads(done.stdout)
 
 
+def problems(app):
+    return app.get("/admin/status")["problems"]
+
+
 def delete(app, topic):
     client = admin(app.broker)
     client.delete_topics([topic])[topic].result(60)
+
+
+def last_offset(app):
+    return max(each.offset for each in read_topic(app.broker, "f.events") if each.partition == 0)
 
 
 def change_every_repo(net, name):
@@ -85,6 +93,7 @@ def test_a_power_cut_that_takes_different_tails_is_noticed_and_mended(app, net):
     assert app.http.patch("/admin/config", json={"excludes": ["did:web:a.example.com"]}).is_success
     version = app.get("/admin/config")["version"]
     wait_right(app)
+    consumed = last_offset(app)
 
     app.kill()
     wait_until(lambda: is_free(port), what="the broker to die")
@@ -96,6 +105,17 @@ def test_a_power_cut_that_takes_different_tails_is_noticed_and_mended(app, net):
         assert app.metric("standpipe_lost_writes_total", topic=topic) == 1
     assert app.get("/admin/config")["version"] == version
     assert app.dead_letters() == []
+    # A consumer that had read the lost tail finds what was sent again beyond its offset.
+    again = [r for r in read_topic(app.broker, "f.events") if r.key.endswith(b"/lost")]
+    assert min(r.offset for r in again if r.partition == 0) > consumed
+
+
+def test_an_ordinary_restart_finds_no_loss(app, net):
+    said, (worker,) = app.log().count("has lost writes"), app.workers()
+    worker.kill()
+    change_every_repo(net, "later")
+    wait_right(app)
+    assert app.log().count("has lost writes") == said
 
 
 def test_verify_finds_and_mends_what_someone_else_wrote_or_never_came(app, net):
@@ -125,12 +145,18 @@ def test_verify_finds_and_mends_what_someone_else_wrote_or_never_came(app, net):
     wait_right(app, strict=False)
 
 
-def test_events_deleted_while_running_is_named_and_rebuilt(app):
+def test_events_deleted_while_running_is_named_and_so_is_an_empty_one_in_its_place(app):
+    def told(words):
+        return any(words in each["message"] for each in problems(app))
+
     delete(app, "f.events")
-    app.wait_for(lambda: "Topic f.events has been deleted" in app.log(), 60)
+    app.wait_for(lambda: told("Topic f.events has been deleted"), 60)
+    create_topic(app.broker, "f.events", 2)
+    app.wait_for(lambda: told("Topic f.events is empty although"), 60)
     assert not app.healthy()
     assert "create f.events" in app.cli("topics", "rebuild").stdout
     wait_right(app)
+    app.wait_for(lambda: not told("Topic f.events"))
 
 
 def test_a_start_without_topics_that_hold_state_is_refused_until_they_are_rebuilt(app, net):
