@@ -6,12 +6,13 @@ from collections import Counter
 
 import httpx
 
-from streams.simulator.data.records import BLOCK, FOLLOW, LIKE, POST
+from streams.simulator.data.records import BLOCK, POST
+from tests.soak.ways import FILTERS
 
 GAP = (2, 6)  # seconds between faults
 ABSENCE = (1, 12)  # seconds that a worker stays away: on both sides of the session timeout
+UNTIL_REPLACED = (20, 45)
 
-_FILTERS = ([], [], [POST], [LIKE, FOLLOW], ["app.bsky.feed.*"], ["app.bsky.graph.*", POST])
 _MODES = ("full", "full", "full", "full", "signal", "manual", "index")
 
 
@@ -26,32 +27,33 @@ class Faults:
         self._random = random
         self._journal = journal
         self._away = {}  # by worker: when it comes back, and how
-        self._last_filter = random.choice(_FILTERS)
+        self._deck = [self._kill, self._freeze, self._change_scope] * 2
+        self._deck += [self._stop, self._wipe, self._wipe_role, self._restart_broker]
+        self._deck += [self._freeze_for_good, self._kill]
+        self._dealt = 0
 
-    def inflict(self, seconds, until):
-        """Go on for `seconds` and through at least one deck, unless `until()` comes true."""
-        deadline = time.monotonic() + seconds
-        deck = [self._kill, self._freeze, self._change_scope] * 2
-        deck += [self._stop, self._wipe, self._wipe_role, self._restart_broker]
-        dealt = 0
-        while (dealt < len(deck) or time.monotonic() < deadline) and not until():
-            if dealt % len(deck) == 0:
-                self._random.shuffle(deck)
-            deck[dealt % len(deck)]()
-            dealt += 1
+    def inflict(self, until):
+        """Deal half of the deck, unless `until()` comes true."""
+        for _ in range(len(self._deck) // 2):
+            if until():
+                return
+            if self._dealt % len(self._deck) == 0:
+                self._random.shuffle(self._deck)
+            self._deck[self._dealt % len(self._deck)]()
+            self._dealt += 1
             self._rest(self._random.uniform(*GAP))
 
     def end(self):
         for worker in list(self._away):
             self._bring_back(worker)
 
-    def settle_scope(self):
-        """Track every repo under the last filter. Returns that, or None if it is not yet in force.
+    def settle_scope(self, way):
+        """Ask for the scope of `way`. Returns what that wants, or None if it is not yet in force.
 
         Call it again and again: a change that timed out earlier may still take effect.
         """
-        wanted = {"mode": "full", "signals": [], "excludes": [], "collections": self._last_filter}
-        return self._last_filter if self._configure(wanted) else None
+        self._rest(0)
+        return way.wanted(self._app.simulator.network) if self._configure(way.scope()) else None
 
     def _rest(self, seconds):
         deadline = time.monotonic() + seconds
@@ -80,8 +82,8 @@ class Faults:
             self._bring_back(worker)
         return worker
 
-    def _keep_away(self, kind, worker, bring_back):
-        seconds = self._random.uniform(*ABSENCE)
+    def _keep_away(self, kind, worker, bring_back, absence=ABSENCE):
+        seconds = self._random.uniform(*absence)
         self._away[worker] = time.monotonic() + seconds, bring_back
         self._did(kind, f"{worker.name}, for {seconds:.0f} s")
 
@@ -94,6 +96,17 @@ class Faults:
         worker = self._pick()
         worker.freeze()
         self._keep_away("worker frozen", worker, worker.thaw)
+
+    def _freeze_for_good(self):
+        """It never thaws, and is replaced as a liveness probe would have it."""
+        worker = self._pick()
+        worker.freeze()
+
+        def replace():
+            worker.kill()
+            worker.start()
+
+        self._keep_away("worker frozen until it is replaced", worker, replace, UNTIL_REPLACED)
 
     def _stop(self):
         worker = self._pick()
@@ -136,7 +149,7 @@ class Faults:
         scope = {
             "mode": mode,
             "signals": [random.choice((POST, BLOCK))] if mode == "signal" else [],
-            "collections": random.choice(_FILTERS),
+            "collections": random.choice(FILTERS),
             "excludes": random.sample(self._app.simulator.network.dids, random.choice((0, 0, 3))),
         }
         self._journal.note(f"asking for {scope}")

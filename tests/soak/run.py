@@ -1,16 +1,20 @@
-"""One soak: start everything, do harm for a while, calm down, and judge."""
+"""One soak: start everything, do harm in rounds with a lull after each, and judge."""
 
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from random import Random
 
 from streams.broker.server import Broker
 from streams.simulator.chaos import Chaos
+from streams.simulator.model.profiles import MIXED
 from streams.simulator.server import Simulator
 from tests.soak.background import Journal, repeating
 from tests.soak.faults import Faults
+from tests.soak.lull import Lull, SilentLosses
 from tests.soak.verdict import EVENTS_COMPACTION, Witness
+from tests.soak.ways import Way
 from tests.support.instance import ROLES, Workers
 
 PATIENCE = 300  # seconds to start, and to end right once all is calm
@@ -40,11 +44,14 @@ _SETTINGS = {
 
 def soak(folder, seconds, seed, rate):
     """Returns counts of what happened, and a line for each thing that is wrong."""
-    random = Random(f"soak {seed}")
     with ExitStack() as stack:
         journal = stack.enter_context(Journal(folder / "journal.log"))
-        simulator = stack.enter_context(Simulator(seed=seed, pdses=3, relays=2))
+        simulator = stack.enter_context(
+            Simulator(seed, pdses=len(MIXED), profiles="mixed", relays=2, jetstreams=2)
+        )
         network = simulator.network
+        network.relays[0].directory, network.relays[1].directory = "collectiondir", "lightrail"
+        network.jetstreams[1].version = "legacy"
         network.populate(repos=40, records=2000)
         broker = stack.enter_context(Broker(folder / "kafka", properties=_CLEANER))
         app = Workers(
@@ -63,29 +70,77 @@ def soak(folder, seconds, seed, rate):
         journal.say(f"All is up, with {'static' if app.static else 'dynamic'} membership")
 
         witness = stack.enter_context(Witness(app))
-        chaos = Chaos(network, seed, fault_rate=0.1, host_fault_rate=0.03, lifecycle_rate=0.2)
-        faults = Faults(app, broker, witness, random, journal)
-        actions = Counter()
-
-        def act():
-            done = chaos.step()
-            journal.note(done)
-            actions.update(_kinds(done))
-
+        rounds = Rounds(app, broker, witness, journal, seed, rate)
         try:
-            with repeating(witness.follow, 0.5) as following, repeating(act, 1 / rate) as acting:
-                faults.inflict(
-                    seconds, until=lambda: following.done() or acting.done() or witness.damning()
-                )
-            chaos.settle()
-            faults.end()
-            journal.say("All is calm")
-            calm = time.monotonic()
-            failures = witness.judge(faults.settle_scope, PATIENCE)
-            journal.say(f"Judged {time.monotonic() - calm:.0f} s later")
+            failures = rounds.play(seconds)
         except AssertionError as error:
             failures = [str(error)]
-        return actions + faults.counts + witness.counts, failures
+        return rounds.counts + rounds.faults.counts + witness.counts, failures
+
+
+class Rounds:
+    """In each, the deployment syncs in another way while the network acts and faults strike."""
+
+    def __init__(self, app, broker, witness, journal, seed, rate):
+        self.counts = Counter()
+        self._random = Random(f"soak {seed}")
+        self.faults = Faults(app, broker, witness, self._random, journal)
+        self._app = app
+        self._witness = witness
+        self._journal = journal
+        self._seed = seed
+        self._rate = rate
+        self._losses = SilentLosses()
+        self._chaos = Chaos(
+            app.simulator.network,
+            seed,
+            fault_rate=0.1,
+            host_fault_rate=0.03,
+            lifecycle_rate=0.2,
+            hint_fault_rate=0.1,
+            relay_takedown_rate=0.01,
+        )
+
+    def play(self, seconds):
+        """Go on for `seconds`, and for at least the two rounds that deal every fault."""
+        deadline = time.monotonic() + seconds
+        number, last, failures = 0, False, []
+        while not (last or failures):
+            way = Way.of_round(number, self._seed, self._random)
+            settle_scope = partial(self.faults.settle_scope, way)
+            self._do_harm(way)
+            last = number >= 1 and time.monotonic() > deadline
+            if last:
+                self.faults.end()
+            calm = time.monotonic()
+            self._journal.say("The network stands still")
+            failures = Lull(self._app, self._witness, self._losses).judge(settle_scope, PATIENCE)
+            self.counts["result: accounts left to a sweep in lulls"] += len(self._losses.dids)
+            if last and not failures:
+                failures = self._witness.judge(settle_scope, PATIENCE)
+            self._journal.say(f"Judged {time.monotonic() - calm:.0f} s later")
+            number += 1
+        return failures
+
+    def _do_harm(self, way):
+        self._journal.say(f"A round by {way}")
+        self.counts[f"rounds: {way}"] += 1
+        self._app.apply(**way.settings(self._chaos.network))
+        self.faults.settle_scope(way)
+        with (
+            repeating(self._witness.follow, 0.5) as following,
+            repeating(partial(self._act, way), 1 / self._rate) as acting,
+        ):
+            self.faults.inflict(
+                until=lambda: following.done() or acting.done() or self._witness.damning()
+            )
+        self._chaos.settle()
+
+    def _act(self, way):
+        done = self._chaos.step()
+        self._journal.note(done)
+        self._losses.note(done, by_hints=way.by_hints)
+        self.counts.update(_kinds(done))
 
 
 def _kinds(done):
@@ -95,4 +150,7 @@ def _kinds(done):
     if action.endswith(")"):
         yield "network: actions with lost, late, repeated or damaged frames"
     for note in notes:
-        yield "network: forged frames" if " commit of " in note else "network: host faults"
+        if "jetstream" in note:
+            yield "network: lost, repeated, altered or forged hints, and cut Jetstreams"
+        else:
+            yield "network: forged frames" if " commit of " in note else "network: host faults"

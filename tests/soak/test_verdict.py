@@ -8,7 +8,9 @@ import pytest
 from prometheus_client.samples import Sample
 
 from streams.simulator.network import Network
+from tests.soak.lull import Lull, SilentLosses
 from tests.soak.verdict import Witness
+from tests.soak.ways import Wanted
 from tests.support.kafka import create_topic, produce
 
 PATH = "app.bsky.feed.post/a"
@@ -26,6 +28,7 @@ def app(kafka, prefix):
         simulator=SimpleNamespace(network=network),
         http=SimpleNamespace(get=lambda _: httpx.Response(200)),
         wait_for=lambda condition, *_: condition(),
+        workers=lambda: [SimpleNamespace(role="gateway", url="")],
         samples=[],
         letters=[],
     )
@@ -50,11 +53,15 @@ def identity(app):
     return truth.did, json.dumps({"type": "identity", "identity": body})
 
 
+def everything(app):
+    return lambda: Wanted(app.simulator.network.dids, None)
+
+
 def objections(app, events):
     produce(app.broker, app.topic("events"), [identity(app), *events])
     with Witness(app) as witness:
         witness.follow()
-        return {line.partition(":")[0] for line in witness.judge(list, patience=0)}
+        return {line.partition(":")[0] for line in witness.judge(everything(app), patience=0)}
 
 
 def test_a_missing_record(app):
@@ -81,3 +88,29 @@ def test_an_exception_in_a_handler(app):
 
 def test_a_right_copy_that_was_never_compacted(app):
     assert objections(app, [creation(app)]) == {"Not compacted"}
+
+
+def lull_objections(app, done=None, problems=(), **repos):
+    """The record is missing, and the status is well but for what is given."""
+    totals = {"states": {"active": 1}, "held": 0, "queues": {"retry": 0}} | repos
+    status = {"problems": problems, "troubled_hosts": [], "repos": totals}
+    app.http.get = lambda *_, **__: httpx.Response(200, json=status)
+    losses = SilentLosses()
+    for line in done or ():
+        losses.note(line.format(app.simulator.network.dids[0]), by_hints="jetstream" in done[0])
+    with Witness(app) as witness:
+        lines = Lull(app, witness, losses, believed_after=0).judge(everything(app), patience=0)
+    return {line.partition(":")[0] for line in lines}
+
+
+def test_a_status_that_is_well_beside_a_wrong_copy(app):
+    assert lull_objections(app) == {"Wrong while the status is well"}
+    for honest in ({"problems": ["down"]}, {"held": 1}, {"states": {"pending": 1}}):
+        assert lull_objections(app, **honest) == {"Never came right"}
+
+
+def test_only_a_change_of_which_nothing_told_is_left_to_a_sweep(app):
+    assert lull_objections(app, ["write {} (lost)"]) == set()
+    assert lull_objections(app, ["hints lost on jetstream0; write {}", "write {}"]) == set()
+    for told in (["write {} (lost)", "write {}"], ["write {} (repeated)"]):
+        assert lull_objections(app, told) == {"Wrong while the status is well"}

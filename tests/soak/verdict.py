@@ -16,7 +16,7 @@ EVENTS_COMPACTION = {"min.compaction.lag.ms": 45_000, "max.compaction.lag.ms": 5
 _NO_COMPACTION = dict.fromkeys(EVENTS_COMPACTION, 86_400_000)
 
 _WATCHED = ("events", "repos-state-changelog")
-_AT_REST = ("active", "no-signal", "excluded", "untracked")
+AT_REST = ("active", "no-signal", "excluded", "untracked")
 _WAITING = ("standpipe_queue_depth", "standpipe_held_frames", "standpipe_stage_backlog_messages")
 _SHOWN = 20
 
@@ -75,7 +75,11 @@ class Witness:
         """What no later event can put right: one that came twice, out of order or unverified."""
         with self._lock:
             untrue = self._fold.differences(self._network, dids=())
-            return _some("Twice or out of order", self._fold.violations) + _some("Untrue", untrue)
+            return some("Twice or out of order", self._fold.violations) + some("Untrue", untrue)
+
+    def differences(self, dids, collections, *, handles=True):
+        with self._lock:
+            return self._fold.differences(self._network, dids, collections, handles=handles)
 
     def judge(self, settle_scope, patience):
         """Wait for all to be right at one moment. Returns a line for each thing that is not."""
@@ -97,16 +101,13 @@ class Witness:
             for letter in letters
             if letter["reason"] in ("handler-error", "bad-message", "unknown-timer")
         ]
-        return self.damning() + self._unsettled + _some("A handler failed", bugs)
+        return self.damning() + self._unsettled + some("A handler failed", bugs)
 
-    def _objections(self, collections):
-        if collections is None:
+    def _objections(self, wanted):
+        if wanted is None:
             return ["The gateway takes no change of scope"]
-        collections = collections or None
-        with self._lock:
-            differences = self._fold.differences(self._network, collections=collections)
-        found = _some("Differs", differences) + _some("Left waiting", self._waiting())
-        return found or self._compacted_objections(collections)
+        found = some("Differs", self.differences(*wanted)) + some("Left waiting", self._waiting())
+        return found or self._compacted_objections(wanted)
 
     def _waiting(self):
         try:
@@ -120,7 +121,7 @@ class Witness:
             if sample.value and _is_waiting(sample)
         ]
 
-    def _compacted_objections(self, collections):
+    def _compacted_objections(self, wanted):
         """A new consumer, which reads only what compaction has left, must end right too."""
         found, fold = [], Fold(strict=False)
         for name, reader in self._readers.items():
@@ -132,16 +133,16 @@ class Witness:
                 found.append(f"Not compacted: {name}")
             for record in left if name == "events" else ():
                 fold.add(record.key, record.value)
-        differences = fold.differences(self._network, collections=collections)
-        return found + _some("Differs after compaction", differences)
+        differences = fold.differences(self._network, *wanted)
+        return found + some("Differs after compaction", differences)
 
 
 def _is_waiting(sample):
     if sample.name == "standpipe_repos":
-        return sample.labels["state"] not in _AT_REST
+        return sample.labels["state"] not in AT_REST
     return sample.name in _WAITING
 
 
-def _some(kind, lines):
+def some(kind, lines):
     more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
     return [f"{kind}: {line}" for line in [*lines[:_SHOWN], *more]]
