@@ -1,17 +1,25 @@
-"""`standpipe run --full-network` against the real reference PDS and PLC directory.
+"""`standpipe run` against the real reference PDS and PLC directory.
 
+One instance syncs everything, by exports and frames. Another syncs notes, by ranges and hints.
 Each test has an account of its own, made and written to before Standpipe starts.
 """
 
+from contextlib import contextmanager
+from itertools import count
+from random import Random
+
 import pytest
 
+from tests.support.background import repeating
 from tests.support.instance import Instance
+from tests.support.jetstream import jetstream_of
 from tests.support.reference_pds import reference_pds
+from tests.support.truth import changes
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-NAMES = ["writer", "rotated", "removed", "deleted", "restored", "renamed"]
+NAMES = ["writer", "rotated", "removed", "deleted", "restored", "renamed", "imported", "returning"]
 NOTE = "com.example.note"
 EVERY_KIND = {
     "text": 'naïve 🚰 \u0000 \u2028 "quoted" \\',
@@ -24,6 +32,10 @@ EVERY_KIND = {
 
 def notes(*keys, text="first"):
     return {f"{NOTE}/{key}": {"text": f"{text} {key}"} for key in keys}
+
+
+def services(pds):
+    return {"relay": pds.url, "plc": pds.plc_url, "handle_resolver": pds.url}
 
 
 @pytest.fixture(scope="module")
@@ -47,10 +59,10 @@ def dids(pds):
 
 @pytest.fixture(scope="module")
 def running(pds, dids, tmp_path_factory, kafka, module_prefix):
-    services = {"relay": pds.url, "plc": pds.plc_url, "handle_resolver": pds.url}
     folder = tmp_path_factory.mktemp("standpipe")
     # The default grace: with a short one, a write that is merely late could come as history.
-    with Instance(folder, kafka, module_prefix, full_network=True, grace=None, **services) as app:
+    settings = services(pds) | {"full_network": True, "grace": None, "sweep_interval": 2}
+    with Instance(folder, kafka, module_prefix, **settings) as app:
         wait_until(lambda: app.fold().synced.keys() >= set(dids.values()), 120, "the backfills")
         yield app
 
@@ -63,9 +75,9 @@ def app(running):
     assert running.dead_letters() == []
 
 
-def assert_copied(app, pds, did):
+def assert_copied(app, pds, did, prefix=""):
     """`events` folds to what `listRecords` gives: paths, CIDs and values."""
-    listed = pds.records(did)
+    listed = {path: each for path, each in pds.records(did).items() if path.startswith(prefix)}
     try:
         wait_until(lambda: app.fold().records[did] == listed)
     finally:
@@ -74,12 +86,6 @@ def assert_copied(app, pds, did):
 
 def wait_for_identity(app, did, **fields):
     wait_until(lambda: fields.items() <= app.fold().identities.get(did, {}).items(), what=fields)
-
-
-def changes(app, did):
-    """(action, record key, live) of each of the account's record events, in order."""
-    records = [event["record"] for event in app.events() if event["type"] == "record"]
-    return [(each["action"], each["rkey"], each["live"]) for each in records if each["did"] == did]
 
 
 def test_history_and_then_live_writes_equal_list_records(app, pds, dids):
@@ -162,3 +168,91 @@ def test_imported_backup_undoes_later_writes(app, pds, dids):
     pds.write(did, notes("after"))
     assert_copied(app, pds, did)
     wait_for_identity(app, did, status="active", is_active=True)
+
+
+def head_checks_after_sweeps(app, sweeps):
+    def passes():
+        return app.metric("standpipe_listing_passes_total", method="listRepos")
+
+    goal = passes() + sweeps
+    wait_until(lambda: passes() >= goal, what="the sweeps")
+    return app.metric("standpipe_head_checks_total")
+
+
+def test_the_rev_that_an_import_makes_up_is_not_checked_at_every_sweep(app, pds, dids):
+    did = dids["imported"]
+    backup = pds.export(did)
+    pds.write(did, notes("lost"))
+    assert_copied(app, pds, did)
+    pds.deactivate(did)
+    pds.import_repo(did, backup)
+    pds.activate(did)
+    assert_copied(app, pds, did)
+    wait_for_identity(app, did, status="active")
+
+    # A check waits out the grace, which is longer than a sweep.
+    settled = head_checks_after_sweeps(app, 3)
+    assert head_checks_after_sweeps(app, 4) == settled
+
+
+def test_the_handle_is_right_soon_after_an_account_comes_and_goes(app, pds, dids):
+    did = dids["returning"]
+    wait_for_identity(app, did, handle="returning.test")
+    pds.deactivate(did)
+    pds.activate(did)
+    pds.take_down(did)
+    wait_for_identity(app, did, status="takendown")
+    pds.take_down(did, applied=False)
+    pds.write(did, notes("back"))
+    assert_copied(app, pds, did)
+    wait_for_identity(app, did, status="active", handle="returning.test")
+
+
+@contextmanager
+def writing(pds, did):
+    """Keep creating, updating and deleting notes, and records beside them."""
+    random, numbers, present = Random(0), count(1000), list(range(300))
+
+    def write():
+        gone, new = present.pop(random.randrange(len(present))), next(numbers)
+        changed = notes(random.choice(present), text=f"edit {new}")
+        pds.write(did, notes(new) | {f"com.example.other/{new}": {}}, changed, notes(gone))
+        present.append(new)
+
+    with repeating(write, 0.1):
+        yield
+
+
+def test_ranges_and_hints_equal_list_records_with_writes_under_way(pds, tmp_path, kafka, prefix):
+    busy, quiet = pds.create_account("busy"), pds.create_account("quiet")
+    for did in (busy, quiet):
+        for start in (0, 150):
+            keys = range(start, start + 150)
+            pds.write(did, notes(*keys))
+            for neighbour in (f"{NOTE}.draft", f"{NOTE}s"):
+                pds.write(did, {f"{neighbour}/{key}": {} for key in keys})
+    pds.write(quiet, {f"{NOTE}/every-kind": EVERY_KIND})
+    settings = services(pds) | {"did": quiet, "collection": NOTE, "backfill": "ranges"}
+    with (
+        jetstream_of(pds.url) as url,
+        Instance(tmp_path, kafka, prefix, jetstream=url, single_process=True, **settings) as app,
+    ):
+        assert_copied(app, pds, quiet, f"{NOTE}/")
+        with writing(pds, busy):
+            app.post("/repos/add", {"dids": [busy]})
+            wait_until(lambda: sum(live for *_, live in changes(app, busy)) >= 30, what="hints")
+        assert_copied(app, pds, busy, f"{NOTE}/")
+
+        pds.write(quiet, notes("new"), notes(0, text="second"), notes(1))
+        assert_copied(app, pds, quiet, f"{NOTE}/")
+        live = {("create", "new", True), ("update", "0", True), ("delete", "1", True)}
+        assert set(changes(app, quiet)[301:]) == live
+
+        pds.change_handle(quiet, "quieter.test")
+        wait_for_identity(app, quiet, handle="quieter.test")
+        pds.delete_account(quiet)
+        wait_until(lambda: not app.fold().records[quiet], what="the account to be erased")
+
+        assert (app.fold().violations, app.dead_letters()) == ([], [])
+        assert app.metric("standpipe_requests_total", method="getBlocks") > 0
+        assert app.metric("standpipe_requests_total", method="getRepo") == 0

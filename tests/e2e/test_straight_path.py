@@ -4,6 +4,7 @@ import pytest
 
 from streams.simulator.server import Simulator
 from tests.support.instance import Instance
+from tests.support.truth import changes
 
 POST = "app.bsky.feed.post"
 
@@ -36,11 +37,6 @@ def did(app, net):
     app.wait_for_truth([did])
     app.wait_for(lambda: app.get(f"/info/{did}")["state"] == "active")
     return did
-
-
-def changes(app, did):
-    records = [event["record"] for event in app.events() if event["type"] == "record"]
-    return [(each["action"], each["rkey"], each["live"]) for each in records if each["did"] == did]
 
 
 def letter_about(app, subject):

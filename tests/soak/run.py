@@ -10,11 +10,12 @@ from streams.broker.server import Broker
 from streams.simulator.chaos import Chaos
 from streams.simulator.model.profiles import MIXED
 from streams.simulator.server import Simulator
-from tests.soak.background import Journal, repeating
 from tests.soak.faults import Faults
+from tests.soak.journal import Journal
 from tests.soak.lull import Lull, SilentLosses
 from tests.soak.verdict import EVENTS_COMPACTION, Witness
 from tests.soak.ways import Way
+from tests.support.background import repeating
 from tests.support.instance import ROLES, Workers
 
 PATIENCE = 300  # seconds to start, and to end right once all is calm

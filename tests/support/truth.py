@@ -1,4 +1,4 @@
-"""Comparing `events` with a simulated network, for runs that no `Instance` started."""
+"""Reading `events`, and comparing it with a simulated network."""
 
 from streams.simulator.fold import Fold
 from tests.support.waiting import wait_until
@@ -21,3 +21,9 @@ def wait_for_truth(reader, network, dids=None):
         fold = fold_of(reader)
         assert fold.differences(network, dids) == []
     return fold
+
+
+def changes(app, did):
+    """(action, record key, live) of each of the account's record events, in order."""
+    records = [event["record"] for event in app.events() if event["type"] == "record"]
+    return [(each["action"], each["rkey"], each["live"]) for each in records if each["did"] == did]

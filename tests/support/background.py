@@ -1,10 +1,9 @@
-"""What goes on beside the soak's main thread, and the record of it."""
+"""Something that goes on beside a test's main thread."""
 
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
 
 @contextmanager
@@ -28,24 +27,3 @@ def repeating(action, interval):
         finally:
             ended.set()
         running.result()
-
-
-class Journal:
-    """All that was done, with times that line up with the workers' log."""
-
-    def __init__(self, path):
-        self._file = path.open("w", buffering=1)
-
-    def note(self, text):
-        line = f"{datetime.now(UTC):%H:%M:%S.%f}"[:-3] + f" {text}"
-        self._file.write(f"{line}\n")
-        return line
-
-    def say(self, text):
-        print(self.note(text), flush=True)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._file.close()
