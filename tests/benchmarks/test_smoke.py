@@ -45,6 +45,12 @@ def test_the_bill_counts_an_app_s_notes_and_not_the_other_commits(figures):
 
 
 @pytest.mark.slow
+def test_the_plc_directory_is_copied(figures):
+    (column,) = figures("plc_export --operations 3000").values()
+    assert column["Operations a second"] > 0
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_copied_rows_are_taken_for_tracked_repos(figures):
     million = figures("scale million --size 0.002")["million"]

@@ -8,10 +8,12 @@ import httpx
 
 from streams.simulator.data.records import BLOCK, POST
 from tests.soak.ways import FILTERS
+from tests.support import damage
 
 GAP = (2, 6)  # seconds between faults
 ABSENCE = (1, 12)  # seconds that a worker stays away: on both sides of the session timeout
 UNTIL_REPLACED = (20, 45)
+UNSYNCED = 1.5  # seconds of writes that a power cut can take
 
 _MODES = ("full", "full", "full", "full", "signal", "manual", "index")
 
@@ -27,9 +29,9 @@ class Faults:
         self._random = random
         self._journal = journal
         self._away = {}  # by worker: when it comes back, and how
-        self._deck = [self._kill, self._freeze, self._change_scope] * 2
-        self._deck += [self._stop, self._wipe, self._wipe_role, self._restart_broker]
-        self._deck += [self._freeze_for_good, self._kill]
+        self._deck = [self._kill, self._change_scope] * 2
+        self._deck += [self._stop, self._freeze, self._freeze_for_good, self._restart_broker]
+        self._deck += [self._wipe, self._wipe_role, self._damage_tables, self._cut_power]
         self._dealt = 0
 
     def inflict(self, until):
@@ -110,10 +112,17 @@ class Faults:
 
     def _stop(self):
         worker = self._pick()
-        code = worker.stop()
-        # One that is still importing has no handler for the signal yet.
-        assert code in (0, -signal.SIGTERM), f"{worker.name} exited with {code} when stopped"
+        _stop_cleanly(worker)
         self._keep_away("worker stopped", worker, worker.start)
+
+    def _damage_tables(self):
+        """Stopping it first puts its rows into the files that are damaged."""
+        worker = self._random.choice(self._with_disks())
+        if worker in self._away:
+            self._bring_back(worker)
+        _stop_cleanly(worker)
+        self.counts["faults: table files damaged"] += damage.damage_tables(worker.data_dir)
+        self._keep_away("worker stopped and its tables damaged", worker, worker.start)
 
     def _wipe(self):
         self._wipe_one(self._random.choice(self._with_disks()))
@@ -143,6 +152,31 @@ class Faults:
                 self._broker.stop()
             self._broker.start()
 
+    def _cut_power(self):
+        """Everything dies, and half of the partitions lose what they took in the last moments."""
+        since, before = time.time(), self._open_segments()
+        self._rest(UNSYNCED)
+        with self._witness.outage(lost_since=since):
+            self._away.clear()
+            self._broker.kill()
+            self._app.kill()
+            # A segment that has been closed since may have been compacted too.
+            after = self._open_segments()
+            grown = [path for path in sorted(before) if 0 < before[path] < after.get(path, 0)]
+            cut = self._random.sample(grown, (len(grown) + 1) // 2)
+            damage.cut_back({path: before[path] for path in cut})
+            self.counts["faults: tails lost"] += len(cut)
+            self._did("power cut", ", ".join(sorted(path.parent.name for path in cut)))
+            self._broker.start()
+            for worker in self._app.workers():
+                worker.start()
+
+    def _open_segments(self):
+        """The size of the last segment of each partition."""
+        sizes = damage.segment_sizes(self._app.folder / "kafka", self._app.topic("*"))
+        last = {path.parent: path for path in sorted(sizes)}
+        return {path: sizes[path] for path in last.values()}
+
     def _change_scope(self):
         random = self._random
         mode = random.choice(_MODES)
@@ -169,3 +203,9 @@ class Faults:
                     assert answer.is_success, f"{change}: {answer.status_code} {answer.text}"
                     return True
         return False
+
+
+def _stop_cleanly(worker):
+    code = worker.stop()
+    # One that is still importing has no handler for the signal yet.
+    assert code in (0, -signal.SIGTERM), f"{worker.name} exited with {code} when stopped"

@@ -34,7 +34,8 @@ _SETTINGS = {
     "partitions": {"firehose": 2, "hosts": 2, "identity": 2, "repos": 4},
     "topic_config": _COMPACTION,
     "commit_interval": 0.1,
-    "sweep_interval": 20,
+    "sweep_interval": 8,  # a repo that stays unchanged is checked after up to eight of them
+    "request_deadline": 20,
     "identity_ttl": 30,
     "handle_interval": 3,
     "handle_rest": 10,
@@ -117,6 +118,7 @@ class Rounds:
             self._journal.say("The network stands still")
             failures = Lull(self._app, self._witness, self._losses).judge(settle_scope, PATIENCE)
             self.counts["result: accounts left to a sweep in lulls"] += len(self._losses.dids)
+            self._witness.expect_each_once()
             if last and not failures:
                 failures = self._witness.judge(settle_scope, PATIENCE)
             self._journal.say(f"Judged {time.monotonic() - calm:.0f} s later")

@@ -32,7 +32,11 @@ class Witness:
         self._folded = 0
         self._lock = threading.Lock()  # for the fold
         self._reading = threading.RLock()
-        quick = {"reconnect.backoff.max.ms": 500, "log_level": 0}
+        self._seen_earlier = {name: [] for name in _WATCHED}  # by readers that have been replaced
+        self._open_readers()
+
+    def _open_readers(self):
+        app, quick = self._app, {"reconnect.backoff.max.ms": 500, "log_level": 0}
         self._readers = {
             name: TopicReader(app.broker, app.topic(name), **quick) for name in _WATCHED
         }
@@ -54,13 +58,35 @@ class Witness:
             self._readers["repos-state-changelog"].read()
 
     @contextmanager
-    def outage(self):
-        """While the broker is away, however long, do not read, and keep unread events whole."""
+    def outage(self, lost_since=None):
+        """While the broker is away, however long, do not read, and keep unread events whole.
+
+        With `lost_since`, Kafka may lose what was written after that time.
+        """
         with self._reading:
             self._configure_events(_NO_COMPACTION)
             yield
+            if lost_since:
+                self._start_over(lost_since)
             self.follow()
             self._configure_events(EVENTS_COMPACTION)
+
+    def _start_over(self, lost_since):
+        """Read from offset 0. Until the loss is mended, a change may come twice."""
+        for name, reader in self._readers.items():
+            kept = (each for each in reader.records if each.timestamp / 1000 < lost_since - 5)
+            self._seen_earlier[name] += kept
+            reader.close()
+        self._open_readers()
+        fold = Fold(strict=False)
+        fold.violations = self._fold.violations
+        with self._lock:
+            fold.violations += self._fold.differences(self._network, dids=())
+            self._fold, self._folded = fold, 0
+
+    def expect_each_once(self):
+        """Say that any loss has been mended."""
+        self._fold.strict = True
 
     def _configure_events(self, config):
         entries = [
@@ -125,7 +151,8 @@ class Witness:
         """A new consumer, which reads only what compaction has left, must end right too."""
         found, fold = [], Fold(strict=False)
         for name, reader in self._readers.items():
-            seen = {(record.partition, record.offset) for record in list(reader.records)}
+            records = [*self._seen_earlier[name], *reader.records]
+            seen = {(record.partition, record.offset) for record in records}
             left = read_topic(self._app.broker, reader.topic)
             gone = seen - {(record.partition, record.offset) for record in left}
             self.counts[f"result: records compacted out of {name}"] = len(gone)
