@@ -192,6 +192,9 @@ class ProcessSettings(SettingsGroup):
     """Processes"""
 
     bind: HostPort = _about("127.0.0.1:2480", "Where the gateway listens.")
+    public_bind: HostPort | None = _about(
+        None, "Where the gateway also serves what is public and read-only, with no password."
+    )
     data_dir: Path = _about(Path("standpipe-data"), "Holds tables, the spool and embedded Kafka.")
     workers: Annotated[dict[RoleName, PositiveInt], _Pairs] = _about(
         {}, "How many workers of a role `run` starts, as ROLE=N."
@@ -370,6 +373,17 @@ class RepoSettings(SettingsGroup):
     max_held_bytes: ByteSize = _about("16MiB", "Bytes of frames held for one repo.", gt=0)
 
 
+class DatabaseSettings(SettingsGroup):
+    """The database"""
+
+    database: SecretStr | None = _about(
+        None, "Keep the records in this database: a SQLite file, or a postgresql:// URL."
+    )
+    lexicons: Path | None = _about(
+        None, "A folder of lexicons, by which the database validates records and makes views."
+    )
+
+
 class GatewaySettings(SettingsGroup):
     """The gateway"""
 
@@ -386,6 +400,7 @@ class GatewaySettings(SettingsGroup):
 
 class Settings(
     GatewaySettings,
+    DatabaseSettings,
     RepoSettings,
     IdentitySettings,
     HostSettings,

@@ -69,6 +69,7 @@ def test_it_gets_everything_across_restarts_of_the_gateway(installed, tmp_path, 
         net, gateway = simulator.network, app.worker("gateway")
         dids = net.populate(repos=6, records=600)
         net.write_unreadable(dids[0])
+        net.write_odd_numbers(dids[0])
         consumer = Consumer(installed, app.url)
         with consumer.process:
             consumer.call("addRepos", dids)
