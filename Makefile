@@ -43,6 +43,8 @@ bench: $(VENV)/.dev ## Measure throughput, delay, CPU and memory
 lock: $(VENV)/.dev ## Bring the lock files in line with pyproject.toml
 	$(LOCK) --extra dev --output-file requirements-dev.lock $(ARGS)
 	$(LOCK) --constraint requirements-dev.lock --output-file requirements.lock
+	$(LOCK) --constraint requirements-dev.lock --extra msk --extra parquet --extra postgres \
+		--output-file requirements-image.lock
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
