@@ -1,6 +1,7 @@
 """Every setting, once. Each is a command-line option, a `STANDPIPE_` variable and a YAML key."""
 
 import re
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -82,6 +83,7 @@ def _jetstreams(value: Any) -> Any:
 _List = BeforeValidator(_items)
 _Pairs = BeforeValidator(_pairs)
 HostPort = Annotated[str, AfterValidator(_checked_address)]
+IpNetwork = Annotated[str, AfterValidator(lambda text: str(ip_network(text, strict=False)))]
 Seconds = PositiveFloat
 
 
@@ -388,6 +390,11 @@ class GatewaySettings(SettingsGroup):
     """The gateway"""
 
     admin_password: SecretStr | None = _about(None, "Require Basic auth as `admin`.")
+    public_rate: PositiveFloat = _about(50, "Requests a second from one client of --public-bind.")
+    trusted_proxy: Annotated[tuple[IpNetwork, ...], _List] = _about(
+        ("127.0.0.0/8", "::1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),
+        "Believe X-Forwarded-For from this address or network, on --public-bind.",
+    )
     disable_acks: bool = _about(False, "Count an event as delivered once it is written.")
     webhook_url: str | None = _about(
         None, "POST each event here, in place of /channel.", pattern=r"^https?://\S+$"

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
         "handle_resolver",
         "allow_private_hosts",
         "bind",
+        "public_bind",
         "data_dir",
         "workers",
         "single_process",
@@ -73,7 +74,7 @@ def run(raw: RawSettings) -> None:
     preflight.check_grants(settings)
     settings = _with_absolute_paths(settings)
     with instance_file.claimed(settings.data_dir), Progress(settings) as progress:
-        settings = settings.model_copy(update={"bind": preflight.free_bind(settings.bind)})
+        settings = preflight.with_free_ports(settings)
         supervisor = Supervisor(settings, named, progress)
         del named
         with kafka.plain_errors():

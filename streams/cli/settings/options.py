@@ -60,6 +60,8 @@ _METAVARS = {
     "local_pds": "URL",
     "webhook_url": "URL",
     "bind": "HOST:PORT",
+    "public_bind": "HOST:PORT",
+    "trusted_proxy": "CIDR",
     "worker_bind": "HOST:PORT",
     "broker": "HOST:PORT",
     "data_dir": "DIR",

@@ -3,6 +3,7 @@
 import os
 import socket
 
+from streams.broker.ports import reserve
 from streams.cli.errors import UsageError
 from streams.settings import Settings, address
 
@@ -19,7 +20,18 @@ def check_grants(settings: Settings) -> None:
             raise UsageError(str(error)) from None
 
 
-def free_bind(bind: str) -> str:
+def with_free_ports(settings: Settings) -> Settings:
+    """The settings with the gateway's addresses checked, as by `free_bind`."""
+    bind, public = free_bind(settings.bind), settings.public_bind
+    if public:
+        public = free_bind(public, "--public-bind")
+        if address(public).port == address(bind).port:
+            raise UsageError("--public-bind has the port of --bind: give it one of its own.")
+        reserve(address(public).port)
+    return settings.model_copy(update={"bind": bind, "public_bind": public})
+
+
+def free_bind(bind: str, flag: str = "--bind") -> str:
     """`bind`, with a port picked in place of 0, if the gateway could listen there now."""
     host, port = address(bind)
     try:
@@ -30,7 +42,7 @@ def free_bind(bind: str) -> str:
         cause = "no such host"
     except OSError as error:
         cause = os.strerror(error.errno or 0).lower()
-    raise UsageError(f"Cannot listen on {bind} ({cause}): give another --bind.")
+    raise UsageError(f"Cannot listen on {bind} ({cause}): give another {flag}.")
 
 
 def url_of(bind: str) -> str:
