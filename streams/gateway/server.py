@@ -5,7 +5,9 @@ import logging
 import os
 import signal
 import time
-from functools import partial
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from functools import cache, partial
 
 from aiohttp import web
 
@@ -27,8 +29,10 @@ from streams.gateway.delivery.webhook import Webhook
 from streams.gateway.http import openapi
 from streams.gateway.http.auth import check_exposure, guard, password_of
 from streams.gateway.http.errors import MAX_BODY, as_json
+from streams.gateway.http.routing import Route
 from streams.gateway.ops.probes import Probes
 from streams.gateway.ops.status_page import status_page
+from streams.gateway.public.application import public_application
 from streams.gateway.watch.groups import GroupWatch
 from streams.gateway.watch.problems import ProblemLedger, RoleProblems
 from streams.gateway.watch.rates import TotalsHistory
@@ -56,6 +60,8 @@ ROUTES = [
     )
     for route in part.routes
 ]
+# Those that --public-bind serves too.
+PUBLIC_ROUTES = [*collections.routes]
 
 
 async def serve(settings: Settings) -> None:
@@ -80,57 +86,68 @@ async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
             RoleProblems(workers),
             ProblemLedger(time.time()),
         )
-        app = _application(gateway, Channel(delivery))
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            await _listen(runner, settings.bind)
+        admin = _admin_application(gateway, Channel(delivery))
+        public = public_application(settings)
+        _add_routes(public, gateway, PUBLIC_ROUTES)
+        for app in (admin, public):  # what both ports serve
+            app.router.add_get("/live", Probes(gateway).live)
+            app.on_response_prepare.append(_forbid_sniffing)
+        async with AsyncExitStack() as ports:
+            if settings.public_bind:
+                await _listen(ports, public, settings.public_bind, "--public-bind")
+                log.info("Serving what is public on http://%s", settings.public_bind)
+            await _listen(ports, admin, settings.bind, "--bind")
+            log.info("Serving on http://%s", settings.bind)
             work = [delivery.run(), gateway.groups.run(), status.keep_watch(gateway)]
             if settings.webhook_url:
                 work.append(Webhook(delivery, settings, settings.webhook_url).run())
             await until_one_ends(_stopped(stop, delivery), *work)
-        finally:
-            await runner.cleanup()
 
 
-def _application(gateway: Gateway, channel: Channel) -> web.Application:
+def _admin_application(gateway: Gateway, channel: Channel) -> web.Application:
     middlewares = as_json, guard(password_of(gateway.settings))
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY)
-    for route in ROUTES:
-        # A subject may be an AT URI, slashes and all.
-        path = route.path.replace("{subject}", "{subject:.+}")
-        app.router.add_route(route.method, path, partial(route.respond, gateway))
+    _add_routes(app, gateway, ROUTES)
     probes = Probes(gateway)
-    app.router.add_get("/live", probes.live)
     app.router.add_get("/ready", probes.ready)
     app.router.add_get("/health", probes.health)
     app.router.add_get("/metrics", probes.metrics)
     app.router.add_get("/channel", channel.serve)
-    app.router.add_get("/openapi.json", _openapi)
     app.router.add_get("/", status_page)
     app.on_shutdown.append(channel.drop_all)
-    app.on_response_prepare.append(_forbid_sniffing)
     return app
 
 
-async def _listen(runner: web.AppRunner, bind: str) -> None:
+def _add_routes(app: web.Application, gateway: Gateway, routes: Sequence[Route]) -> None:
+    """Add the routes, and their description."""
+    for route in routes:
+        # A subject may be an AT URI, slashes and all.
+        path = route.path.replace("{subject}", "{subject:.+}")
+        app.router.add_route(route.method, path, partial(route.respond, gateway))
+    describe = cache(partial(openapi.describe, routes))
+
+    async def description(_request: web.Request) -> web.Response:
+        return web.json_response(describe())
+
+    app.router.add_get("/openapi.json", description)
+
+
+async def _listen(ports: AsyncExitStack, app: web.Application, bind: str, flag: str) -> None:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    ports.push_async_callback(runner.cleanup)
     try:
         await web.TCPSite(runner, *address(bind)).start()
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise ConfigurationError(
-            f"Cannot listen on {bind} ({cause}): give another --bind."
+            f"Cannot listen on {bind} ({cause}): give another {flag}."
         ) from None
-    log.info("Serving on http://%s", bind)
 
 
 async def _stopped(stop: asyncio.Event, delivery: Delivery) -> None:
     await stop.wait()
     await delivery.drain()
-
-
-async def _openapi(_request: web.Request) -> web.Response:
-    return web.json_response(openapi.describe(ROUTES))
 
 
 async def _forbid_sniffing(_request: web.Request, response: web.StreamResponse) -> None:

@@ -50,26 +50,32 @@ def outage(error: Exception) -> str:
 async def as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except HttpError as error:
-        refusal = error
-    except web.HTTPClientError as error:
-        refusal = _from_aiohttp(request, error)
-    except web.RequestPayloadError:
-        refusal = HttpError(400, "The body is not encoded as its headers say.")
-    except BadQuery as error:
-        refusal = HttpError(400, str(error))
-    except Unavailable as error:
-        refusal = HttpError(503, str(error))
-    except KAFKA_ERRORS as error:
-        refusal = HttpError(503, outage(error))
-    except Exception:
-        log.exception("%s %r failed", request.method, request.path)
-        refusal = HttpError(500, "The gateway failed; its log has the cause.")
+    except Exception as error:
+        refusal = refusal_for(request, error)
     name = refusal.name
     if not name and request.path.startswith("/xrpc/"):
         name = _XRPC_NAMES.get(refusal.status, "")
     body = ({"error": name} if name else {}) | {"message": str(refusal)}
     return web.json_response(body, status=refusal.status, headers=refusal.headers)
+
+
+def refusal_for(request: web.Request, error: Exception) -> HttpError:
+    """What to answer for an exception. One that nobody expects is logged."""
+    match error:
+        case HttpError():
+            return error
+        case web.HTTPClientError():
+            return _from_aiohttp(request, error)
+        case web.RequestPayloadError():
+            return HttpError(400, "The body is not encoded as its headers say.")
+        case BadQuery():
+            return HttpError(400, str(error))
+        case Unavailable():
+            return HttpError(503, str(error))
+        case _ if isinstance(error, KAFKA_ERRORS):
+            return HttpError(503, outage(error))
+    log.error("%s %r failed", request.method, request.path, exc_info=error)
+    return HttpError(500, "The gateway failed; its log has the cause.")
 
 
 def _from_aiohttp(request: web.Request, error: web.HTTPClientError) -> HttpError:
