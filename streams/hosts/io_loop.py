@@ -12,6 +12,7 @@ from streams import metrics
 from streams.hosts.context import HostsContext
 from streams.hosts.export import spool
 from streams.hosts.export.downloads import Downloads
+from streams.hosts.export.range_reads import RangeReads
 from streams.hosts.jobs import refusals
 from streams.hosts.jobs.results import give_up, on_outcome
 from streams.hosts.model.attempt import Attempt
@@ -38,6 +39,7 @@ class IoLoop:
         self._scheduler = scheduler
         self._client = Client(context.settings)
         self._downloads = Downloads(context, scheduler, self._client)
+        self._reads = RangeReads(context, scheduler, self._client, self._downloads)
         self._progress = CrawlProgress(scheduler)
         self._partitions: dict[int, tuple[PartitionContext, asyncio.TaskGroup]] = {}
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}
@@ -86,7 +88,7 @@ class IoLoop:
             self._wake_up.clear()
             if attempts := scheduler.take(time.time()):
                 newest = max(scheduler.configs.values(), key=lambda config: config.version)
-                self._client.trust(newest.sources)
+                self._client.trust((*newest.sources, *newest.directories))
             for attempt in attempts:
                 partition_context, group = self._partitions[attempt.partition]
                 task = self._tasks[attempt] = group.create_task(
@@ -106,6 +108,9 @@ class IoLoop:
         try:
             if attempt.export:
                 await self._downloads.run(partition_context, attempt)
+                return
+            if attempt.read:
+                await self._reads.run(partition_context, attempt, attempt.read)
                 return
             outcome = await self._client.get(attempt.url, timeout=attempt.timeout, via=attempt.via)
             ended = time.time()

@@ -20,7 +20,7 @@ from streams.hosts.model.host_state import (
     HostState,
     host_state_of,
 )
-from streams.hosts.model.queue import JOB_KINDS, Lane, WorkKind
+from streams.hosts.model.queue import JOB_KINDS, WorkKind
 from streams.runtime.api.config import stored_config
 from streams.runtime.api.role import GaugeSample
 from streams.runtime.api.rows import SEP, Keyspace
@@ -138,7 +138,7 @@ def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
     # Each lane's next job stands for it: that is the oldest of the lane's highest priority.
     oldest = dict.fromkeys(JOB_KINDS, now)
     for name in depths:
-        for lane in (Lane.SMALL, Lane.EXPORTS):
+        for lane in queue.JOB_LANES:
             for job in queue.first(table, name, lane, 1):
                 if job.kind in oldest:
                     oldest[job.kind] = min(oldest[job.kind], job.queued_at)

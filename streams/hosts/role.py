@@ -18,6 +18,7 @@ from streams.hosts.scheduling.scheduler import Scheduler
 from streams.messages import (
     Ban,
     Cancel,
+    CollectionSeen,
     Configure,
     Dialled,
     Hurry,
@@ -38,6 +39,7 @@ _HANDLERS: dict[str, dict[type[Any], Callable[[Step, HostsContext, Any], None]]]
     "hosts-commands": {
         Configure: sources.on_configure,
         Sweep: sources.on_sweep,
+        CollectionSeen: sources.on_collection_seen,
         Dialled: sources.on_dialled,
         Ban: bans.on_ban,
         Unban: bans.on_unban,
@@ -99,7 +101,9 @@ class Hosts:
         by_type = _HANDLERS[incoming.topic]
         message = decode(incoming.value, *by_type)
         check_message(message, len(incoming.value))
-        if isinstance(message, Configure | Sweep) or step.owns("jobs", message.host):
+        if isinstance(message, Configure | Sweep | CollectionSeen) or step.owns(
+            "jobs", message.host
+        ):
             by_type[type(message)](step, self.context, message)
         else:  # written by a client that partitions otherwise: a host must have one partition
             step.send(incoming.topic, message.host, incoming.value)

@@ -17,7 +17,7 @@ from streams.net.rate_limits import Budget, budget_after, pause_end
 from streams.runtime.api.rows import Row
 from streams.settings import HostSettings
 
-_BANNING_STATUSES = frozenset({502, 503, 504, 522, 530})
+_BANNING_STATUSES = frozenset({502, 503, 504, *range(521, 527), 530})  # from 521, Cloudflare's
 _BANNING_TROUBLES = frozenset({Trouble.TIMEOUT, Trouble.CONNECT, Trouble.TLS})
 # A ban may pass `ban_max_delay` by lasting this share of the time that the host has been dead.
 _DEAD_SHARE = 0.25

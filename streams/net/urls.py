@@ -13,9 +13,10 @@ _RESERVED_TLDS = frozenset(
 _localhost = re.compile(r"localhost(?:%3[Aa]([0-9]{1,5}))?").fullmatch
 
 
-def xrpc(host: str, method: str, **parameters: str | int | None) -> str:
-    """The URL of a query. Parameters that are None or empty are left out."""
-    query = urlencode({name: v for name, v in parameters.items() if v not in (None, "")})
+def xrpc(host: str, method: str, **parameters: str | int | list[str] | None) -> str:
+    """The URL of a query. Parameters that are None or empty are left out, and lists repeated."""
+    given = {name: value for name, value in parameters.items() if value not in (None, "")}
+    query = urlencode(given, doseq=True)
     return f"{host}/xrpc/{method}?{query}" if query else f"{host}/xrpc/{method}"
 
 

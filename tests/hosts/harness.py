@@ -5,7 +5,7 @@ import gzip
 import orjson
 
 from streams.atproto.did_documents import parse_document
-from streams.hosts.export.paging import verify
+from streams.hosts.export.paging import paginate_ranges, verify
 from streams.hosts.export.publish import send_pages, spec_for
 from streams.hosts.jobs.results import on_outcome
 from streams.hosts.role import Hosts
@@ -35,11 +35,13 @@ from streams.settings import Settings
 from streams.simulator.network import Network
 
 PARTITIONS = 3
+PLAIN_KINDS = (JobKind.DESCRIBE, JobKind.HEAD, JobKind.EXPORT)  # those that need no paths
 _TROUBLES = {
     "hang": Trouble.TIMEOUT,
     "refused": Trouble.CONNECT,
     "cut": Trouble.CUT,
     "stall": Trouble.STALLED,
+    "drip": Trouble.STALLED,
 }
 
 
@@ -53,6 +55,22 @@ def outcome_of(net, attempt):
     headers = {name.lower(): value for name, value in answer.headers.items()}
     body = gzip.decompress(answer.body) if "content-encoding" in headers else answer.body
     return Reply(attempt.url, answer.status, headers, body, size=len(body))
+
+
+def receive(scheduler, attempt, outcome, now):
+    """What the role's tasks do with an outcome before they commit it."""
+    scheduler.answered(attempt, outcome)
+    if attempt.read and attempt.is_for_read(outcome):
+        attempt.read.take(outcome, now)
+
+
+def pages_of(attempt, outcome, now):
+    order = spec_for(attempt, now)
+    if attempt.export:
+        return verify(order, outcome.body)
+    pages = []
+    report = paginate_ranges(order, attempt.read.lookup, pages.append)
+    return [] if report.fault else pages, report
 
 
 def signing_key(net, did):
@@ -87,17 +105,18 @@ class Bench:
             self.cluster.crash("hosts", partition)
             self.scheduler.open(partition, self.cluster.table("hosts", partition=partition))
 
-    def configure(self, *sources, mode=Mode.FULL, paused=(), dial=True, **scope):
+    def configure(self, *sources, mode=Mode.FULL, paused=(), dial=True, ways=None, **scope):
         self._version += 1
         config = Config(
             version=self._version,
             scope=Scope(version=self._version, mode=mode, **scope),
             sources=[source.url for source in sources],
             paused=paused,
+            **ways or {},
         )
         self.cluster.feed("hosts-commands", None, Configure(config=config))
-        for source in sources if dial else ():
-            self.tell(Dialled(host=source.url))
+        for host in (*config.sources, *config.directories) if dial else ():
+            self.tell(Dialled(host=host))
 
     def tell(self, message):
         topic = "jobs" if hasattr(message, "id") else "hosts-commands"
@@ -105,7 +124,7 @@ class Bench:
 
     def job(self, did, kind=JobKind.DESCRIBE, host=None, **fields):
         self._job += 1
-        if kind is JobKind.EXPORT and "key" not in fields:
+        if kind in (JobKind.EXPORT, JobKind.RANGE) and "key" not in fields:
             fields["key"] = signing_key(self.net, did)
         host = host or self.net.truth(did).pds
         job = Job(host=host, did=did, kind=kind, id=self._job, **fields)
@@ -121,16 +140,16 @@ class Bench:
     def finish(self, attempt, outcome=None):
         outcome = outcome or self.outcome(attempt)
         context, partition = self.hosts.context, attempt.partition
-        self.scheduler.answered(attempt, outcome)
+        receive(self.scheduler, attempt, outcome, self.now)
         if self.submit(
             partition, lambda step: on_outcome(step, context, attempt, outcome, self.now)
         ):
-            pages, report = verify(spec_for(attempt.work, self.now), outcome.body)
+            pages, report = pages_of(attempt, outcome, self.now)
             self.submit(partition, lambda step: send_pages(step, context, attempt, pages, report))
         self.scheduler.done(attempt)
 
     def outcome(self, attempt):
-        reply = self.replies.get(attempt.work.method, lambda _attempt: None)(attempt)
+        reply = self.replies.get(attempt.method, lambda _attempt: None)(attempt)
         return reply or outcome_of(self.net, attempt)
 
     def submit(self, partition, work):
@@ -171,10 +190,10 @@ class Bench:
             if isinstance(message, CountPending) and self.pending is not None:
                 asked = True
                 for partition, pending in enumerate((self.pending - 1, 1)):
-                    answer = PendingCount(
+                    count = PendingCount(
                         host=message.host, id=message.id, partition=partition, pending=pending
                     )
-                    self.tell(answer)
+                    self.tell(count)
         return asked
 
     def said(self, kind, lister=None):
@@ -191,7 +210,7 @@ class Bench:
         return [
             attempt
             for attempt in self.attempts
-            if attempt.work.method == method and (host is None or host_of(attempt.url) == host.url)
+            if attempt.method == method and (host is None or host_of(attempt.url) == host.url)
         ]
 
     def described(self):

@@ -39,7 +39,7 @@ from tests.hosts.bad_input import (
     small_steps,
     spoiled,
 )
-from tests.hosts.harness import PARTITIONS, Bench
+from tests.hosts.harness import PARTITIONS, PLAIN_KINDS, Bench
 
 SIGNALS = [f"com.example.kind{n}" for n in range(150)]
 
@@ -104,7 +104,7 @@ def test_garbage_from_a_host_raises_nothing_and_the_crawl_outlasts_it(seed):
     names = ["location", "retry-after", "ratelimit-remaining", "ratelimit-reset", "ratelimit-limit"]
     for _ in range(60):
         bench.tell(Sweep(reason="test", at=bench.now))
-        for kind in JobKind:
+        for kind in PLAIN_KINDS:
             bench.job(random.choice(dids), kind)
         for attempt in bench.take():
             true = bench.outcome(attempt)
@@ -139,6 +139,7 @@ def test_more_collections_than_a_repo_may_have_fail_the_job():
     bench = Bench()
     body = orjson.dumps({"collections": ["a.b.c"] * (MAX_COLLECTIONS + 1)})
     bench.replies["describeRepo"] = lambda _: Reply("", 200, body=body)
+    bench.replies["getRecord"] = bench.replies["getLatestCommit"] = lambda _: Reply("", 404)
     bench.job(bench.net.create_account())
     bench.run()
     assert bench.described() == []

@@ -112,7 +112,7 @@ def test_totals_agree_with_the_rows_through_faults_and_changes(seed):
         pds, status = chance.choice(net.pdses), chance.choice([401, 429, 500, 503])
         did, kind = chance.choice(dids), chance.choice(list(JobKind))
         net.fault(pds, "status", status=status, count=chance.randrange(3))
-        bench.job(did, kind)
+        bench.job(did, kind, paths=["com.example.note/a"] if kind is JobKind.RANGE else [])
         chance.choice(
             [
                 partial(bench.tell, Ban(host=pds.url, seconds=30)),

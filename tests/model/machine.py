@@ -6,15 +6,14 @@ happen in between, a crash included.
 
 from streams import metrics
 from streams.firehose.role import build as build_firehose
-from streams.hosts.export.paging import verify
-from streams.hosts.export.publish import send_pages, spec_for
+from streams.hosts.export.publish import send_pages
 from streams.hosts.jobs.results import on_outcome
 from streams.hosts.role import Hosts
 from streams.identity.role import build as build_identity
 from streams.repos.role import build as build_repos
 from streams.runtime.testing import Cluster
 from tests.firehose.driver import Follower
-from tests.hosts.harness import outcome_of
+from tests.hosts.harness import outcome_of, pages_of, receive
 from tests.identity.driver import Resolver
 
 ROLES = ("firehose", "hosts", "identity", "repos")
@@ -136,10 +135,10 @@ class Machine:
 
         if not call.withdrawn:
             outcome = outcome_of(self.net, call)
-            scheduler.answered(call, outcome)
+            receive(scheduler, call, outcome, cluster.now)
             yield "answered"
         if not call.withdrawn and commit(on_outcome, outcome, cluster.now):
-            pages, report = verify(spec_for(call.work, cluster.now), outcome.body)
+            pages, report = pages_of(call, outcome, cluster.now)
             for page in pages[:-1]:
                 if not commit(send_pages, [page], None):
                     break

@@ -48,7 +48,7 @@ BUGS = {
     ),
     "the chain is not checked": ("streams.repos.sync.live._follows", lambda *_: True, "missing"),
     "a resync emits no deletes": (
-        "streams.repos.handlers.backfill.emit_records",
+        "streams.repos.handlers.backfill.emit_read",
         without_deletes,
         "should not be there",
     ),

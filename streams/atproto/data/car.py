@@ -44,6 +44,15 @@ def read_car(data: Buffer) -> tuple[bytes, Blocks]:
     return root, blocks
 
 
+def read_blocks(data: Buffer) -> Blocks:
+    """Return all blocks by CID, of a CAR that may have no root, as from `getBlocks`."""
+    start, end = _extent(data, 0)
+    match decode(data[start:end], "header"):
+        case {"version": 1}:
+            return {cid: block for _, cid, block in _sections(data, end)}
+    raise Invalid(Fault.BAD_CAR, "The data does not begin with a version 1 CAR header.")
+
+
 def read_header(data: Buffer) -> tuple[bytes, int]:
     """Return the first root, and where the blocks begin."""
     if usual := _usual_header(data[:59]):

@@ -1,10 +1,11 @@
-"""A whole repo, as `getRepo` serves it."""
+"""A whole repo, as `getRepo` serves it, or some ranges of one."""
 
 import re
 from collections.abc import Iterator
 from typing import Final
 
 from streams.atproto.data.car import BlockIndex, Buffer, read_car, read_header
+from streams.atproto.data.cid import cid_text
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.limits import (
     EXPORT_EXPANSION_ALLOWANCE_BYTES,
@@ -12,7 +13,8 @@ from streams.atproto.limits import (
     MAX_EXPORT_EXPANSION,
 )
 from streams.atproto.repo.commits import SignedCommit, missing_record, read_commit
-from streams.atproto.repo.mst import Lookup, walk
+from streams.atproto.repo.mst import Lookup, Run, walk
+from streams.atproto.repo.ranges import KeyRanges, Leaf, Subtree, walk_ranges
 from streams.atproto.signatures import PublicKey
 from streams.atproto.syntax import RECORD_KEY_PATTERN, is_path
 
@@ -29,6 +31,8 @@ class Export:
         self.commit = commit
         self.bad_paths: list[str] = []  # the first few keys that `records` skipped
         self.bad_path_count = 0
+        self.holes: list[Subtree] = []  # only ranges have these two
+        self.lost_records = 0
         self._lookup = lookup
         self._size = size
 
@@ -43,7 +47,7 @@ class Export:
         # Paths can share a block, so a small export could otherwise stand for terabytes.
         allowance = EXPORT_EXPANSION_ALLOWANCE_BYTES + MAX_EXPORT_EXPANSION * self._size
         prefix, collections = "", 0
-        for keys, cids in walk(lookup, self.commit.root):
+        for keys, cids in self._runs():
             for index, key in enumerate(keys):
                 path = key.decode("latin-1")
                 if not (prefix and path.startswith(prefix) and _record_key(path, len(prefix))):
@@ -58,16 +62,50 @@ class Export:
                 cid = cids[index]
                 block = lookup(cid)
                 if block is None:
-                    raise missing_record(path, cid)
+                    block = self._lose(path, cid)
                 allowance -= len(block)
                 if allowance < 0:
                     raise Invalid(Fault.TOO_LARGE, "The repo repeats large records too often.")
                 yield path, cid, block
 
+    def within(self, ranges: KeyRanges, *, damaged: bool) -> "Export":
+        """The part of it in `ranges`. Only with `damaged` may blocks be missing from that."""
+        return _Ranges(self.commit, self._lookup, self._size, ranges, damaged)
+
+    def _runs(self) -> Iterator[Run]:
+        return walk(self._lookup, self.commit.root)
+
+    def _lose(self, path: str, cid: bytes) -> bytes:
+        raise missing_record(path, cid)
+
     def _skip(self, path: str) -> None:
         self.bad_path_count += 1
         if len(self.bad_paths) < BAD_PATHS_LISTED:
             self.bad_paths.append(path)
+
+
+class _Ranges(Export):
+    """A lost record has an empty block. A lost node joins `holes` as the walk passes it."""
+
+    def __init__(
+        self, commit: SignedCommit, lookup: Lookup, size: int, ranges: KeyRanges, damaged: bool
+    ) -> None:
+        super().__init__(commit, lookup, size)
+        self._ranges = ranges
+        self._damaged = damaged
+
+    def _runs(self) -> Iterator[Run]:
+        for item in walk_ranges(self._lookup, self.commit.root, self._ranges):
+            if isinstance(item, Leaf):
+                yield [item.key], [item.cid]
+            elif self._damaged and item.height is not None:
+                self.holes.append(item)
+            else:
+                raise Invalid(Fault.INCOMPLETE, f"Tree node {cid_text(item.cid)} is missing.")
+
+    def _lose(self, path: str, cid: bytes) -> bytes:
+        self.lost_records += 1
+        return b"" if self._damaged else super()._lose(path, cid)
 
 
 def open_export(data: Buffer, did: str, key: PublicKey) -> Export:
@@ -83,7 +121,12 @@ def open_export(data: Buffer, did: str, key: PublicKey) -> Export:
     else:
         root, start = read_header(data)
         lookup = BlockIndex(data, start).get
+    return open_commit_among(root, lookup, len(data), did, key)
+
+
+def open_commit_among(root: bytes, lookup: Lookup, size: int, did: str, key: PublicKey) -> Export:
+    """The same for the commit `root`, among `size` bytes of blocks that have been hashed."""
     commit = read_commit(root, lookup(root), did)
     if not commit.signed_by(key):
         raise Invalid(Fault.BAD_SIGNATURE, f"The export is not signed by the key of {did}.")
-    return Export(commit, lookup, len(data))
+    return Export(commit, lookup, size)

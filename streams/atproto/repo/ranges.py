@@ -5,14 +5,15 @@ that overlaps it has been read. Absence needs no proof of its own.
 """
 
 from bisect import bisect_right
-from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Final, NamedTuple
 
-from streams.atproto.data.car import Blocks
+from streams.atproto.errors import Invalid
 from streams.atproto.limits import MAX_KEY_BYTES
 from streams.atproto.repo.mst import Lookup
 from streams.atproto.repo.nodes import EMPTY_ROOT, broken_node, read_node
+
+MAX_LOST_BLOCKS: Final = 200  # a repo that lacks more is refused
 
 _ABOVE_ALL: Final = b"\xff" * (MAX_KEY_BYTES + 1)
 _FANOUT: Final = 4
@@ -20,6 +21,8 @@ _FANOUT: Final = 4
 
 class KeyRanges:
     """The keys that begin with one of `prefixes` or are one of `paths`. Both are ASCII."""
+
+    has_records = True  # the leaves' blocks are wanted too
 
     def __init__(self, prefixes: Iterable[str] = (), paths: Iterable[str] = ()) -> None:
         spans = [(prefix.encode(), prefix.encode() + _ABOVE_ALL) for prefix in prefixes]
@@ -46,6 +49,19 @@ class KeyRanges:
         return at < len(self._lows) and self._lows[at] <= low and high <= self._highs[at]
 
 
+class CollectionEdges(KeyRanges):
+    """Wherever one collection may end and the next begin, so a walk meets a key of each."""
+
+    has_records = False
+
+    def __contains__(self, key: bytes) -> bool:
+        return True
+
+    def overlap(self, low: bytes, high: bytes) -> bool:
+        collection, slash, _ = low.partition(b"/")
+        return not (slash and high.startswith(collection + slash))
+
+
 class Leaf(NamedTuple):
     key: bytes
     cid: bytes
@@ -63,15 +79,30 @@ class Subtree(NamedTuple):
 def walk_ranges(lookup: Lookup, root: bytes, ranges: KeyRanges) -> Iterator[Leaf | Subtree]:
     """Yield the leaves in `ranges` in key order, and in its place each subtree that is absent.
 
-    Nothing is proven about the keys that an absent subtree may hold. Raises `Invalid` at a defect.
+    Nothing is proven about the keys that an absent subtree may hold. A node that breaks the tree's
+    rules counts as absent, unless it is the root: then this raises `Invalid`.
     """
     stack: list[Leaf | Subtree] = [] if root == EMPTY_ROOT else [Subtree(root)]
     while stack:
         item = stack.pop()
-        if isinstance(item, Subtree) and (block := lookup(item.cid)) is not None:
-            stack += reversed(_open(item, block, ranges))
-        else:
+        block = lookup(item.cid) if isinstance(item, Subtree) else None
+        if (
+            isinstance(item, Leaf)
+            or block is None
+            or (below := _sound(item, block, ranges)) is None
+        ):
             yield item
+        else:
+            stack += reversed(below)
+
+
+def _sound(subtree: Subtree, block: bytes, ranges: KeyRanges) -> list[Leaf | Subtree] | None:
+    try:
+        return _open(subtree, block, ranges)
+    except Invalid:
+        if subtree.height is None:
+            raise
+        return None
 
 
 def _open(subtree: Subtree, block: bytes, ranges: KeyRanges) -> list[Leaf | Subtree]:
@@ -91,65 +122,59 @@ def _open(subtree: Subtree, block: bytes, ranges: KeyRanges) -> list[Leaf | Subt
 
 
 class RangeFetch:
-    """Says which blocks of one tree are still to be fetched, as the caller adds them to `blocks`.
+    """Says which blocks of one tree are still to be fetched, as the caller adds them to `lookup`.
 
-    After a write, begin another with the new root and the same `blocks`: most still serve.
+    It goes on without those that the caller adds to `lost`. After a write, begin another with the
+    new root and the same blocks: most still serve. It goes depth first, so it holds little.
     """
 
-    def __init__(self, blocks: Blocks, root: bytes, ranges: KeyRanges) -> None:
-        self._blocks = blocks
+    def __init__(
+        self, lookup: Lookup, root: bytes, ranges: KeyRanges, lost: Collection[bytes] = ()
+    ) -> None:
+        self._lookup = lookup
         self._root = root
         self._ranges = ranges
-        self._nodes = deque([] if root == EMPTY_ROOT else [Subtree(root)])
-        self._records: OrderedDict[bytes, None] = OrderedDict()
+        self._lost = lost
+        self._stack: list[Leaf | Subtree] = [] if root == EMPTY_ROOT else [Subtree(root)]
         self._leaves = 0
-        self._lost: set[bytes] = set()
+        self._broken = 0
 
     def missing(self, limit: int) -> list[bytes]:
-        """The next CIDs to ask for; none when all is there. Raises `Invalid` at a defect.
-
-        Nodes come first, since it is those that a write removes from the host.
-        """
-        absent: list[Subtree] = []
-        while self._nodes and len(absent) < limit:
-            subtree = self._nodes.popleft()
-            if (block := self._blocks.get(subtree.cid)) is not None:
-                self._descend(_open(subtree, block, self._ranges))
-            elif subtree.cid not in self._lost:
-                absent.append(subtree)
-        self._nodes.extendleft(reversed(absent))
-        wanted, settled = dict.fromkeys(subtree.cid for subtree in absent), []
-        for cid in self._records:
-            if len(wanted) == limit:
-                break
-            if cid in self._blocks or cid in self._lost:
-                settled.append(cid)
-            else:
-                wanted[cid] = None
-        for cid in settled:
-            del self._records[cid]
+        """The next CIDs to ask for; none when all is there. Raises `Invalid` at a broken root."""
+        stack, absent = self._stack, list[Leaf | Subtree]()
+        wanted: dict[bytes, None] = {}
+        while stack and len(absent) < limit * _FANOUT and len(wanted) < limit:
+            item = stack.pop()
+            if (block := self._lookup(item.cid)) is None:
+                if item.cid not in self._lost:
+                    absent.append(item)
+                    wanted[item.cid] = None
+            elif isinstance(item, Subtree):
+                self._descend(item, block)
+        stack += reversed(absent)
         return list(wanted)
-
-    def give_up(self, cid: bytes) -> None:
-        """The host has lost this block: go on without it."""
-        self._lost.add(cid)
 
     def wanted_estimate(self) -> int:
         """About how many records the ranges hold at least, by the nodes read so far."""
-        whole = (each for each in self._nodes if self._ranges.cover(each.low, each.high))
-        return self._leaves + sum(_FANOUT ** ((each.height or 0) + 1) - 1 for each in whole)
+        return self._leaves + sum(
+            _FANOUT ** ((each.height or 0) + 1) - 1
+            for each in self._stack
+            if isinstance(each, Subtree) and self._ranges.cover(each.low, each.high)
+        )
 
     def total_estimate(self) -> int:
         """About how many records the repo holds, by its root; 0 until that is at hand."""
-        if self._root == EMPTY_ROOT or (block := self._blocks.get(self._root)) is None:
+        if self._root == EMPTY_ROOT or (block := self._lookup(self._root)) is None:
             return 0
         height, keys, _, _ = read_node(self._root, block, None)
         return int((len(keys) + 1) * _FANOUT**height - 1)
 
-    def _descend(self, items: list[Leaf | Subtree]) -> None:
-        for item in items:
-            if isinstance(item, Subtree):
-                self._nodes.append(item)
-            else:
-                self._records[item.cid] = None
-                self._leaves += 1
+    def _descend(self, subtree: Subtree, block: bytes) -> None:
+        below = _sound(subtree, block, self._ranges)
+        self._broken += below is None
+        if self._broken > MAX_LOST_BLOCKS:
+            raise broken_node(subtree.cid, f"is one of over {MAX_LOST_BLOCKS} that are broken")
+        for item in reversed(below or ()):
+            self._leaves += isinstance(item, Leaf)
+            if self._ranges.has_records or isinstance(item, Subtree):
+                self._stack.append(item)

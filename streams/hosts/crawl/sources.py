@@ -1,22 +1,23 @@
 """Which hosts are listed, by which methods, and when their passes start afresh."""
 
+from streams.atproto.syntax import is_nsid
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl import listings
 from streams.hosts.crawl.listings import TRIGGERS, Listing, listings_of, triggers_of
 from streams.hosts.model.host_state import REFUSAL_COUNTS, REJECTED_GRANTS
 from streams.hosts.model.messages import Named
-from streams.messages import Configure, Dialled, Sweep
+from streams.messages import CollectionSeen, Configure, Dialled, Sweep
 from streams.runtime.api.config import adopt_config, config_of
 from streams.runtime.api.rows import KeySet, Row, Rows
 from streams.runtime.api.scans import Scans
-from streams.runtime.api.step import Step
+from streams.runtime.api.step import Step, Table
 from streams.runtime.api.timers import Timer
-from streams.scope import Activity, Config, Mode
+from streams.scope import Activity, Config, Discovery, Mode, matches
 from streams.views.hosts import ListingState
 
 
 class ListedHost(Row):
-    """A source, or a PDS that a source named."""
+    """A source, a directory, or a PDS that a source named."""
 
     pds: bool | None = None  # not yet known
     named_by: tuple[str, ...] = ()
@@ -25,6 +26,8 @@ class ListedHost(Row):
 LISTED_HOSTS = Rows("lister", ListedHost)
 SCAN = Timer("walk-listers")
 _MAX_NAMED_BY = 1000
+MAX_SEEN_COLLECTIONS = 100
+_SEEN = KeySet("seen-collection")  # exact collections that fit a signal's prefix
 _DIALLED = KeySet("dialled")
 _SCAN = Scans("lister-walk", SCAN)  # carries the latest triggers to every listed host
 
@@ -45,6 +48,9 @@ def on_configure(step: Step, context: HostsContext, message: Configure) -> None:
         after.excludes,
     ):
         TRIGGERS.put(step, "", triggers_of(step).model_copy(update={"scope": config.version}))
+    for name in _SEEN.names(step, limit=MAX_SEEN_COLLECTIONS):
+        if not matches(after.signals, name):
+            _SEEN.delete(step, name)
     _add_sources(step, context)
     _start_scan(step)
     step.after_commit(lambda: context.listener.reconfigure(step.partition))
@@ -53,6 +59,33 @@ def on_configure(step: Step, context: HostsContext, message: Configure) -> None:
 def on_dialled(step: Step, context: HostsContext, message: Dialled) -> None:
     _DIALLED.add(step, message.host)
     reconcile(step, context, message.host)
+
+
+def on_collection_seen(step: Step, _context: HostsContext, message: CollectionSeen) -> None:
+    name, seen = message.collection, _SEEN.names(step, limit=MAX_SEEN_COLLECTIONS)
+    config = config_of(step)
+    fits = is_nsid(name) and config.scope.signal_in([name])
+    if fits and name not in asked_collections(step, config) and len(seen) < MAX_SEEN_COLLECTIONS:
+        _SEEN.add(step, name)
+        for directory in directories_of(config):
+            if step.owns("jobs", directory):
+                SCAN.set(step, directory, step.now)
+
+
+def directories_of(config: Config) -> tuple[str, ...]:
+    return config.directories or config.sources
+
+
+def by_directory(config: Config) -> bool:
+    """Whether the directories alone are listed. With every repo wanted, only a crawl will do."""
+    return config.discovery is Discovery.DIRECTORY and config.scope.mode is Mode.SIGNAL
+
+
+def asked_collections(table: Table, config: Config) -> list[str]:
+    """The exact collections, named or seen, that are signals."""
+    scope = config.scope
+    known = [*scope.signals, *scope.collections, *_SEEN.names(table, limit=MAX_SEEN_COLLECTIONS)]
+    return sorted({name for name in known if not name.endswith("*") and scope.signal_in([name])})
 
 
 def on_named(step: Step, context: HostsContext, message: Named) -> None:
@@ -89,7 +122,7 @@ def reconcile(step: Step, context: HostsContext, host: str) -> None:
     """Make a host's row and listings what the configuration and the triggers call for."""
     config, row = config_of(step), listed_host(step, host)
     row.named_by = tuple(source for source in row.named_by if source in config.sources)
-    if not (row.named_by or host in config.sources):
+    if not (row.named_by or host in config.sources or host in config.directories):
         LISTED_HOSTS.delete(step, host)
         if not REFUSAL_COUNTS.get(step, host):
             REJECTED_GRANTS.delete(step, host)
@@ -110,8 +143,9 @@ def reconcile(step: Step, context: HostsContext, host: str) -> None:
 
 
 def _add_sources(step: Step, context: HostsContext) -> bool:
-    """Give each new source its row. Returns whether the step had room for them all."""
-    for source in config_of(step).sources:
+    """Give each new source and directory its row. Returns whether the step had room for all."""
+    config = config_of(step)
+    for source in (*config.sources, *config.directories):
         if step.full:
             return False
         if step.owns("jobs", source) and LISTED_HOSTS.get(step, source) is None:
@@ -120,17 +154,19 @@ def _add_sources(step: Step, context: HostsContext) -> bool:
 
 
 def _wanted(step: Step, config: Config, host: str, row: ListedHost) -> list[str]:
-    scope = config.scope
-    if scope.mode is Mode.MANUAL:
+    if config.scope.mode is Mode.MANUAL:
         return []
+    dialled, names = _DIALLED.has(step, host), []
+    if dialled and host in directories_of(config):
+        names = [f"{listings.BY_COLLECTION}:{nsid}" for nsid in asked_collections(step, config)]
+    if by_directory(config):
+        return names
     if host not in config.sources:
-        return [listings.REPOS] if row.named_by else []
-    if not _DIALLED.has(step, host):
+        return [*names, listings.REPOS] if row.named_by else names
+    if not dialled:
         return []
     if row.pds is None:
         return [listings.SERVER]
-    signals = scope.signals if scope.mode is Mode.SIGNAL else ()
-    names = [f"{listings.BY_COLLECTION}:{nsid}" for nsid in signals if not nsid.endswith("*")]
     # What looks like a relay is asked again with each pass: a proxy may have answered for a PDS.
     return [*names, listings.REPOS, listings.HOSTS] + ([] if row.pds else [listings.SERVER])
 

@@ -1,1 +1,1 @@
-"""A `getRepo` export: downloaded, spooled, verified and published as pages."""
+"""From an export or ranges to pages on `snapshots`: requests, the spool and the verifiers."""

@@ -3,21 +3,26 @@
 import asyncio
 import logging
 import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from streams import metrics
 from streams.hosts.context import HostsContext
 from streams.hosts.export import spool
-from streams.hosts.export.paging import Report, paginate
+from streams.hosts.export.paging import Keep, Report, paginate
 from streams.hosts.export.publish import send_pages, spec_for
 from streams.hosts.export.spool import Spooled, size_of
 from streams.hosts.export.verifier_pool import VerifierDied, Verifiers
 from streams.hosts.export.verifier_process import VerifyRequest, read_pages
 from streams.hosts.jobs.results import give_up, on_outcome
 from streams.hosts.model.attempt import Attempt
+from streams.hosts.model.queue import Lane
+from streams.hosts.model.range_read import RangeRead
 from streams.hosts.scheduling.admission import SMALL_EXPORT_BYTES, verifier_count
 from streams.hosts.scheduling.scheduler import Scheduler
+from streams.logs import LastingConditions
 from streams.net.client import Client
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
 from streams.runtime.api.role import PartitionContext
@@ -40,41 +45,58 @@ class Downloads:
         self.root = context.settings.data_dir.absolute() / "spool"
         self.verifiers = Verifiers(verifier_count(context.settings))
         self.under_way: dict[Attempt, Spooled] = {}
+        self.of_reads: dict[RangeRead, Spooled] = {}
         self._context = context
         self._scheduler = scheduler
         self._client = client
         self._folders: set[Path] = set()  # known to exist
         self._turn = asyncio.Lock()
-        self._warned = False
+        self._conditions = LastingConditions(log)
         self._active = False
 
     async def run(self, partition_context: PartitionContext, attempt: Attempt) -> None:
-        files = self.under_way[attempt] = Spooled(self.root / str(attempt.partition), attempt)
-        finished, self._active = False, True
+        files = self.under_way[attempt] = self.files_for(attempt)
+        finished = False
         try:
-            await self._export(partition_context, attempt, files)
-            finished = True
-        except VerifierDied as error:
-            await partition_context.submit(
-                partial(give_up, context=self._context, attempt=attempt, detail=str(error))
-            )
-            finished = True
-        except OSError as error:
-            self._disk_trouble(str(error))
+            async with self.spooling(partition_context, attempt):
+                await self._export(partition_context, attempt, files)
             finished = True  # what is on a full disk has to go, or nothing else could be written
         finally:
             del self.under_way[attempt]
             files.remove(keep_whole=not (finished or attempt.withdrawn))
 
+    def files_for(self, attempt: Attempt) -> Spooled:
+        return Spooled(self.root / str(attempt.partition), attempt)
+
+    @asynccontextmanager
+    async def spooling(
+        self, partition_context: PartitionContext, attempt: Attempt
+    ) -> AsyncIterator[None]:
+        """Around work with the spool and the verifiers, whose failures end here."""
+        self._active = True
+        try:
+            yield
+        except VerifierDied as error:
+            await partition_context.submit(
+                partial(give_up, context=self._context, attempt=attempt, detail=str(error))
+            )
+        except OSError as error:
+            self._disk_trouble(str(error))
+            if attempt.work.lane is not Lane.EXPORTS:  # or it would be sent again at once
+                detail = f"the spool cannot be written: {error}"
+                await partition_context.submit(
+                    partial(give_up, context=self._context, attempt=attempt, detail=detail)
+                )
+
     def remove_unused(self, partition_context: PartitionContext) -> None:
-        in_use = {files.name for files in self.under_way.values()}
+        in_use = {files.name for files in (*self.under_way.values(), *self.of_reads.values())}
         spool.remove_unused(
             self.root / str(partition_context.partition), partition_context.table, in_use
         )
 
     def was_active(self) -> bool:
         """Whether any export has been under way since this was last asked."""
-        was_active, self._active = self._active, bool(self.under_way)
+        was_active, self._active = self._active, bool(self.under_way or self.of_reads)
         return was_active
 
     def measure(self) -> None:
@@ -99,13 +121,13 @@ class Downloads:
 
         if isinstance(outcome, Failure) or outcome.status != 200:
             await partition_context.submit(record)
-        elif small := await self._verify_inline(attempt, files, outcome):
+        elif small := await self._verify_if_small(attempt, files, outcome):
             await partition_context.submit(
                 lambda step: record(step) and send_pages(step, self._context, attempt, *small)
             )
         elif await partition_context.submit(record):
             self._scheduler.observed(attempt)
-            await self._verify_in_pool(partition_context, attempt, files, outcome.size)
+            await self.verify_in_pool(partition_context, attempt, files, outcome.size)
 
     async def _download(self, attempt: Attempt, files: Spooled) -> Outcome:
         if files.folder not in self._folders:
@@ -123,18 +145,33 @@ class Downloads:
         if isinstance(outcome, Reply) and outcome.status == 200:
             if outcome.size > SMALL_EXPORT_BYTES:
                 files.keep()
-            self._warned = False
+            self._conditions.ended("spool", "The spool can be written again")
             metrics.EXPORT_BYTES.add(amount=outcome.size)
         elif isinstance(outcome, Failure) and outcome.kind is Trouble.DISK:
             self._disk_trouble(outcome.detail)
         return outcome
 
-    async def _verify_inline(
+    async def _verify_if_small(
         self, attempt: Attempt, files: Spooled, export: Reply
     ) -> tuple[list[bytes], Report] | None:
         """Verify an export if it is small. If it is not, it is left in its file."""
         if export.size > SMALL_EXPORT_BYTES:
             return None
+        in_memory = export.size < _IN_MEMORY_BYTES
+
+        def verify(keep: Keep) -> Report:
+            car = export.body if in_memory else files.car.read_bytes()
+            return paginate(spec_for(attempt, time.time()), car, keep)
+
+        small = await self.verify_inline(attempt, verify)
+        if small is None and in_memory:
+            files.car.write_bytes(export.body)
+        return small
+
+    async def verify_inline(
+        self, attempt: Attempt, verify: Callable[[Keep], Report]
+    ) -> tuple[list[bytes], Report] | None:
+        """Verify on the event loop. None means that the pages are too many for one step."""
         pages: list[bytes] = []
 
         def keep(page: bytes) -> None:
@@ -142,25 +179,23 @@ class Downloads:
             if sum(map(len, pages)) > MAX_BYTES:
                 raise _NotSmall
 
-        async with self._turn:
+        async with nullcontext() if attempt.work.urgent else self._turn:
             await asyncio.sleep(0)  # one export for each turn of the loop, so that sockets are read
-            in_memory = export.size < _IN_MEMORY_BYTES
-            car = export.body if in_memory else files.car.read_bytes()
             try:
-                report = paginate(spec_for(attempt.work, time.time()), car, keep)
+                report = verify(keep)
             except _NotSmall:
-                if in_memory:
-                    files.car.write_bytes(car)
                 return None
         self._scheduler.admission.verified(attempt, sum(map(len, pages)))
         self._scheduler.wake()
         return pages, report
 
-    async def _verify_in_pool(
+    async def verify_in_pool(
         self, partition_context: PartitionContext, attempt: Attempt, files: Spooled, size: int
     ) -> None:
         job = attempt.work
-        request = VerifyRequest(order=spec_for(job, time.time()), car=files.car, pages=files.pages)
+        request = VerifyRequest(
+            order=spec_for(attempt, time.time()), car=files.car, pages=files.pages
+        )
         response = await self.verifiers.verify(request, size, (job.priority, job.queued_at))
         report = response.report
         if report is None:
@@ -182,8 +217,7 @@ class Downloads:
                 wanted = sent and not last
 
     def _disk_trouble(self, detail: str) -> None:
-        self._scheduler.admission.disk_full(time.time())
+        self._scheduler.admission.disk_full(time.time(), detail)
         self._folders.clear()
-        if not self._warned:
-            self._warned = True
-            log.warning("Downloads are paused until the spool can be written: %s", detail)
+        sentence = f"Downloads are paused until the spool can be written: {detail}"
+        self._conditions.holds("spool", sentence, time.time())

@@ -1,24 +1,29 @@
-"""The end of an export job: its pages go out, or it is refused."""
+"""The end of a job for records: its pages go out, or it is refused."""
 
 from collections.abc import Sequence
 
 from streams import metrics
+from streams.atproto.data.cid import cid_text
 from streams.atproto.errors import Fault
 from streams.hosts.context import HostsContext
 from streams.hosts.export.paging import ExportSpec, Report
-from streams.hosts.jobs import handlers
+from streams.hosts.jobs import bans, fallback
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
-from streams.hosts.model.queue import Work
-from streams.messages import Cause
+from streams.hosts.model.queue import WorkKind
+from streams.hosts.model.ways import Way, refused_body
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Step
 
-_CAUSES = {Fault.BAD_SIGNATURE: Cause.SIGNATURE, Fault.INCOMPLETE: Cause.CUT}
 
-
-def spec_for(job: Work, now: float) -> ExportSpec:
-    return ExportSpec(did=job.name, job=job.id, key=job.key, filter=job.filter, now=now)
+def spec_for(attempt: Attempt, now: float) -> ExportSpec:
+    job, read = attempt.work, attempt.read
+    order = ExportSpec(
+        did=job.name, job=job.id, key=job.key, filter=job.filter, now=now, paths=job.paths
+    )
+    if read and read.commit:
+        order.commit, order.size = cid_text(read.commit.cid), read.size
+    return order
 
 
 def send_pages(
@@ -32,11 +37,14 @@ def send_pages(
     job = queue.current(step, attempt.host, attempt.work)
     if job is None:
         return False
+    step.urgent |= job.urgent
+    way = Way.EXPORT if attempt.export else Way.RANGES
     if report and report.fault:
-        detail = f"The export from {attempt.host} is refused. {report.detail}"
-        dead_letter(step, job.name, report.fault, detail)
-        cause = _CAUSES.get(report.fault, Cause.UNREADABLE)
-        handlers.fail(step, context, attempt.host, job, cause, detail)
+        what = "The export" if attempt.export else "The range"
+        setback = refused_body(
+            report.fault, f"{what} from {attempt.host} is refused. {report.detail}"
+        )
+        fallback.on_setback(step, context, attempt.host, job, way, setback)
         return True
     for page in pages:
         step.send("snapshots", job.name, page)
@@ -48,4 +56,7 @@ def send_pages(
             dead_letter(step, job.name, Fault.BAD_RECORD, detail)
         queue.remove(step, attempt.host, job)
         step.count(metrics.JOBS, job.kind, "done")
+        if job.kind is WorkKind.EXPORT:
+            bans.forget_cut(step, attempt.host, job)
+            step.count(metrics.BACKFILLS, "export" if attempt.export else "ranges")
     return True

@@ -16,14 +16,15 @@ from typing import BinaryIO
 
 from pydantic import BaseModel
 
-from streams.hosts.export.paging import ExportSpec, Report, paginate
+from streams.hosts.export.block_file import open_blocks
+from streams.hosts.export.paging import ExportSpec, Keep, Report, paginate, paginate_ranges
 
 _LENGTH_BYTES = 4
 
 
 class VerifyRequest(BaseModel):
     order: ExportSpec
-    car: Path
+    car: Path  # or the file of blocks of a read by ranges
     pages: Path
 
 
@@ -43,18 +44,25 @@ def read_pages(file: BinaryIO, size: int) -> Iterator[bytes]:
 
 def serve(request: VerifyRequest) -> VerifyResponse:
     try:
-        with (
-            request.car.open("rb") as source,
-            mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as car,
-            request.pages.open("wb") as pages,
-        ):
+        with request.pages.open("wb") as pages:
 
             def keep(page: bytes) -> None:
                 pages.writelines((len(page).to_bytes(_LENGTH_BYTES), page))
 
-            return VerifyResponse(report=paginate(request.order, car, keep))
+            return VerifyResponse(report=_paginate(request, keep))
     except OSError as error:
         return VerifyResponse(disk_error=str(error))
+
+
+def _paginate(request: VerifyRequest, keep: Keep) -> Report:
+    if request.order.commit:
+        with open_blocks(request.car) as lookup:
+            return paginate_ranges(request.order, lookup, keep)
+    with (
+        request.car.open("rb") as source,
+        mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as car,
+    ):
+        return paginate(request.order, car, keep)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import logging
 from streams import metrics
 from streams.hosts.context import BATCH, HostsContext
 from streams.hosts.crawl import listings
-from streams.hosts.jobs import handlers, refusals
+from streams.hosts.jobs import fallback, handlers, refusals
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import (
     FOREVER,
@@ -20,8 +20,10 @@ from streams.hosts.model.host_state import (
     why_banned,
 )
 from streams.hosts.model.queue import Lane, Work, WorkKind
+from streams.hosts.model.ways import failing
 from streams.messages import Ban, Cause, HostBack, Priority, Unban
 from streams.net.throttle import lift
+from streams.net.urls import xrpc
 from streams.runtime.api.rows import SEP
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 RELEASE = Timer("release")
 # A request is a suspect for as long as it has this timer; nothing happens when it fires.
 SUSPECT = Timer("suspect")
+_CUT = "cut"
 
 
 def on_ban(step: Step, context: HostsContext, ban: Ban) -> None:
@@ -76,7 +79,7 @@ def release(step: Step, context: HostsContext, host: str) -> None:
     """Hand back a banned host's work, waiting or running, a batch at a time."""
     held = [
         job
-        for lane in (Lane.AWAITING_PROBE, Lane.SMALL, Lane.EXPORTS)
+        for lane in (Lane.AWAITING_PROBE, *queue.JOB_LANES)
         for job in queue.first(step, host, lane, BATCH)
         if not context.listener.has_fetched(host, job.subject)
     ]
@@ -128,6 +131,18 @@ def clear_suspect(step: Step, host: str, job: Work) -> None:
     SUSPECT.clear(step, host + SEP + job.subject)
 
 
+def is_cut_again(step: Step, context: HostsContext, host: str, job: Work) -> bool:
+    """Note that an export was cut short, and say whether its last attempt was too."""
+    name = SEP.join((host, _CUT, job.name))
+    again = SUSPECT.due(step, name) is not None
+    SUSPECT.set(step, name, step.now + 2 * context.settings.failed_retry_delay)
+    return again
+
+
+def forget_cut(step: Step, host: str, job: Work) -> None:
+    SUSPECT.clear(step, SEP.join((host, _CUT, job.name)))
+
+
 def await_probe(step: Step, context: HostsContext, host: str, job: Work, detail: str) -> None:
     """Set aside a request that keeps failing, until a probe shows whether the host is well."""
     suspect(step, context, host, job)
@@ -140,7 +155,10 @@ def on_probe_answered(step: Step, context: HostsContext, host: str, probe: Work)
     queue.remove(step, host, probe)
     for job in queue.first(step, host, Lane.AWAITING_PROBE, BATCH):
         detail = f"{job.error}, while {host} answers other requests"
-        handlers.fail(step, context, host, job, Cause.OTHER, detail)
+        if job.way is None:
+            handlers.fail(step, context, host, job, Cause.OTHER, detail)
+        else:
+            fallback.on_setback(step, context, host, job, job.way, failing(Cause.OTHER, detail))
         if step.full:
             break
     if queue.first(step, host, Lane.AWAITING_PROBE, 1):
@@ -156,7 +174,9 @@ def _abandoned(step: Step, context: HostsContext, state: HostState) -> bool:
 
 def _queue_probe(step: Step, context: HostsContext, host: str) -> None:
     if queue.find(step, host, WorkKind.PROBE, "") is None:
-        url = f"{host}/xrpc/_health"
+        # A proxy may fail `_health` alone, so every other probe of a lasting ban asks for more.
+        bans = host_state_of(step, host).bans
+        url = xrpc(host, "_health" if bans < 2 or bans % 2 else "com.atproto.server.describeServer")
         probe = Work(kind=WorkKind.PROBE, priority=Priority.REPAIR, queued_at=step.now, url=url)
         queue.add(step, context, host, probe)
 

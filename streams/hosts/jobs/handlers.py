@@ -4,6 +4,7 @@ from streams import metrics
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl import pages
 from streams.hosts.model import queue
+from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import why_blocked
 from streams.hosts.model.messages import PageFetched, Redirected
 from streams.hosts.model.queue import Work, WorkKind
@@ -45,6 +46,7 @@ def on_job(step: Step, context: HostsContext, job: Job) -> None:
         queued_at=step.now,
         key=job.key,
         filter=job.filter,
+        paths=sorted(set(job.paths)),
     )
     _admit(step, context, job.host, new, old)
 
@@ -74,9 +76,10 @@ def on_cancel(step: Step, context: HostsContext, message: Cancel) -> None:
         step.count(metrics.JOBS, found.kind, "cancelled")
 
 
-def redirect(step: Step, context: HostsContext, host: str, job: Work, url: str) -> None:
+def redirect(step: Step, context: HostsContext, attempt: Attempt, job: Work, url: str) -> None:
     """Move queued work to the host that `url` names, to wait its turn there."""
-    asked, target = job.url_at(host), host_of(url)
+    host, asked, target = attempt.host, attempt.url, host_of(url)
+    job.way = attempt.way
     if target is None or len(url) > _MAX_URL:
         fail(step, context, host, job, Cause.OTHER, f"{host} redirects to an unusable address")
     elif job.hops >= MAX_REDIRECTS:
@@ -105,10 +108,13 @@ def fail(
     cause: Cause,
     detail: str,
     retry_at: float = 0,
+    *,
+    unserved: bool = False,
+    disowned: bool = False,
 ) -> None:
     """Take work out of the queue, and tell whoever asked for it why."""
     queue.withdraw(step, context, host, job)
-    _report(step, context, job, cause, detail, retry_at)
+    _report(step, context, job, cause, detail, retry_at, unserved=unserved, disowned=disowned)
 
 
 def deliver_page(step: Step, context: HostsContext, page: PageFetched) -> None:
@@ -124,6 +130,7 @@ def fetched(job: Work, at: float) -> PageFetched:
 
 
 def _admit(step: Step, context: HostsContext, host: str, new: Work, old: Work | None) -> None:
+    step.urgent |= new.urgent
     blocked = why_blocked(step, context, host, new.resource)
     if blocked is None:
         queue.add(step, context, host, new)
@@ -134,8 +141,17 @@ def _admit(step: Step, context: HostsContext, host: str, new: Work, old: Work | 
 
 
 def _report(
-    step: Step, context: HostsContext, job: Work, cause: Cause, detail: str, retry_at: float
+    step: Step,
+    context: HostsContext,
+    job: Work,
+    cause: Cause,
+    detail: str,
+    retry_at: float,
+    *,
+    unserved: bool = False,
+    disowned: bool = False,
 ) -> None:
+    step.urgent |= job.urgent
     if job.kind is WorkKind.PAGE:
         page = fetched(job, step.now)
         page.cause, page.detail, page.retry_at = cause, detail, retry_at
@@ -144,7 +160,15 @@ def _report(
     if cause is Cause.HOST and job.priority is Priority.BULK and not job.via:
         # `HostBack` wakes them, so a dead host's thousands need not return after each short ban.
         retry_at = max(retry_at, step.now + context.settings.ban_max_delay)
-    failed = JobFailed(did=job.name, job=job.id, cause=cause, detail=detail, retry_at=retry_at)
+    failed = JobFailed(
+        did=job.name,
+        job=job.id,
+        cause=cause,
+        detail=detail,
+        retry_at=retry_at,
+        unserved=unserved,
+        disowned=disowned,
+    )
     step.send("retries", job.name, failed.encode())
     step.count(metrics.JOBS, job.kind, cause)
 

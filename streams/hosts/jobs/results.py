@@ -1,72 +1,51 @@
 """What a request's outcome means: first for its host, then for the work that it was made for."""
 
 import logging
-from typing import Any
 
 from streams import metrics
+from streams.atproto.data.cid import cid_text
 from streams.atproto.errors import Fault
-from streams.atproto.limits import MAX_COLLECTIONS
-from streams.atproto.syntax import is_nsid, is_tid
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl import pages
-from streams.hosts.crawl.parse import Unparsable, is_cid_text, json_object
-from streams.hosts.jobs import bans, handlers, refusals
+from streams.hosts.crawl.parse import Unparsable
+from streams.hosts.jobs import answers, bans, fallback, handlers, refusals
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
-from streams.hosts.model.host_state import REVIEW, host_state_of, save
-from streams.hosts.model.queue import Work, WorkKind
-from streams.messages import Cause, Described, Head
+from streams.hosts.model.host_state import REVIEW, host_state_of, note_lacks, save
+from streams.hosts.model.queue import Lane, Work, WorkKind
+from streams.hosts.model.range_read import RangeRead
+from streams.hosts.model.ways import Manner, Way, failing, inactive_status, setback_of
+from streams.messages import Cause
 from streams.net import throttle
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
 from streams.net.throttle import Verdict
-from streams.net.urls import xrpc
-from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Step
 
 log = logging.getLogger(__name__)
-
-_REPO_ERRORS = {
-    "RepoNotFound": "deleted",
-    "RepoDeleted": "deleted",
-    "RepoDeactivated": "deactivated",
-    "RepoInactive": "deactivated",
-    "RepoTakendown": "takendown",
-    "RepoSuspended": "suspended",
-}
-_INACTIVE = (*_REPO_ERRORS.values(), "desynchronized", "throttled")
-_BAD_BODIES = {
-    Trouble.CUT: Fault.INCOMPLETE,
-    Trouble.STALLED: Fault.INCOMPLETE,
-    Trouble.TOO_LARGE: Fault.TOO_LARGE,
-    Trouble.UNREADABLE: Fault.BAD_CAR,
-}
 
 
 def on_outcome(
     step: Step, context: HostsContext, attempt: Attempt, outcome: Outcome, ended: float
 ) -> bool:
-    """Record the end of a request. True means a whole export that is still wanted: verify it.
+    """Record the end of a request. True means that wanted records are at hand: verify them.
 
     Work that is left in the queue is asked for again as soon as its host allows.
     """
     host = attempt.host
     label = outcome.kind.value if isinstance(outcome, Failure) else _status_label(outcome.status)
-    step.count(metrics.REQUESTS, attempt.work.method, label)
+    step.count(metrics.REQUESTS, attempt.method, label)
+    step.urgent |= attempt.work.urgent
     verdict = _update_throttle(step, context, attempt, outcome, ended)
     job = queue.current(step, host, attempt.work)
     if job is None or verdict in (Verdict.PAUSED, Verdict.BANNED):
         return False
     if verdict is Verdict.AGAIN:
+        job.way = attempt.way
         _try_again(step, context, host, job, outcome)
     elif job.kind is WorkKind.PROBE:
         bans.on_probe_answered(step, context, host, job)
-    elif isinstance(outcome, Failure):
-        _on_failure(step, context, host, job, outcome)
     else:
-        bans.clear_suspect(step, host, job)
-        if outcome.refused and not job.via:
-            refusals.note_grant(step, host, attempt.grant)
-        return _on_reply(step, context, host, job, outcome, ended)
+        return _on_own_outcome(step, context, attempt, job, outcome, ended)
     return False
 
 
@@ -120,89 +99,94 @@ def _try_again(step: Step, context: HostsContext, host: str, job: Work, outcome:
         bans.await_probe(step, context, host, job, outcome.detail)
 
 
-def _on_failure(step: Step, context: HostsContext, host: str, job: Work, failure: Failure) -> None:
-    if failure.kind is Trouble.DISK:
-        return  # ours, not the repo's: downloads pause, and the job keeps its place
-    fault = _BAD_BODIES.get(failure.kind)
-    cause = Cause.OTHER if fault is None else Cause.UNREADABLE
-    detail = f"{job.method} at {host}: {failure.detail}"
-    if fault and job.kind is WorkKind.EXPORT:
-        dead_letter(step, job.name, fault, detail)
-        cause = Cause.CUT if fault is Fault.INCOMPLETE else cause
-    handlers.fail(step, context, host, job, cause, detail)
-
-
-def _on_reply(
-    step: Step, context: HostsContext, host: str, job: Work, reply: Reply, at: float
+def _on_own_outcome(
+    step: Step, context: HostsContext, attempt: Attempt, job: Work, outcome: Outcome, at: float
 ) -> bool:
-    if reply.redirect:
-        handlers.redirect(step, context, host, job, reply.redirect)
-    elif reply.refused and not pages.not_served(job.method, reply.status):
-        refusals.refuse(step, context, host, job, reply.detail)
-    elif job.kind is WorkKind.PAGE:
-        queue.remove(step, host, job)
-        page = handlers.fetched(job, at)
-        page.status, page.body, page.detail = reply.status, reply.body, reply.detail
-        handlers.deliver_page(step, context, page)
-    elif reply.status in (400, 403, 404, 410) and reply.error in _REPO_ERRORS:
-        _send_head(step, host, job, _REPO_ERRORS[reply.error])
-    elif reply.status != 200:
-        handlers.fail(
-            step, context, host, job, Cause.OTHER, f"{job.method} at {host}: {reply.detail}"
-        )
-    elif job.kind is WorkKind.EXPORT:
+    host, way = attempt.host, attempt.way
+    if isinstance(outcome, Reply):
+        bans.clear_suspect(step, host, job)
+        if outcome.redirect:
+            handlers.redirect(step, context, attempt, job, outcome.redirect)
+            return False
+        if attempt.excuses(outcome):
+            job.excused = True
+            queue.update(step, context, host, job)
+        elif outcome.refused and way not in (Way.LISTING, Way.WITNESS):
+            if not job.via:
+                refusals.note_grant(step, host, attempt.grant)
+            if way or not pages.not_served(attempt.method, outcome.status):
+                refusals.refuse(step, context, host, job, outcome.detail)
+                return False
+    if way is None:
+        _on_page(step, context, attempt, job, outcome, at)
+    elif way is not Way.WITNESS and (status := inactive_status(outcome)):
+        answers.send_head(step, host, job, status)
+    elif attempt.read and attempt.is_for_read(outcome):
+        return _on_read(step, context, host, job, attempt.read)
+    elif isinstance(outcome, Failure) or outcome.status != 200:
+        _on_no_answer(step, context, attempt, job, way, outcome)
+    elif way is Way.EXPORT:
         return True
     else:
-        try:
-            _on_answer(step, context, host, job, json_object(reply.body))
-        except Unparsable as error:
-            handlers.fail(
-                step, context, host, job, Cause.BAD_JSON, f"{job.method} at {host}: {error}"
-            )
+        _on_json(step, context, attempt, job, way, outcome.body)
     return False
 
 
-def _on_answer(
-    step: Step, context: HostsContext, host: str, job: Work, answer: dict[str, Any]
+def _on_page(
+    step: Step, context: HostsContext, attempt: Attempt, job: Work, outcome: Outcome, at: float
 ) -> None:
-    if answer.get("did", job.name) != job.name:
-        raise Unparsable("the answer is about another repo")
-    if job.kind is WorkKind.DESCRIBE:
-        _send_collections(step, host, job, answer.get("collections"))
-    elif job.known_active:
-        rev, commit = answer.get("rev", ""), answer.get("cid", "")
-        if not (is_tid(rev) and is_cid_text(commit)):
-            raise Unparsable("the answer has no valid rev and cid")
-        _send_head(step, host, job, "active", rev, commit)
-    elif answer.get("active") is True:
-        job.known_active, job.timeouts, job.hops = True, 0, 0
-        job.url = xrpc(host, "com.atproto.sync.getLatestCommit", did=job.name)
-        queue.update(step, context, host, job)
-    elif answer.get("active") is False:
-        status = answer.get("status", "")
-        _send_head(step, host, job, status if status in _INACTIVE else "deactivated")
+    if isinstance(outcome, Failure):
+        setback = setback_of(outcome, attempt.method, attempt.host)
+        handlers.fail(step, context, attempt.host, job, setback.cause, setback.detail)
+        return
+    queue.remove(step, attempt.host, job)
+    page = handlers.fetched(job, at)
+    page.status, page.body, page.detail = outcome.status, outcome.body, outcome.detail
+    handlers.deliver_page(step, context, page)
+
+
+def _on_json(
+    step: Step, context: HostsContext, attempt: Attempt, job: Work, way: Way, body: bytes
+) -> None:
+    try:
+        answers.on_answer(step, context, attempt.host, job, way, body)
+    except Unparsable as error:
+        setback = failing(Cause.BAD_JSON, f"{attempt.method} at {attempt.host}: {error}")
+        fallback.on_setback(step, context, attempt.host, job, way, setback)
+
+
+def _on_no_answer(
+    step: Step, context: HostsContext, attempt: Attempt, job: Work, way: Way, outcome: Outcome
+) -> None:
+    host, trouble = attempt.host, outcome.kind if isinstance(outcome, Failure) else None
+    if trouble is Trouble.DISK and job.lane is Lane.EXPORTS:
+        return  # ours, not the repo's: downloads pause, and the job keeps its place
+    setback = setback_of(outcome, attempt.method, host)
+    if setback.how is Manner.LACKING and isinstance(outcome, Reply) and not outcome.refused:
+        note_lacks(step, context, host, [way])
+    final = trouble in (Trouble.PRIVATE, Trouble.BAD_URL)
+    if attempt.export and setback.fault is Fault.INCOMPLETE and not job.tried:
+        # A second download costs less than ranges do, and one cut is most often chance.
+        final = not bans.is_cut_again(step, context, host, job)
+    fallback.on_setback(step, context, host, job, way, setback, final=final)
+
+
+def _on_read(step: Step, context: HostsContext, host: str, job: Work, read: RangeRead) -> bool:
+    if read.query is not None:
+        return False
+    if read.lacks or read.learnt_max_cids:
+        note_lacks(step, context, host, read.lacks, read.learnt_max_cids)
+    if read.setback:
+        fallback.on_setback(step, context, host, job, Way.RANGES, read.setback)
+    elif read.prefers_export:
+        fallback.go_on(step, context, host, job, Way.EXPORT)
+    elif job.kind is WorkKind.DESCRIBE:
+        answers.send_collections(step, host, job, read.collections)
+    elif read.commit and job.kind is WorkKind.HEAD:
+        answers.send_head(step, host, job, "active", read.commit.rev, cid_text(read.commit.cid))
     else:
-        raise Unparsable("the answer does not say whether the repo is active")
-
-
-def _send_collections(step: Step, host: str, job: Work, collections: object) -> None:
-    if not isinstance(collections, list):
-        raise Unparsable("the answer has no list of collections")
-    if len(collections) > MAX_COLLECTIONS:
-        raise Unparsable(f"the answer has over {MAX_COLLECTIONS:,} collections")
-    described = Described(did=job.name, job=job.id, collections=list(filter(is_nsid, collections)))
-    queue.remove(step, host, job)
-    step.send("signals", job.name, described.encode())
-    step.count(metrics.JOBS, job.kind, "done")
-
-
-def _send_head(
-    step: Step, host: str, job: Work, status: str, rev: str = "", commit: str = ""
-) -> None:
-    head = Head(did=job.name, job=job.id, status=status, rev=rev, commit=commit)
-    queue.remove(step, host, job)
-    step.send("heads", job.name, head.encode())
-    step.count(metrics.JOBS, job.kind, "done" if status == "active" else "inactive")
+        return True
+    return False
 
 
 def _status_label(status: int) -> str:

@@ -1,1 +1,1 @@
-"""The rows and messages of `hosts`: each host's queue, its throttle and its refusals."""
+"""What `hosts` knows: each host's queue, throttle and refusals, and the ways to ask it."""

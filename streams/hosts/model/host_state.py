@@ -1,5 +1,6 @@
 """What stands between us and a host: its throttle, a ban by hand, and what it has refused."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from streams.hosts.context import HostsContext
@@ -10,11 +11,18 @@ from streams.runtime.api.step import Step, Table
 from streams.runtime.api.timers import Timer
 
 FOREVER = 9e10  # still fits a timer's key
+LACKS_SECONDS = 3600  # how long it is remembered what a host does not serve
 
 
 class HostState(Throttle):
     by_hand_until: float = 0
     wanted_at: float = 0  # about when a ban last turned work away
+    lacks: tuple[str, ...] = ()  # methods that it does not serve
+    max_cids: int = 0  # that its URLs have room for, if that is fewer than usual
+    lacks_until: float = 0
+
+    def lacking(self, now: float) -> tuple[str, ...]:
+        return self.lacks if now < self.lacks_until else ()
 
     @property
     def banned(self) -> bool:
@@ -72,7 +80,8 @@ def save(step: Step, context: HostsContext, host: str, state: HostState) -> None
     BANNED_COUNT.add(step, "", state.banned - was_banned)
     if (limited := state.limited_until > step.now) != LIMITED.has(step, host):
         (LIMITED.add if limited else LIMITED.delete)(step, host)
-    review = state.by_hand_until or state.banned_until or forget_at(state) or 0
+    review = state.by_hand_until or state.banned_until
+    review = review or max(forget_at(state) or 0, state.lacks_until)
     if not state.banned and review <= step.now:
         if stored is not None:
             step.delete(key)
@@ -83,6 +92,18 @@ def save(step: Step, context: HostsContext, host: str, state: HostState) -> None
     if (value := encode_row(state)) != stored:
         step.put(key, value)
         context.touch(step, host)
+
+
+def note_lacks(
+    step: Step, context: HostsContext, host: str, lacks: Collection[str], max_cids: int = 0
+) -> None:
+    state = host_state_of(step, host)
+    if step.now >= state.lacks_until:
+        state.lacks, state.max_cids = (), 0
+        state.lacks_until = step.now + LACKS_SECONDS
+    state.lacks = tuple(sorted({*state.lacks, *map(str, lacks)}))
+    state.max_cids = min(filter(None, (state.max_cids, max_cids)), default=0)
+    save(step, context, host, state)
 
 
 def why_banned(step: Step, context: HostsContext, host: str) -> Blocked | None:

@@ -1,40 +1,48 @@
 """Each host's queue. Every request, whether for a repo, a listing or a probe, is a row in it."""
 
+from collections.abc import Collection
 from enum import StrEnum
 
+from pydantic import Field
+
 from streams.hosts.context import HostsContext
-from streams.messages import Priority
+from streams.hosts.model.ways import Manner, Way, backfill_ways, served_first
+from streams.messages import MAX_HINT_PATHS, Cause, Priority
 from streams.net.urls import xrpc
 from streams.runtime.api.queues import Queue
 from streams.runtime.api.rows import SEP, Counters, Row, stamp
 from streams.runtime.api.step import Step, Table
-from streams.scope import Filter
+from streams.scope import BackfillMethod, Filter
 
 
 class WorkKind(StrEnum):
     DESCRIBE = "describe"
     HEAD = "head"
     EXPORT = "export"
+    RANGE = "range"
     PAGE = "page"
     PROBE = "probe"
 
 
 class Lane(StrEnum):
-    """Exports wait apart from small requests, because either may be held up without the other."""
+    """Exports, hints' ranges and small requests wait apart: each may be held up alone."""
 
     PROBE = "probe"
     SMALL = "calls"
     EXPORTS = "exports"
+    RANGES = "ranges"
     AWAITING_PROBE = "doubted"  # failed again, and waits for a probe to show whose fault that is
 
 
-JOB_KINDS = (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT)
-_LANES = {WorkKind.EXPORT: Lane.EXPORTS, WorkKind.PROBE: Lane.PROBE}
-_METHODS = {
-    WorkKind.DESCRIBE: ("com.atproto.repo.describeRepo", "repo"),
-    WorkKind.HEAD: ("com.atproto.sync.getRepoStatus", "did"),
-    WorkKind.EXPORT: ("com.atproto.sync.getRepo", "did"),
+JOB_KINDS = (WorkKind.DESCRIBE, WorkKind.HEAD, WorkKind.EXPORT, WorkKind.RANGE)
+JOB_LANES = (Lane.RANGES, Lane.SMALL, Lane.EXPORTS)
+_LANES = {WorkKind.EXPORT: Lane.EXPORTS, WorkKind.RANGE: Lane.RANGES, WorkKind.PROBE: Lane.PROBE}
+_WAYS = {
+    WorkKind.DESCRIBE: (Way.DESCRIBE, Way.RANGES),
+    WorkKind.HEAD: (Way.STATUS, Way.LATEST_COMMIT, Way.RANGES),
+    WorkKind.RANGE: (Way.RANGES, Way.EXPORT),
 }
+_WITNESSES = 20  # repos asked for, to find one that is active
 
 
 class Work(Row):
@@ -51,6 +59,13 @@ class Work(Row):
     timeouts: int = 0
     error: str = ""  # why it awaits a probe
     known_active: bool = False  # a head check that has its status and now needs the commit
+    paths: list[str] = Field(default=[], max_length=MAX_HINT_PATHS)  # of a range, in order
+    way: Way | None = None  # unless it is the first of `ways`
+    tried: dict[Way, Manner] = Field(default={})
+    cause: Cause = Cause.OTHER  # of those failures
+    detail: str = ""
+    excused: bool = False  # a 401 has been taken for a method that the host lacks
+    witness: str = ""  # another repo of the host
 
     @property
     def subject(self) -> str:
@@ -61,26 +76,40 @@ class Work(Row):
         return _LANES.get(self.kind, Lane.SMALL)
 
     @property
-    def method(self) -> str:
-        """The short name of what is asked: a metric label."""
-        if self.kind is WorkKind.PAGE:
-            return self.resource.partition(":")[0]
-        if self.kind is WorkKind.PROBE:
-            return "probe"
-        if self.known_active:
-            return "getLatestCommit"
-        return _METHODS[self.kind][0].rpartition(".")[2]
+    def wants_records(self) -> bool:
+        return self.kind in (WorkKind.EXPORT, WorkKind.RANGE)
+
+    @property
+    def urgent(self) -> bool:
+        """Whether a live change waits for it."""
+        return self.kind is WorkKind.RANGE
 
     @property
     def resource(self) -> str:
         """What a host may refuse: a DID, or a listing's name."""
         return self.name.rpartition(SEP)[2]
 
-    def url_at(self, host: str) -> str:
+    def ways(self, backfill: BackfillMethod, lacks: Collection[str]) -> list[Way]:
+        """The ways to answer a job, best first."""
+        if self.kind is WorkKind.EXPORT:
+            return served_first(backfill_ways(backfill, self.filter), lacks)
+        ways = _WAYS.get(self.kind, ())
+        return served_first(ways[1:] if self.known_active else ways, lacks)
+
+    def method(self, way: Way | None) -> str:
+        if way is None:
+            return self.resource.partition(":")[0] if self.kind is WorkKind.PAGE else "probe"
+        return (Way.LATEST_COMMIT if way is Way.WITNESS else way).value
+
+    def url_at(self, host: str, way: Way | None) -> str:
         if self.url:
             return self.url
-        method, parameter = _METHODS[self.kind]
-        return xrpc(host, method, **{parameter: self.name})
+        if way is Way.DESCRIBE:
+            return xrpc(host, f"com.atproto.repo.{way}", repo=self.name)
+        if way is Way.LISTING:
+            return xrpc(host, f"com.atproto.sync.{way}", limit=_WITNESSES)
+        did = self.witness if way is Way.WITNESS else self.name
+        return xrpc(host, f"com.atproto.sync.{self.method(way)}", did=did)
 
 
 _QUEUE = Queue("work", Work)

@@ -2,7 +2,7 @@
 
 import math
 
-from streams.atproto.syntax import is_did
+from streams.atproto.syntax import is_did, is_path
 from streams.hosts.model.host_state import FOREVER
 from streams.hosts.model.messages import Named, PageFetched, Redirected
 from streams.hosts.model.queue import JOB_KINDS, Work, WorkKind
@@ -24,7 +24,10 @@ def check_message(message: Message, size: int) -> None:
     if (host := getattr(message, "host", None)) is not None:
         _check_host(host)
     match message:
-        case Job(did=did) | Hurry(did=did) | Cancel(did=did):
+        case Job(did=did, kind=kind, paths=paths):
+            _require(is_did(did), "its did is not a DID")
+            _check_paths(WorkKind(kind), paths)
+        case Hurry(did=did) | Cancel(did=did):
             _require(is_did(did), "its did is not a DID")
         case Sweep():
             _check_times(message.at)
@@ -40,11 +43,19 @@ def check_message(message: Message, size: int) -> None:
 
 def _check_redirected(host: str, work: Work) -> None:
     _check_times(work.queued_at)
+    _check_paths(work.kind, work.paths)
+    _require(work.paths == sorted(set(work.paths)), "its paths are out of order")
+    _require(work.way is None or work.kind in JOB_KINDS, "only a job has a way")
     _require(host_of(work.url) == host, "its URL is not at its host")
     if work.kind is WorkKind.PAGE and len(work.name) <= _MAX_LISTING_KEY:
         _check_host(work.name.partition(SEP)[0])
     else:
         _require(work.kind in JOB_KINDS and is_did(work.name), "it is for no repo or listing")
+
+
+def _check_paths(kind: WorkKind, paths: list[str]) -> None:
+    _require(bool(paths) == (kind is WorkKind.RANGE), "a range must have paths, and nothing else")
+    _require(all(map(is_path, paths)), "a path must be COLLECTION/RECORD_KEY")
 
 
 def _check_host(host: str) -> None:

@@ -34,6 +34,7 @@ class Admission:
         self.max_connections = MAX_CONNECTIONS
         self.repos_lags = False
         self.disk_full_until = 0.0
+        self.disk_error = ""
         self.spool_bytes = 0
         self.connections: set[Attempt] = set()
         self._spool_cap = settings.spool_bytes
@@ -99,8 +100,8 @@ class Admission:
             times.append(next(iter(self._requesting)).started + PERMIT_SECONDS)
         return min(times, default=None)
 
-    def disk_full(self, now: float) -> None:
-        self.disk_full_until = now + _DISK_REST
+    def disk_full(self, now: float, error: str = "") -> None:
+        self.disk_full_until, self.disk_error = now + _DISK_REST, error
 
     def disconnect(self, attempt: Attempt) -> None:
         self.connections.discard(attempt)

@@ -1,12 +1,14 @@
 """When a host allows its next request: after its 429, within its budget and its concurrency."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import HostState
-from streams.hosts.model.queue import Lane, Work, WorkKind
+from streams.hosts.model.queue import Lane, Work
+from streams.hosts.model.range_read import GET_BLOCKS, RangeRead
+from streams.hosts.model.ways import Way
 from streams.messages import Priority
 from streams.net import throttle
 from streams.net.rate_limits import Budget
@@ -42,13 +44,19 @@ class LiveHost:
     in_flight: set[Attempt] = field(default_factory=set)
     uncommitted_faults: set[Attempt] = field(default_factory=set)
     fetched: set[str] = field(default_factory=set)
+    reads: dict[str, RangeRead] = field(default_factory=dict)  # by their work's subject
+    # Both by whether the request is for an export: those not yet in the stored budget, and when.
+    spending: Counter[bool] = field(default_factory=Counter)
+    last_spent: dict[bool, float] = field(default_factory=dict)
     proven: bool = False
     metered: bool = False  # its last reply had RateLimit headers
     one_budget: bool = False  # `getRepo` has none of its own there
     last_start: float = 0
 
 
-def allowed_at(lane: LiveLane, state: HostState, settings: HostSettings, now: float) -> float:
+def allowed_at(
+    lane: LiveLane, state: HostState, settings: HostSettings, now: float, *, export: bool
+) -> float:
     """When the host allows the lane a request; infinity if only news of it can change that."""
     host = lane.host
     if (
@@ -59,19 +67,22 @@ def allowed_at(lane: LiveLane, state: HostState, settings: HostSettings, now: fl
         or len(lane.unobserved) >= settings.host_concurrency * _UNCOMMITTED
     ):
         return math.inf
-    budget, spenders = _budget_of(lane, state)
+    budget, spenders = _budget_of(host, state, export)
+    # A live change takes turns with others of its kind, not with bulk work.
+    urgent = lane.name is Lane.RANGES
+    last_spent = max(host.last_spent.get(each, 0) for each in spenders)
     allowed = throttle.start_at(
         state,
         budget,
         now,
-        in_flight=sum(len(each.unobserved) for each in spenders),
-        last_start=max(each.last_start for each in spenders),
+        in_flight=sum(host.spending[each] for each in spenders),
+        last_start=lane.last_start if urgent else last_spent,
     )
-    interval = fixed_interval(host, settings)
     blind = host.metered and (budget is None or budget.reset <= now)
-    if (blind or not host.proven) and any(each.unobserved for each in host.lanes.values()):
-        interval = max(interval, _UNPROVEN_INTERVAL)
-    return max(allowed, host.last_start + interval)
+    if (blind or not host.proven) and (lane.unobserved if urgent else host.spending.total()):
+        last_start = lane.last_start if urgent else host.last_start
+        allowed = max(allowed, last_start + _UNPROVEN_INTERVAL)
+    return max(allowed, host.last_start + fixed_interval(host, settings))
 
 
 def fixed_interval(host: LiveHost, settings: HostSettings) -> float:
@@ -79,19 +90,21 @@ def fixed_interval(host: LiveHost, settings: HostSettings) -> float:
     return 1 / settings.host_rate.get(host.name, math.inf)
 
 
-def timeout_for(work: Work, state: HostState, settings: HostSettings) -> float:
-    if work.kind is WorkKind.EXPORT:
+def timeout_for(work: Work, method: str, state: HostState, settings: HostSettings) -> float:
+    if method == Way.EXPORT or (method == GET_BLOCKS and not work.urgent):
         return settings.stall_timeout
     return throttle.timeout(state, settings, work.timeouts)
 
 
-def _budget_of(lane: LiveLane, state: HostState) -> tuple[Budget | None, list[LiveLane]]:
-    """The budget that a lane's requests count against, and all lanes that spend it."""
-    host, calls, exports = lane.host, state.calls, state.exports
+def _budget_of(
+    host: LiveHost, state: HostState, export: bool
+) -> tuple[Budget | None, tuple[bool, ...]]:
+    """The budget that a request counts against, and whether exports, others or both spend it."""
+    calls, exports = state.calls, state.exports
     if calls and exports:
         host.one_budget = calls.limit == exports.limit
     if host.one_budget:
         known = filter(None, (calls, exports))
         latest = min(known, key=lambda budget: (-budget.reset, budget.remaining), default=None)
-        return latest, list(host.lanes.values())
-    return exports if lane.name is Lane.EXPORTS else calls, [lane]
+        return latest, (True, False)
+    return exports if export else calls, (export,)

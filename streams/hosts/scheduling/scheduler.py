@@ -15,9 +15,11 @@ from itertools import count
 
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
-from streams.hosts.model.host_state import host_state_of
+from streams.hosts.model.host_state import HostState, host_state_of
 from streams.hosts.model.queue import Lane, Work, WorkKind
+from streams.hosts.model.ways import Way
 from streams.hosts.scheduling.admission import Admission
+from streams.hosts.scheduling.open_reads import OpenReads
 from streams.hosts.scheduling.rate_limiter import (
     LiveHost,
     LiveLane,
@@ -37,6 +39,7 @@ from streams.settings import Settings
 
 _READ_AHEAD = 16
 _IDLE_SECONDS = 60.0
+_MANY_READS = 1024  # with more under way, a busy lane begins no other
 
 
 class Scheduler:
@@ -54,6 +57,7 @@ class Scheduler:
         self._exports: list[tuple[Rank, int, LiveLane]] = []
         self._waiting: list[tuple[float, int, LiveLane]] = []
         self._counter = count(1)
+        self._reads = OpenReads(settings)
 
     def open(self, partition: int, table: Table) -> None:
         self.close(partition)
@@ -67,6 +71,7 @@ class Scheduler:
         self.configs.pop(partition, None)
         for host in [host for host in self._hosts.values() if host.partition == partition]:
             del self._hosts[host.name]
+            self._reads.close_all(host)
             for lane in host.lanes.values():
                 for attempt in lane.taken.values():
                     self.admission.leave(attempt)
@@ -78,7 +83,7 @@ class Scheduler:
         known = self._hosts.get(host)
         if known is None:
             known = self._hosts[host] = LiveHost(host, partition)
-            known.lanes = {n: LiveLane(known, n) for n in (Lane.PROBE, Lane.SMALL, Lane.EXPORTS)}
+            known.lanes = {n: LiveLane(known, n) for n in (Lane.PROBE, *queue.JOB_LANES)}
         known.state = None
         for lane in known.lanes.values():
             lane.ahead = None
@@ -143,6 +148,7 @@ class Scheduler:
         if (lane := self._lane_of(attempt)) and attempt in lane.unobserved:
             host = lane.host
             lane.unobserved.remove(attempt)
+            host.spending[attempt.export] -= 1
             if attempt not in host.in_flight and attempt not in host.uncommitted_faults:
                 host.proven = True
             host.uncommitted_faults.discard(attempt)
@@ -155,6 +161,7 @@ class Scheduler:
         if lane := self._lane_of(attempt):
             del lane.taken[attempt.work.subject]
             lane.ahead = None
+            self._reads.review(lane.host, self._tables[attempt.partition], attempt.work.subject)
             lane.host.in_flight.discard(attempt)
             lane.host.fetched.discard(attempt.work.subject)
             self._mark_changed(lane.host)
@@ -187,6 +194,9 @@ class Scheduler:
                 if not attempt.withdrawn and queue.current(table, host.name, attempt.work) is None:
                     attempt.withdrawn = True
                     self.on_withdrawn(attempt)
+            for subject, read in list(host.reads.items()):
+                if subject not in host.lanes[read.work.lane].taken:
+                    self._reads.review(host, table, subject)
 
     def _head(self, lane: LiveLane) -> Work | None:
         """The lane's first work that is not under way."""
@@ -205,7 +215,10 @@ class Scheduler:
             return
         # Awaited exports go oldest first; for all else, the host that was served longest ago.
         awaited = head.kind is WorkKind.EXPORT and head.priority < Priority.BULK
-        rank = (head.priority, head.queued_at if awaited else lane.turn)
+        rank = (
+            Priority.HAND if head.urgent else head.priority,
+            head.queued_at if awaited else lane.turn,
+        )
         if rank != lane.rank:
             lane.rank = rank
             heap = self._exports if lane.name is Lane.EXPORTS else self._small
@@ -232,7 +245,8 @@ class Scheduler:
             host.state = host_state_of(self._tables[host.partition], host.name)
         if self._held_back(lane, head):
             return None
-        due = allowed_at(lane, host.state, self._settings, now)
+        way = self._way(host, host.state, head, now)
+        due = allowed_at(lane, host.state, self._settings, now, export=way is Way.EXPORT)
         if due > now:
             if due < (lane.due or math.inf):
                 lane.due = due
@@ -240,9 +254,9 @@ class Scheduler:
             return None
         lane.ahead.popleft()
         lane.ahead = lane.ahead or None
-        attempt = Attempt(
-            host.partition, host.name, head, timeout_for(head, host.state, self._settings), now
-        )
+        attempt = self._attempt(host, host.state, head, way, now)
+        host.spending[attempt.export] += 1
+        host.last_spent[attempt.export] = now
         lane.taken[head.subject] = attempt
         lane.unobserved.add(attempt)
         lane.turn = next(self._counter)
@@ -251,12 +265,35 @@ class Scheduler:
         self.admission.start(attempt, proven=host.proven)
         return attempt
 
+    def _way(self, host: LiveHost, state: HostState, work: Work, now: float) -> Way | None:
+        if work.way is None and work.subject in host.reads:
+            return Way.RANGES
+        ways = work.ways(self.configs[host.partition].backfill, state.lacking(now))
+        return work.way or next(iter(ways), None)
+
+    def _attempt(
+        self, host: LiveHost, state: HostState, work: Work, way: Way | None, now: float
+    ) -> Attempt:
+        read = None
+        if way is Way.RANGES:
+            read = self._reads.open(host, state, work, self.configs[host.partition].backfill, now)
+        method, url = (read and read.query) or (work.method(way), work.url_at(host.name, way))
+        timeout = timeout_for(work, method, state, self._settings)
+        return Attempt(host.partition, host.name, work, way, method, url, timeout, now, read)
+
     def _held_back(self, lane: LiveLane, head: Work) -> bool:
         """Whether the worker, rather than the host, holds a lane up until the host has news."""
         host = lane.host
+        config = self.configs[host.partition]
+        if head.urgent:
+            return False
         if host.in_flight and self.admission.crowded:
             return True
+        if config.jetstreams and len(host.in_flight) >= max(self._settings.host_concurrency - 1, 1):
+            return True  # the last connection is kept for hints
+        if lane.taken and self._reads.count >= _MANY_READS and head.subject not in host.reads:
+            return True
         return lane.name is Lane.EXPORTS and (
-            Activity.BACKFILL in self.configs[host.partition].paused
+            Activity.BACKFILL in config.paused
             or self.admission.waits_for_verifiers(host.name, head.priority)
         )

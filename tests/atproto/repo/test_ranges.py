@@ -4,7 +4,14 @@ import pytest
 
 from streams.atproto.errors import Fault
 from streams.atproto.repo.mst import walk
-from streams.atproto.repo.ranges import KeyRanges, Leaf, RangeFetch, Subtree, walk_ranges
+from streams.atproto.repo.ranges import (
+    CollectionEdges,
+    KeyRanges,
+    Leaf,
+    RangeFetch,
+    Subtree,
+    walk_ranges,
+)
 from tests.atproto.building import NOTES, Tree, keys_at, node, refused, store
 
 COLLECTIONS = ("a.b.c", "a.b.cd", "a.b.c.d", "a.bc.d", NOTES, "z.y.x")
@@ -34,14 +41,14 @@ class Case:
         ]
 
     def fetched(self, lost=None):
-        have = {}
-        fetch = RangeFetch(have, self.tree.root, self.ranges)
+        have, given_up = {}, set()
+        fetch = RangeFetch(have.get, self.tree.root, self.ranges, given_up)
         while cids := fetch.missing(7):
             assert len(cids) <= 7
             assert not have.keys() & cids
             have |= {cid: self.blocks[cid] for cid in cids if cid != lost}
             if lost in cids:
-                fetch.give_up(lost)
+                given_up.add(lost)
         return have
 
     def walked(self, have):
@@ -77,7 +84,7 @@ def test_a_few_records_of_a_large_repo_take_a_few_nodes():
     tree = Tree(dict.fromkeys([*paths, f"{NOTES}/1", f"{NOTES}/2"], store(blocks, {})))
     blocks |= tree.nodes
     have = {}
-    fetch = RangeFetch(have, tree.root, KeyRanges([f"{NOTES}/"]))
+    fetch = RangeFetch(have.get, tree.root, KeyRanges([f"{NOTES}/"]))
     while cids := fetch.missing(100):
         have |= {cid: blocks[cid] for cid in cids}
     assert len(have) < 16 < 700 < len(tree.nodes)
@@ -85,13 +92,27 @@ def test_a_few_records_of_a_large_repo_take_a_few_nodes():
     assert 750 < fetch.total_estimate() < 12_000
 
 
-def test_a_node_with_keys_that_belong_elsewhere_is_refused():
+def test_a_node_with_keys_that_belong_elsewhere_proves_nothing():
     blocks = {}
     value = store(blocks, {})
     [high] = keys_at(1, 1)
     [stray] = keys_at(0, 1, "z.y.x/")
-    root = store(blocks, node([(high, value, None)], store(blocks, node([(stray, value, None)]))))
+    broken = store(blocks, node([(stray, value, None)]))
+    root = store(blocks, node([(high, value, None)], broken))
+    hole, leaf = walk_ranges(blocks.get, root, KeyRanges([""]))
+    assert (type(hole), hole.cid, leaf.cid) == (Subtree, broken, value)
     with refused(Fault.BAD_TREE):
-        list(walk_ranges(blocks.get, root, KeyRanges([f"{NOTES}/"])))
-    with refused(Fault.BAD_TREE):
-        RangeFetch(blocks, root, KeyRanges([f"{NOTES}/"])).missing(10)
+        RangeFetch(blocks.get, value, KeyRanges([""])).missing(10)
+
+
+def test_the_edges_of_collections_name_them_all():
+    for seed in range(60):
+        case = Case(seed)
+        case.ranges = CollectionEdges()
+        have = case.fetched()
+        everything = walk_ranges(case.blocks.get, case.tree.root, KeyRanges([""]))
+        assert have.keys() <= case.tree.nodes.keys()
+        names = [
+            {leaf.key.split(b"/")[0] for leaf in each} for each in (case.walked(have), everything)
+        ]
+        assert names[0] == names[1], seed

@@ -103,6 +103,7 @@ async def test_a_large_export_is_verified_in_the_pool_and_holds_up_no_other(sim,
 async def test_a_large_export_that_lacks_one_block_sends_no_page(sim, tmp_path):
     rig = Rig(sim, tmp_path)
     rig.net.fault(rig.pds(sim.large), "incomplete")
+    rig.net.fault(rig.pds(sim.large), "missing", method="getBlocks", status=501)
     async with rig.cluster.running():
         rig.export(sim.large)
         assert (await rig.failure()).cause is Cause.CUT

@@ -7,7 +7,7 @@ from streams.hosts.jobs import bans, refusals
 from streams.messages import Ban, Cause, JobKind, Priority, Unban
 from streams.net.outcomes import Reply
 from streams.simulator.model.hosts import RateLimit
-from tests.hosts.harness import Bench
+from tests.hosts.harness import PLAIN_KINDS, Bench
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_a_success_clears_the_counts_and_the_host_leaves_the_table(bench):
 @pytest.mark.parametrize("status", [502, 503, 504, 522, 530])
 def test_a_ban_releases_waiting_running_and_arriving_jobs(bench, monkeypatch, status):
     monkeypatch.setattr(bans, "BATCH", 4)
-    jobs = [bench.job(did, kind) for did in bench.dids[:10] for kind in JobKind]
+    jobs = [bench.job(did, kind) for did in bench.dids[:10] for kind in PLAIN_KINDS]
     bench.finish(*bench.take())
     running = bench.take()
     bench.finish(running[0], Reply("", status))
@@ -135,9 +135,9 @@ def test_a_request_that_alone_hangs_on_a_busy_host_bans_nothing(bench):
     for did in bench.dids[1:]:
         bench.job(did)
         bench.advance(1)
-    assert [
-        attempt.timeout for attempt in bench.attempts if attempt.work.name == bench.dids[0]
-    ] == [3, 6, 12]
+    bench.advance(90)
+    hung = [each for each in bench.asked("describeRepo") if each.work.name == bench.dids[0]]
+    assert [attempt.timeout for attempt in hung] == [3, 6, 12]
     assert causes(bench) == [Cause.OTHER]
     assert bench.cluster.count(metrics.BANS, "timeout") == 0
 
@@ -183,7 +183,7 @@ def test_a_ban_by_hand_for_a_time_ends_by_itself(bench):
 )
 def test_a_429_pauses_every_request_to_the_host_even_across_a_crash(bench, headers, seconds):
     bench.net.fault(bench.pds, "status", status=429, headers=headers, count=1)
-    for kind in JobKind:
+    for kind in PLAIN_KINDS:
         bench.job(bench.dids[0], kind)
     bench.run()
     bench.restart()

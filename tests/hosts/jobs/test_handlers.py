@@ -5,7 +5,7 @@ from streams.hosts.export.publish import send_pages, spec_for
 from streams.messages import Cancel, Cause, Hurry, JobKind, Priority
 from streams.net.outcomes import Failure, Reply, Trouble
 from streams.scope import Filter
-from tests.hosts.harness import Bench, signing_key
+from tests.hosts.harness import PLAIN_KINDS, Bench, signing_key
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def elsewhere(bench):
 
 
 def test_each_kind_of_job_is_answered_and_leaves_no_row(bench):
-    describe, head, export = (bench.job(bench.did, kind) for kind in JobKind)
+    describe, head, export = (bench.job(bench.did, kind) for kind in PLAIN_KINDS)
     bench.run()
     truth = bench.net.truth(bench.did)
     [described], [answer], [page] = bench.described(), bench.heads(), bench.pages()
@@ -45,7 +45,7 @@ def test_a_head_check_asks_for_the_status_and_then_the_commit(bench):
     assert [each.method for each in bench.pds.requests] == ["getRepoStatus", "getLatestCommit"]
 
 
-@pytest.mark.parametrize("kind", JobKind)
+@pytest.mark.parametrize("kind", PLAIN_KINDS)
 @pytest.mark.parametrize(
     ("action", "status"),
     [("deactivate", "deactivated"), ("take_down", "takendown"), ("delete_account", "deleted")],
@@ -75,9 +75,9 @@ def test_a_repo_error_becomes_an_inactive_head(bench, kind, action, status):
 @pytest.mark.parametrize("kind", [JobKind.DESCRIBE, JobKind.HEAD])
 def test_an_unexplained_answer_says_nothing_of_the_repo(bench, kind, status, body, cause):
     bench.job(bench.did, kind)
-    [attempt] = bench.take()
-    bench.finish(attempt, Reply(attempt.url, status, body=body))
-    assert [failure.cause for failure in bench.failures()] == [cause]
+    while attempts := bench.take():
+        bench.finish(*attempts, Reply("", status, body=body))
+    assert [(each.cause, each.disowned) for each in bench.failures()] == [(cause, False)]
     assert bench.described() == bench.heads() == []
 
 
@@ -94,11 +94,13 @@ def test_an_unexplained_answer_says_nothing_of_the_repo(bench, kind, status, bod
 def test_a_bad_export_sends_no_page_and_is_dead_lettered(bench, monkeypatch, fault, cause, reason):
     monkeypatch.setattr(paging, "PAGE_BYTES", 500)
     bench.net.fault(bench.pds, fault)
+    bench.net.fault(bench.pds, "missing", method="getBlocks", status=501)
     bench.job(bench.did, JobKind.EXPORT)
     bench.run()
     assert bench.pages() == []
     assert [failure.cause for failure in bench.failures()] == [cause]
     assert [(letter.subject, letter.reason) for letter in bench.letters()] == [(bench.did, reason)]
+    bench.advance(2 * 86400 + 1)
     assert bench.rows() == []
 
 
@@ -184,7 +186,7 @@ def test_an_export_cancelled_between_pages_sends_no_more(bench, monkeypatch):
     monkeypatch.setattr(paging, "PAGE_BYTES", 600)
     job = bench.job(bench.did, JobKind.EXPORT)
     [attempt] = bench.take()
-    pages, report = paging.verify(spec_for(attempt.work, bench.now), bench.net.export(bench.did))
+    pages, report = paging.verify(spec_for(attempt, bench.now), bench.net.export(bench.did))
 
     def send(*what):
         return bench.submit(

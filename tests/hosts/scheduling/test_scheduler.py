@@ -9,7 +9,7 @@ from streams.messages import Hurry, JobKind, Priority
 from streams.net.outcomes import Reply
 from streams.runtime.testing import MemoryTable
 from streams.scope import Activity
-from tests.hosts.harness import Bench
+from tests.hosts.harness import PLAIN_KINDS, Bench
 
 NO_COLLECTIONS = Reply("", 200, body=b'{"collections":[]}')
 EXPORT = {"kind": JobKind.EXPORT, "key": "unused"}
@@ -74,7 +74,8 @@ def test_jobs_run_by_priority_and_a_hurry_moves_one_up():
     queue(bench, host, 1, "hand", priority=Priority.HAND)
     late = bulk[2]
     bench.tell(Hurry(host=host, did=late.did, kind=late.kind, id=late.id, priority=Priority.HAND))
-    bench.replies = dict.fromkeys(["describeRepo", "getRepo"], lambda attempt: Reply("", 404))
+    gone = Reply("", 400, body=b'{"error":"RepoNotFound"}')
+    bench.replies = dict.fromkeys(["describeRepo", "getRepo"], lambda attempt: gone)
     bench.run()
     order = [attempt.work.name.removeprefix("did:plc:") for attempt in bench.attempts]
     assert order == ["bulk0002", "hand0000", "repair0000", "bulk0000", "bulk0001"]
@@ -187,7 +188,7 @@ def test_paused_exports_hold_up_no_small_request(why):
 def test_a_fixed_rate_spaces_all_of_a_hosts_requests():
     bench = Bench(pdses=1, host_rate={"pds0.sim.test": 4})
     for did in bench.net.populate(5):
-        for kind in JobKind:
+        for kind in PLAIN_KINDS:
             bench.job(did, kind)
     bench.advance(6)
     waits = [b.started - a.started for a, b in pairwise(bench.attempts)]
