@@ -83,8 +83,7 @@ def _mend_window(
     if stale and not _DIFFERED.has(step, did):
         _DIFFERED.add(step, did)
         row = _REFETCHING.get(step) or Refetching(since=step.now)
-        row.count += 1
-        _REFETCHING.put(step, "", row)
+        _REFETCHING.put(step, "", row.model_copy(update={"count": row.count + 1}))
         RECOUNT.set(step, "", step.now)
 
 
@@ -93,14 +92,14 @@ def on_recount(step: Step, _subject: str) -> None:
     row = _REFETCHING.get(step)
     if row is None:
         return
-    before = row.model_copy()
+    before, left = row, row.count
     dids = _DIFFERED.names(step, after=row.after, limit=SLICE)
     for did in dids:
         repo = REPOS.get(step, did)
         if not (repo and (repo.resync or repo.purging or repo.candidate)):
             _DIFFERED.delete(step, did)
-            row.count -= 1
-    row.after = dids[-1] if len(dids) == SLICE else ""
+            left -= 1
+    row = Refetching(since=row.since, count=left, after=dids[-1] if len(dids) == SLICE else "")
     if not row.count:
         _REFETCHING.delete(step, "")
         return

@@ -20,6 +20,7 @@ from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import MAX_ERROR
 from streams.repos.model.requests import Reason, SentJob
 from streams.repos.model.states import Trigger
+from streams.repos.sync.ages import awaited_paths, key_time
 from streams.repos.sync.events import RecordChange, emit_read, emit_synced
 from streams.repos.sync.live import drain
 from streams.repos.tables import records
@@ -97,7 +98,8 @@ def _merge(txn: RepoTxn, page: Page) -> bool:
     if (page.commit, page.number) != (job.commit, job.page):
         return True  # a page was lost, so the job's deadline will start it again
     job.extend(step.now + txn.settings.request_deadline / 2)
-    while not _merge_window(txn, page):
+    awaited = awaited_paths(step, repo) if repo.history_until else set()
+    while not _merge_window(txn, page, awaited):
         if step.full:
             return False
     job.expect_page(page.commit, page.number + 1)
@@ -106,7 +108,7 @@ def _merge(txn: RepoTxn, page: Page) -> bool:
     return True
 
 
-def _merge_window(txn: RepoTxn, page: Page) -> bool:
+def _merge_window(txn: RepoTxn, page: Page, awaited: set[str]) -> bool:
     """Merge the start of a page's range and cut it off the page. Return True if that was all."""
     step, repo = txn.step, txn.repo
     end = page.upto or records.END
@@ -115,14 +117,22 @@ def _merge_window(txn: RepoTxn, page: Page) -> bool:
     paths = page.paths[:count]
     old, valueless = window.entries, set(repo.valueless)
     new = dict(zip(paths, map(records.digest, page.cids), strict=False))
-    changes: list[RecordChange] = [("delete", path, None, None) for path in old if path not in new]
-    changes += [
-        ("update" if path in old else "create", path, cid, record)
-        for path, cid, record in zip(paths, page.cids, page.records, strict=False)
-        if old.get(path) != new[path] or (path in valueless and record is not None)
-    ]
-    emit_read(step, repo, changes, live=False)
-    if changes:
+    # A row of format 1 does not say that its first export is still to come.
+    until = repo.history_until or ("" if repo.export_id else records.END)
+    history: list[RecordChange] = []
+    found: list[RecordChange] = []
+    gone: list[RecordChange] = [("delete", p, None, None, None) for p in old if p not in new]
+    for path, cid, record in zip(paths, page.cids, page.records, strict=False):
+        if path not in old:
+            recent = not until or (path[-13:] > until and key_time(path, step.now))
+            changes = found if recent or path in awaited else history
+            changes.append(("create", path, cid, record, None))
+        elif old[path] != new[path] or (path in valueless and record is not None):
+            found.append(("update", path, cid, record, None))
+    emit_read(step, repo, gone, live=False, repair=True)
+    emit_read(step, repo, history, live=False)
+    emit_read(step, repo, found, live=False, repair=True)
+    if gone or history or found:
         repo.owe_synced()
     records.replace(step, window, new)
     page.after = window.upto
@@ -138,6 +148,7 @@ def _complete(txn: RepoTxn, page: Page, job: SentJob) -> None:
     repo.exported(job.id, partial=page.partial or page.damage != "")
     repo.note_damage(page.damage[:MAX_ERROR], step.now)
     repo.forget_listed_revs()
+    repo.history_read()
     _adopt_rev(txn, page.rev, job)
     drop_met_hints(txn, page.rev)
     txn.reach(page.rev, page.commit, page.root)

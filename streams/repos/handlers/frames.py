@@ -89,6 +89,8 @@ def _route(txn: RepoTxn, frame: Frame, message: Incoming) -> None:
         # The frame promotes the repo once it is verified. If it cannot be, the PDS is asked.
         set_tracking(txn, Trigger.CANDIDATE, "a frame writes to a signal collection")
         txn.check()
+    if isinstance(frame, AccountFrame | IdentityFrame):
+        repo.hear_of_account()
     if isinstance(frame, AccountFrame):
         source = dict(message.headers).get(FRAME_SOURCE) or b""
         on_account(txn, frame, speaking_pds(message), source.decode(errors="replace"))

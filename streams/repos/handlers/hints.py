@@ -90,6 +90,8 @@ def _route(txn: RepoTxn, hint: Hint) -> HintOutcome:
             _note_paths(txn, hint)
         return HintOutcome.CANDIDATE
     sign_of_life(txn, news=hint.kind != "commit")
+    if hint.kind in ("identity", "account"):
+        repo.hear_of_account()
     if hint.kind == "identity":
         repo.want_refresh()
         return HintOutcome.LOOKUP
@@ -209,7 +211,7 @@ def _merge(txn: RepoTxn, page: Page, job: SentJob) -> bool:
             indexed = records.find(step, repo.did, path)
             if indexed != (cid and records.digest(cid)):
                 action = "delete" if cid is None else "update" if indexed else "create"
-                changes.append((action, path, cid, record))
+                changes.append((action, path, cid, record, None))
                 records.change(step, repo.did, page.rev, path, cid)
     if changes:
         repo.reach(page.rev, page.commit, "")
@@ -220,8 +222,8 @@ def _merge(txn: RepoTxn, page: Page, job: SentJob) -> bool:
 
 def _update_collections(txn: RepoTxn, changes: list[RecordChange]) -> None:
     step, repo = txn.step, txn.repo
-    written = {path.partition("/")[0] for _, path, cid, _ in changes if cid}
-    deleted = {path.partition("/")[0] for _, path, _, _ in changes} - written
+    written = {path.partition("/")[0] for _, path, cid, _, _ in changes if cid}
+    deleted = {path.partition("/")[0] for _, path, _, _, _ in changes} - written
     emptied = {name for name in deleted if not records.holds(step, repo.did, name)}
     names = (collections_of(step, repo.did) | written) - emptied
     repo.note_maybe_empty(set(repo.maybe_empty) - written)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from streams import metrics
 from streams.messages import Cancel, JobKind, Priority
 from streams.repos.model.hosting import HostingStatus
-from streams.repos.model.position import Drain
+from streams.repos.model.position import Drain, tid_at
 from streams.repos.model.repo import Repo
 from streams.repos.model.requests import PendingRequest, Reason, SentJob
 from streams.repos.model.states import Trigger
@@ -75,6 +75,8 @@ class RepoTxn:
         repo = self.repo
         if priority is None:
             priority = _PRIORITIES.get(reason, Priority.REPAIR)
+        if reason in (Reason.FIRST, Reason.FILTER):
+            repo.lack_history(tid_at(self.step.now))
         if repo.inactive:
             repo.invalidate_copy()  # so it is fetched when the account returns
         elif repo.state is State.SYNCING:

@@ -39,6 +39,7 @@ class HostingPart(IdentityPart):
     unconfirmed_status: HostingStatus = field(default=HostingStatus.UNKNOWN, name="claim")
     unconfirmed_serial: int = field(default=0, name="claimed")
     announced: str = ""  # the handle and status last written to `events`
+    heard_of: bool = False  # a live source told of the account before it was first announced
     in_directory: bool = False  # it is shown under its collections
     takedowns: dict[str, Takedown] = field(default_factory=dict)  # by relay
     withheld: bool = False  # it would be active but for `takedowns`
@@ -75,7 +76,10 @@ class HostingPart(IdentityPart):
         self.unconfirmed_status = HostingStatus.UNKNOWN
 
     def note_announced(self, news: str) -> None:
-        self.announced = news
+        self.announced, self.heard_of = news, False
+
+    def hear_of_account(self) -> None:
+        self.heard_of = not self.announced
 
     def show_in_directory(self, *, shown: bool) -> None:
         self.in_directory = shown

@@ -8,6 +8,13 @@ from msgspec import field
 from streams.repos.model.hosting import HostingPart
 
 MAX_VALUELESS = 200
+_TID_DIGITS = "234567abcdefghijklmnopqrstuvwxyz"
+
+
+def tid_at(seconds: float) -> str:
+    """The highest TID of that microsecond."""
+    number = int(seconds * 1e6) << 10 | 1023
+    return "".join(_TID_DIGITS[number >> shift & 31] for shift in range(60, -1, -5))
 
 
 class Purge(StrEnum):
@@ -34,6 +41,7 @@ class PositionPart(HostingPart):
     checked_listings: tuple[str, ...] = ()
     records: int = 0
     export_id: int = field(default=0, name="exported")  # of the last that was completed
+    history_until: str = ""  # a TID: wanted records from before it have yet to be fetched
     held: int = 0
     held_bytes: int = 0
     held_since: float = 0
@@ -82,6 +90,12 @@ class PositionPart(HostingPart):
     def exported(self, job_id: int, *, partial: bool) -> None:
         self.export_id, self.maybe_empty, self.partial = job_id, (), partial
         self.described_at, self.unproven, self.synced_owed = 0, False, False
+
+    def lack_history(self, until: str) -> None:
+        self.history_until = min(self.history_until or until, until)
+
+    def history_read(self) -> None:
+        self.history_until = ""
 
     def described(self, at: float) -> None:
         self.described_at = at

@@ -2,6 +2,7 @@
 
 from streams.atproto.data.records import record_json
 from streams.atproto.errors import Fault, Invalid
+from streams.atproto.frames import CommitFrame
 from streams.atproto.limits import MAX_COLLECTIONS, MAX_COMMIT_RECORDS_BYTES
 from streams.atproto.repo.commits import Change, Proof
 from streams.messages import Priority
@@ -13,13 +14,15 @@ from streams.repos.tables.collections import collections_of, set_collections
 from streams.runtime.api.dead_letters import dead_letter
 
 
-def wanted_changes(txn: RepoTxn, proof: Proof, *, inverted: bool) -> list[RecordChange]:
-    """The events of a commit. Unless it `inverted`, the record index tells their actions.
+def wanted_changes(txn: RepoTxn, proof: Proof, frame: CommitFrame) -> list[RecordChange]:
+    """The events of a commit. Unless it proves the old values, the record index tells them.
 
     Raises `Invalid` if they are too large for one step: many paths can share one block, and its
     JSON can be six times its size.
     """
     wants = txn.scope.filter.wants
+    inverted = proof.inverted and not txn.repo.incomplete
+    previous = {op.path: op.prev for op in reversed(frame.ops)} if inverted else {}
     changes: list[RecordChange] = []
     room = MAX_COMMIT_RECORDS_BYTES
     for change in proof.changes:
@@ -28,7 +31,7 @@ def wanted_changes(txn: RepoTxn, proof: Proof, *, inverted: bool) -> list[Record
         action = change.action if inverted else _action_by_index(txn, change)
         if action is not None:
             record = _json(txn, change)
-            changes.append((action, change.path, change.cid, record))
+            changes.append((action, change.path, change.cid, record, previous.get(change.path)))
             room -= len(record or b"")
             if room < 0:
                 limit = f"{MAX_COMMIT_RECORDS_BYTES:,} bytes of records as JSON"
@@ -36,12 +39,12 @@ def wanted_changes(txn: RepoTxn, proof: Proof, *, inverted: bool) -> list[Record
     return changes
 
 
-def apply_commit(txn: RepoTxn, proof: Proof, changes: list[RecordChange]) -> None:
+def apply_commit(txn: RepoTxn, proof: Proof, changes: list[RecordChange], seen: float) -> None:
     """Emit a commit's wanted changes, and bring both indexes up to it."""
     step, repo = txn.step, txn.repo
-    for _, path, cid, _ in changes:
+    for _, path, cid, _, _ in changes:
         records.change(step, repo.did, repo.rev, path, cid)
-    emit_records(step, repo, changes, live=True)
+    emit_records(step, repo, changes, live=True, seen=seen)
     _update_collections(txn, proof)
     if proof.bad_paths:
         detail = f"skipped keys that are not record paths, such as {proof.bad_paths[0]!r}"

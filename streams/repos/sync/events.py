@@ -4,6 +4,8 @@ DIDs, revs, paths and handles have been checked, and hold nothing that JSON woul
 """
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
 
 from streams import metrics
 from streams.atproto.data.cid import cid_text
@@ -11,31 +13,55 @@ from streams.messages import INVALID_HANDLE
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import Repo
 from streams.repos.tables.indexes import TOTALS
-from streams.runtime.api.step import Output, Step
+from streams.runtime.api.step import Headers, Output, Step
 
-# Action, path, CID and JSON. A delete has neither of the last two; an unreadable record no JSON.
-RecordChange = tuple[str, str, bytes | None, bytes | None]
+# Action, path, CID, JSON and previous CID. A delete has neither CID nor JSON, an unreadable record
+# no JSON, and only a commit proves a previous CID.
+RecordChange = tuple[str, str, bytes | None, bytes | None, bytes | None]
 
 
-def emit_records(step: Step, repo: Repo, changes: Sequence[RecordChange], *, live: bool) -> None:
-    """Write changes made at `repo.rev`, and keep the repo's count of records."""
+def emit_records(
+    step: Step,
+    repo: Repo,
+    changes: Sequence[RecordChange],
+    *,
+    live: bool,
+    repair: bool = False,
+    seen: float = 0,
+) -> None:
+    """Write changes made at `repo.rev` and seen at `seen` or now. Keep the count of records."""
     if not changes:
         return
     flag = "true" if live else "false"
-    uri = f"at://{repo.did}/"
+    repo_uri = f"at://{repo.did}/"
+    seen_at = _datetime(seen or step.now)
     start = f'{{"type":"record","record":{{"live":{flag},"did":"{repo.did}","rev":"{repo.rev}"'
+    end = f'"seen_at":"{seen_at}","repair":true' if repair else f'"seen_at":"{seen_at}"'
     partition = step.partition
     outputs: list[Output] = []
     added = 0
-    for action, path, cid, record in changes:
+    for action, path, cid, record, previous in changes:
         collection, _, rkey = path.partition("/")
-        key = (uri + path).encode()
-        head = f'{start},"collection":"{collection}","rkey":"{rkey}","action":"{action}"'.encode()
+        uri = repo_uri + path
+        key, headers = uri.encode(), _headers(collection, action)
+        head = (
+            f'{start},"collection":"{collection}","rkey":"{rkey}","action":"{action}",'
+            f'"uri":"{uri}",{end}'
+        ).encode()
+        if previous:
+            head = b'%b,"prev_cid":"%b"' % (head, cid_text(previous).encode())
         if cid is None:
             # The tombstone lets compaction erase the record, and stands in for the delete then.
-            headers = [("rev", repo.rev.encode()), ("live", flag.encode())]
-            outputs.append(("events", partition, key, head + b"}}", ()))
-            outputs.append(("events", partition, key, None, headers))
+            facts = {
+                "rev": repo.rev,
+                "live": flag,
+                "seen_at": seen_at,
+                "repair": repair and "true",
+                "prev_cid": previous and cid_text(previous),
+            }
+            told = [(name, fact.encode()) for name, fact in facts.items() if fact]
+            outputs.append(("events", partition, key, head + b"}}", headers))
+            outputs.append(("events", partition, key, None, [*headers, *told]))
             added -= 1
             continue
         link = cid_text(cid).encode()
@@ -43,7 +69,7 @@ def emit_records(step: Step, repo: Repo, changes: Sequence[RecordChange], *, liv
             value = b'%b,"cid":"%b"}}' % (head, link)
         else:
             value = b'%b,"record":%b,"cid":"%b"}}' % (head, record, link)
-        outputs.append(("events", partition, key, value, ()))
+        outputs.append(("events", partition, key, value, headers))
         added += action == "create"
     step.extend(outputs)
     repo.count_records(added)
@@ -53,10 +79,12 @@ def emit_records(step: Step, repo: Repo, changes: Sequence[RecordChange], *, liv
     _count(step, "live" if live else "backfill", len(changes))
 
 
-def emit_read(step: Step, repo: Repo, changes: Sequence[RecordChange], *, live: bool) -> None:
+def emit_read(
+    step: Step, repo: Repo, changes: Sequence[RecordChange], *, live: bool, repair: bool = False
+) -> None:
     """Write changes that a page shows, noting those whose block the PDS may have lost."""
-    emit_records(step, repo, changes, live=live)
-    if lost := [path for _, path, cid, record in changes if record is None and cid]:
+    emit_records(step, repo, changes, live=live, repair=repair)
+    if lost := [path for _, path, cid, record, _ in changes if record is None and cid]:
         repo.note_valueless([*repo.valueless, *lost])
 
 
@@ -73,20 +101,34 @@ def announce(step: Step, repo: Repo) -> None:
     )
     if repo.announced == (news := f"{handle} {repo.status}"):
         return
+    told = repo.announced.partition(" ")[::2]
+    changed = [b"handle"] * (told[0] != handle) + [b"status"] * (told[1] != repo.status)
+    if not (repo.announced or repo.heard_of or repo.inactive):
+        changed = []  # it only goes with the history
     repo.note_announced(news)
     active = "false" if repo.inactive else "true"
     body = f'"did":"{repo.did}","handle":"{handle}","is_active":{active},"status":"{repo.status}"'
-    _emit(step, "identity", repo.did, body)
+    _emit(step, "identity", repo.did, body, ("changed", b",".join(changed)))
 
 
 def emit_synced(step: Step, repo: Repo) -> None:
     _emit(step, "synced", f"{repo.did}#synced", f'"did":"{repo.did}","rev":"{repo.rev}"')
 
 
-def _emit(step: Step, kind: str, key: str, body: str) -> None:
-    value = f'{{"type":"{kind}","{kind}":{{{body}}}}}'.encode()
-    step.extend([("events", step.partition, key.encode(), value, ())])
+def _emit(step: Step, kind: str, key: str, body: str, *more: tuple[str, bytes]) -> None:
+    value = f'{{"type":"{kind}","{kind}":{{{body},"seen_at":"{_datetime(step.now)}"}}}}'.encode()
+    step.extend([("events", step.partition, key.encode(), value, [("type", kind.encode()), *more])])
     _count(step, kind, 1)
+
+
+@lru_cache(maxsize=1024)
+def _headers(collection: str, action: str) -> Headers:
+    return (("type", b"record"), ("collection", collection.encode()), ("action", action.encode()))
+
+
+@lru_cache(maxsize=64)  # frames come in batches, which share a time
+def _datetime(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 def _count(step: Step, kind: str, amount: int) -> None:

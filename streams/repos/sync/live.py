@@ -215,12 +215,12 @@ def _on_commit(
         txn.resync(Reason.GAP, target=commit.rev)
         return FrameOutcome.HELD_GAP
     try:
-        changes = wanted_changes(txn, proof, inverted=proof.inverted and not repo.incomplete)
+        changes = wanted_changes(txn, proof, frame)
     except Invalid as error:
         dead_letter(txn.step, frame.did, error.fault, str(error), arrival.message)
         return _unproven(txn, commit, arrival)
     _reach(txn, commit)
-    apply_commit(txn, proof, changes)
+    apply_commit(txn, proof, changes, arrival.message.time)
     if not (lenient or proof.inverted):
         repo.note_unproven()  # a relay can take `prev` away, to hide that it left an operation out
     return FrameOutcome.APPLIED if proof.inverted else FrameOutcome.APPLIED_LENIENT

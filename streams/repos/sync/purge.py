@@ -14,6 +14,6 @@ def purge_some(txn: RepoTxn) -> None:
         wants = txn.scope.filter.wants
         kept = {path: d for path, d in window.entries.items() if wants(path.partition("/")[0])}
     gone = sorted(window.entries.keys() - kept.keys())
-    emit_records(step, repo, [("delete", path, None, None) for path in gone], live=False)
+    emit_records(step, repo, [("delete", path, None, None, None) for path in gone], live=False)
     records.replace(step, window, kept)
     repo.purged(window.upto, done=window.upto == records.END)

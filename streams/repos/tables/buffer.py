@@ -10,6 +10,7 @@ from streams.runtime.api.rows import SEP, Keyspace
 from streams.runtime.api.step import Incoming, Step, Table
 
 _HELD = Keyspace("held")
+_RECEIVED = "received"  # kept among the headers, since the row of format 1 has no room for more
 
 
 class Arrival(NamedTuple):
@@ -24,7 +25,8 @@ def hold(step: Step, repo: Repo, rev: str, arrival: Arrival) -> None:
     message = arrival.message
     name = SEP.join((repo.did, rev, blake2b(message.value, digest_size=8).hexdigest()))
     if step.get(_HELD.key(name)) is None:
-        value = cbor2.dumps([1, arrival.serial, arrival.authentic, message.headers, message.value])
+        headers = [*message.headers, (_RECEIVED, b"%.3f" % message.time)]
+        value = cbor2.dumps([1, arrival.serial, arrival.authentic, headers, message.value])
         step.put(_HELD.key(name), value)
         repo.frame_held(len(value), step.now)
 
@@ -36,8 +38,9 @@ def names(table: Table, repo: Repo, limit: int | None = None) -> list[str]:
 
 def load(table: Table, repo: Repo, name: str) -> Arrival:
     _, serial, authentic, headers, value = cbor2.loads(table.get(_HELD.key(name)) or b"")
-    message = Incoming("frames", repo.did.encode(), value, [tuple(pair) for pair in headers])
-    return Arrival(message, serial, authentic)
+    time = float(dict(headers).get(_RECEIVED, 0))
+    sent = [tuple(pair) for pair in headers if pair[0] != _RECEIVED]
+    return Arrival(Incoming("frames", repo.did.encode(), value, sent, time), serial, authentic)
 
 
 def release(step: Step, repo: Repo, name: str) -> None:

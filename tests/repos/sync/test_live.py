@@ -27,7 +27,7 @@ def test_a_delete_is_followed_by_a_tombstone_that_can_stand_in_for_it(stage):
     assert delete.key == tombstone.key == f"at://{did}/{POST}/a".encode()
     assert b'"cid"' not in delete.value
     assert tombstone.value is None
-    assert dict(tombstone.headers) == {"rev": rev.encode(), "live": b"true"}
+    assert dict(tombstone.headers).items() >= {"rev": rev.encode(), "live": b"true"}.items()
 
 
 def test_a_repeated_commit_is_emitted_once(stage):
