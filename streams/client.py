@@ -13,7 +13,8 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
@@ -31,7 +32,11 @@ _FETCH = 1000
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RecordEvent:
-    """A delete has neither `record` nor `cid`. A record that cannot be read has only `cid`."""
+    """A delete has neither `record` nor `cid`. A record that cannot be read has only `cid`.
+
+    `repair` marks a change that no commit brought, but reading the repo found. An event that is
+    neither `live` nor a `repair` is history. `seen_at` is None in events from before it was added.
+    """
 
     did: str
     collection: str
@@ -41,6 +46,9 @@ class RecordEvent:
     live: bool
     record: dict[str, Any] | None = None
     cid: str | None = None
+    prev_cid: str | None = None
+    repair: bool = False
+    seen_at: datetime | None = field(default=None, compare=False)
 
     @property
     def uri(self) -> str:
@@ -55,6 +63,7 @@ class IdentityEvent:
     handle: str
     is_active: bool
     status: Literal["active", "takendown", "suspended", "deactivated", "deleted"]
+    seen_at: datetime | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,6 +72,7 @@ class SyncedEvent:
 
     did: str
     rev: str
+    seen_at: datetime | None = field(default=None, compare=False)
 
 
 Event = RecordEvent | IdentityEvent | SyncedEvent
@@ -127,4 +137,7 @@ def _parse(body: bytes) -> Event | None:
     if (shape := _TYPES.get(message["type"])) is None:
         return None
     known = shape.__dataclass_fields__
-    return shape(**{name: v for name, v in message[message["type"]].items() if name in known})
+    fields = {name: v for name, v in message[message["type"]].items() if name in known}
+    if "seen_at" in fields:
+        fields["seen_at"] = datetime.fromisoformat(fields["seen_at"])
+    return shape(**fields)

@@ -1,11 +1,16 @@
 """How to read the `events` topic's records without parsing them."""
 
+import re
+
 import orjson
 
 from streams.runtime.kafka.reader import Record
 
 _URI = b"at://"
 _LIVE = b'{"type":"record","record":{"live":true'
+_repair = re.compile(
+    rb'{"type":"record","record":{"live":false(?:,"\w+":"[^"]*")+,"repair":true'
+).match
 SYNCED = b'{"type":"synced"'
 
 
@@ -18,6 +23,11 @@ def did_of(key: bytes) -> bytes:
 
 def is_live(body: bytes) -> bool:
     return body.startswith(_LIVE)
+
+
+def is_repair(body: bytes) -> bool:
+    """Whether an event is a change that reading the repo found, as opposed to its history."""
+    return _repair(body) is not None
 
 
 def is_synced(body: bytes) -> bool:
@@ -58,4 +68,9 @@ def _delete(tombstone: Record) -> bytes | None:
         "rkey": rkey,
         "action": "delete",
     }
+    if "seen_at" in headers:  # format 1 had none of what follows
+        change["uri"] = tombstone.key.decode()
+    for name in ("seen_at", "repair", "prev_cid"):
+        if name in headers:
+            change[name] = name == "repair" or headers[name].decode()
     return orjson.dumps({"type": "record", "record": change})

@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import cbor2
 import pytest
@@ -7,6 +6,7 @@ import pytest
 from streams import client
 from streams.atproto.data.records import record_json
 from streams.gateway.delivery.encoder import Encoder, text_frame
+from streams.repos.model.repo import Repo
 from streams.repos.sync.events import emit_records
 from streams.runtime.testing import blank_step
 from tests.gateway.samples import ALICE, change, identity, stored, synced, tombstone
@@ -48,10 +48,10 @@ def test_joined_envelopes_tile_the_batch_and_stay_small():
 
 @pytest.mark.parametrize("number", [0.5, 2**53, -(2**64)])
 def test_a_number_that_strict_clients_refuse_reaches_kafka_consumers_only(number):
-    step, repo = blank_step(), SimpleNamespace(did=ALICE, rev="3k", count_records=lambda _: None)
+    step, repo = blank_step(), Repo(did=ALICE, rev="3k")
     cid = b"\x01\x71\x12\x20" + bytes(32)
     values = [{"a": 1, "record": {"n": number}}, {"text": " " * 200}]
-    changes = [("create", "a.b.c/k", cid, record_json(cbor2.dumps(value))) for value in values]
+    changes = [("update", "a.b.c/k", cid, record_json(cbor2.dumps(v)), cid) for v in values]
     emit_records(step, repo, changes, live=True)
     batch = stored([(key, value) for _, _, key, value, _ in step.outputs])
     assert [client._parse(record.value).record for record in batch] == values
