@@ -38,4 +38,4 @@ def test_text_passes_through_a_batch_unchanged(database, odd):
     rows = [(odd, 2**62, True), ("plain", None, False)] * 11
     with DatabaseLocation.parse(database).writer() as writer:
         columns = {"a": "text", "b": "bigint", "c": "boolean"}
-        assert writer.bulk("SELECT a, b, c FROM batch", columns, rows) == rows
+        assert writer.lookup("a, b, c", "batch", columns, rows) == list(map(list, rows))

@@ -1,6 +1,6 @@
 """PostgreSQL, through psycopg. Import this only for a postgresql:// URL: the driver is an extra."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 
-from streams.database.engines.session import SqlRow, SqlSession
+from streams.database.engines.session import Columns, SqlRow, SqlSession
 from streams.database.errors import (
     DatabaseAway,
     DatabaseConflict,
@@ -97,9 +97,29 @@ class PostgresSession(SqlSession):
         except psycopg.Error as error:
             raise self._failure(error) from error
 
-    def bulk(self, sql: str, columns: Mapping[str, str], rows: Sequence[SqlRow]) -> list[SqlRow]:
+    def bulk(self, sql: str, columns: Columns, rows: Sequence[SqlRow]) -> None:
+        if rows:
+            self._over_batch(sql, columns, rows)
+
+    def lookup(
+        self, values: str, source: str, columns: Columns, rows: Sequence[SqlRow]
+    ) -> list[list[Any]]:
+        """`source` may also be a statement that ends in RETURNING."""
         if not rows:
             return []
+        sql = f"SELECT json_agg(json_build_array({values}))::text FROM "
+        changes = source.startswith("INSERT")
+        sql = f", changed AS ({source}) {sql} changed" if changes else sql + source
+        found: list[list[Any]] = orjson.loads(self._over_batch(sql, columns, rows)[0][0] or "[]")
+        return found
+
+    def new_ids(self, table: str, count: int) -> Sequence[int]:
+        sequence = f"(SELECT pg_get_serial_sequence('{table}', 'id')::regclass)"
+        sql = f"SELECT json_agg(nextval({sequence}))::text FROM generate_series(1, ?::int)"
+        ids: list[int] = orjson.loads(self.rows(sql, (count,))[0][0]) if count else []
+        return ids
+
+    def _over_batch(self, sql: str, columns: Columns, rows: Sequence[SqlRow]) -> list[SqlRow]:
         arrays = ", ".join(f"?::text::{kind}[]" for kind in columns.values())
         whole = f"WITH batch({','.join(columns)}) AS (SELECT * FROM unnest({arrays})) {sql}"
         return self.rows(whole, [_array(column) for column in zip(*rows, strict=True)])

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal, Self
 
 SqlRow = tuple[Any, ...]
+Columns = Mapping[str, str]  # the name and PostgreSQL type of each value of a row
 Dialect = Literal["sqlite", "postgres"]
 
 
@@ -29,11 +30,21 @@ class SqlSession(ABC):
         """Run one statement, with a `?` for each parameter. Text must not hold NUL."""
 
     @abstractmethod
-    def bulk(self, sql: str, columns: Mapping[str, str], rows: Sequence[SqlRow]) -> list[SqlRow]:
-        """Run a statement over `rows`, which it knows as the table `batch`, maybe in parts.
+    def bulk(self, sql: str, columns: Columns, rows: Sequence[SqlRow]) -> None:
+        """Run a statement over `rows`, which it knows as the table `batch`, maybe in parts."""
 
-        `columns` has the name and PostgreSQL type of each of their values.
-        """
+    @abstractmethod
+    def lookup(
+        self, values: str, source: str, columns: Columns, rows: Sequence[SqlRow]
+    ) -> list[list[Any]]:
+        """`SELECT values FROM source` over such a `batch`, in no order."""
+
+    def insert(self, table: str, columns: Columns, rows: Sequence[SqlRow]) -> None:
+        self.bulk(f"INSERT INTO {table} ({', '.join(columns)}) SELECT * FROM batch", columns, rows)
+
+    @abstractmethod
+    def new_ids(self, table: str, count: int) -> Sequence[int]:
+        """Unused values for a table's `id`, good until the next call in this transaction."""
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:

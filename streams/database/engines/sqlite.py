@@ -2,12 +2,16 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from streams.database.engines.session import SqlRow, SqlSession
+import orjson
+
+from streams.database.engines.session import Columns, SqlRow, SqlSession
 from streams.database.errors import (
     DatabaseAway,
     DatabaseEmpty,
@@ -18,8 +22,8 @@ from streams.database.errors import (
 )
 
 _OLDEST = (3, 38)  # for RETURNING and the ->> operator
-# Rows to a statement. Each step gives up the GIL and waits to have it back, so one statement for
-# each row would crawl beside a busy thread. Few sizes keep the prepared statements few.
+# Rows to a statement. Each step gives up the GIL and waits to have it back, so a step for each row,
+# in or out, would crawl beside a busy thread. Few sizes keep the prepared statements few.
 _PARTS = (1024, 128, 16, 4, 1)
 _WRITER_PRAGMAS = (
     "journal_mode = WAL",
@@ -75,15 +79,25 @@ class SqliteSession(SqlSession):
         except sqlite3.Error as error:
             raise self._failure(error) from error
 
-    def bulk(self, sql: str, columns: Mapping[str, str], rows: Sequence[SqlRow]) -> list[SqlRow]:
-        row, found, done = f"({','.join('?' * len(columns))})", [], 0
+    def bulk(self, sql: str, columns: Columns, rows: Sequence[SqlRow]) -> None:
+        self._in_parts(sql, columns, rows)
+
+    def lookup(
+        self, values: str, source: str, columns: Columns, rows: Sequence[SqlRow]
+    ) -> list[list[Any]]:
+        sql = f"SELECT json_group_array(json_array({values})) FROM {source}"
+        return [row for (part,) in self._in_parts(sql, columns, rows) for row in orjson.loads(part)]
+
+    def new_ids(self, table: str, count: int) -> Sequence[int]:
+        first = self.rows(f"SELECT coalesce(max(id), 0) + 1 FROM {table}")[0][0]
+        return range(first, first + count)
+
+    def _in_parts(self, sql: str, columns: Columns, rows: Sequence[SqlRow]) -> list[SqlRow]:
+        found, done = [], 0
         for size in _PARTS:
-            if len(rows) - done >= size:
-                whole = (
-                    f"WITH batch({','.join(columns)}) AS (VALUES {','.join([row] * size)}) {sql}"
-                )
             while len(rows) - done >= size:
-                found += self.rows(whole, list(chain.from_iterable(rows[done : done + size])))
+                values = list(chain.from_iterable(rows[done : done + size]))
+                found += self.rows(_over_batch(sql, tuple(columns), size), values)
                 done += size
         return found
 
@@ -135,3 +149,9 @@ class SqliteSession(SqlSession):
         if str(error).startswith("no such table") and not self._writing:
             return DatabaseEmpty(f"{where} has no tables yet ({error}).")
         return DatabaseFailure(f"{where} turned down a statement: {error}.")
+
+
+@cache
+def _over_batch(sql: str, columns: tuple[str, ...], size: int) -> str:
+    row = f"({','.join('?' * len(columns))})"
+    return f"WITH batch({','.join(columns)}) AS (VALUES {','.join([row] * size)}) {sql}"

@@ -1,0 +1,1 @@
+"""Keeping the tables equal to the topic."""
