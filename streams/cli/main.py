@@ -18,6 +18,7 @@ SECTIONS = {
         "demo": ("commands.demo", "Sync a simulated network, and check the result."),
         "run": ("commands.run", "Run every role on this machine."),
         "tail": ("commands.tail", "Print events as they arrive, one JSON object a line."),
+        "export": ("commands.export", "Write the present records to a JSONL or Parquet file."),
         "simulate": ("commands.simulate", "Serve a simulated network to develop against."),
     },
     "Inspect": {
