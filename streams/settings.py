@@ -41,6 +41,11 @@ def address(text: str) -> Address:
     return Address(host.strip("[]") or "0.0.0.0", int(port))
 
 
+def is_hostless(text: str) -> bool:
+    """Whether HOST:PORT is only :PORT, which a server takes for IPv4 and IPv6 alike."""
+    return not text.strip().rpartition(":")[0]
+
+
 def _checked_address(text: str) -> str:
     address(text)
     return text.strip()
@@ -85,6 +90,8 @@ _Pairs = BeforeValidator(_pairs)
 HostPort = Annotated[str, AfterValidator(_checked_address)]
 IpNetwork = Annotated[str, AfterValidator(lambda text: str(ip_network(text, strict=False)))]
 Seconds = PositiveFloat
+_ExtensionName = Annotated[str, Field(pattern=r"^[A-Za-z]+$")]  # RFC 7628
+_ExtensionValue = Annotated[str, Field(pattern=r"^[ -~]+$")]
 
 
 def _about(default: Any, text: str, **limits: Any) -> Any:
@@ -193,7 +200,7 @@ class NetworkSettings(SettingsGroup):
 class ProcessSettings(SettingsGroup):
     """Processes"""
 
-    bind: HostPort = _about("127.0.0.1:2480", "Where the gateway listens.")
+    bind: HostPort = _about("127.0.0.1:2480", "Where the gateway listens; :PORT is every address.")
     public_bind: HostPort | None = _about(
         None, "Where the gateway also serves what is public and read-only, with no password."
     )
@@ -262,11 +269,28 @@ class KafkaSettings(SettingsGroup):
     broker_ca_file: Path | None = _about(None, "The authority to trust for the broker.")
     broker_cert_file: Path | None = _about(None, "A client certificate, for mutual TLS.")
     broker_key_file: Path | None = _about(None, "The client certificate's key.")
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = _about(
-        None, "How to log in to the broker."
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = (
+        _about(
+            None, "How to log in to the broker: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER."
+        )
     )
-    sasl_username: str | None = _about(None, "The user for SASL.")
-    sasl_password: SecretStr | None = _about(None, "The password for SASL.")
+    sasl_username: str | None = _about(None, "The user for SASL, or OAuth's client id.")
+    sasl_password: SecretStr | None = _about(None, "The password for SASL, or the client secret.")
+    sasl_token_url: str | None = _about(
+        None, "For OAUTHBEARER: the OIDC token endpoint.", pattern=r"^https?://[^\s/@]+(/\S*)?$"
+    )
+    sasl_token_file: Path | None = _about(
+        None, "For OAUTHBEARER: a file with the token, or with the client's for --sasl-token-url."
+    )
+    sasl_scope: str | None = _about(None, "The scope to ask of --sasl-token-url.")
+    sasl_extension: Annotated[dict[_ExtensionName, _ExtensionValue], _Pairs] = _about(
+        {}, "What to tell the broker beside the token, as NAME=VALUE."
+    )
+    sasl_aws_region: str | None = _about(
+        None,
+        "For OAUTHBEARER: log in to Amazon MSK in this region by IAM.",
+        pattern=r"^[a-z0-9-]+$",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -280,9 +304,24 @@ class KafkaSettings(SettingsGroup):
                 "--broker names an existing broker and --broker-port places the embedded one: "
                 "give only one"
             )
-        if self.sasl_mechanism and not (self.sasl_username and self.sasl_password):
+        if self.sasl_mechanism == "OAUTHBEARER":
+            self._check_token_source()
+        elif self.sasl_mechanism and not (self.sasl_username and self.sasl_password):
             raise ValueError("--sasl-mechanism needs --sasl-username and --sasl-password")
         return self
+
+    def _check_token_source(self) -> None:
+        if bool(self.sasl_token_url or self.sasl_token_file) == bool(self.sasl_aws_region):
+            raise ValueError(
+                "--sasl-mechanism OAUTHBEARER needs one source of tokens: --sasl-token-url, "
+                "--sasl-token-file or --sasl-aws-region"
+            )
+        one_proof = bool(self.sasl_password) != bool(self.sasl_token_file)
+        if self.sasl_token_url and not (self.sasl_username and one_proof):
+            raise ValueError(
+                "--sasl-token-url needs the client's id as --sasl-username, and either its secret "
+                "as --sasl-password or a --sasl-token-file"
+            )
 
 
 class StreamSettings(SettingsGroup):

@@ -40,7 +40,7 @@ from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.runtime.cluster.peers import Peers
 from streams.runtime.errors import ConfigurationError
-from streams.settings import Settings, address
+from streams.settings import Settings, address, is_hostless
 from streams.tasks import until_one_ends
 
 log = logging.getLogger(__name__)
@@ -136,8 +136,9 @@ async def _listen(ports: AsyncExitStack, app: web.Application, bind: str, flag: 
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     ports.push_async_callback(runner.cleanup)
+    host, port = address(bind)
     try:
-        await web.TCPSite(runner, *address(bind)).start()
+        await web.TCPSite(runner, None if is_hostless(bind) else host, port).start()
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
         raise ConfigurationError(

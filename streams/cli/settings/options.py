@@ -28,6 +28,11 @@ CONNECTION = (
     "sasl_mechanism",
     "sasl_username",
     "sasl_password",
+    "sasl_token_url",
+    "sasl_token_file",
+    "sasl_scope",
+    "sasl_extension",
+    "sasl_aws_region",
 )
 # How the settings that tell instances apart read in a command that looks for one.
 INSTANCE_HELPS = {
@@ -59,6 +64,9 @@ _METAVARS = {
     "handle_resolver": "URL",
     "local_pds": "URL",
     "webhook_url": "URL",
+    "sasl_mechanism": "MECHANISM",
+    "sasl_token_url": "URL",
+    "sasl_extension": "NAME=VALUE",
     "bind": "HOST:PORT",
     "public_bind": "HOST:PORT",
     "trusted_proxy": "CIDR",

@@ -5,7 +5,7 @@ import socket
 
 from streams.broker.ports import reserve
 from streams.cli.errors import UsageError
-from streams.settings import Settings, address
+from streams.settings import Settings, address, is_hostless
 
 _EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -37,7 +37,7 @@ def free_bind(bind: str, flag: str = "--bind") -> str:
     try:
         family, _, _, _, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.create_server(where[:2], family=family) as probe:
-            return _joined(host, probe.getsockname()[1])
+            return _joined("" if is_hostless(bind) else host, probe.getsockname()[1])
     except (socket.gaierror, UnicodeError):
         cause = "no such host"
     except OSError as error:

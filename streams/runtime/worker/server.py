@@ -21,7 +21,7 @@ from streams.runtime.api.role import Role
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.worker.gauges import Gauges
 from streams.runtime.worker.partition_manager import PartitionManager
-from streams.settings import Settings, address
+from streams.settings import Settings, address, is_hostless
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,10 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
     """Take the worker's port, and return it with the URL at which peers find it."""
     host, port = address(settings.worker_bind)
     try:
+        both = is_hostless(settings.worker_bind) and socket.has_dualstack_ipv6()
+        host = "::" if both else host
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, dualstack_ipv6=both)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0]
         raise ConfigurationError(
