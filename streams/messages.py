@@ -293,6 +293,7 @@ class Job(Message):
     paths: list[Name] = Field(
         default=[], max_length=MAX_HINT_PATHS
     )  # for a range, which needs `key` too
+    status_only: bool = False  # for a head check at a relay, whose commit is of no use
 
 
 class Hurry(Message):

@@ -35,13 +35,13 @@ def build(settings: Settings) -> Role:
         on_open=sources.on_open,
         tasks=[partial(follow_sources, settings, client)],
         lifespan=lambda: client,
-        queries={"sources": _sources, "problems": _problems},
+        queries={"sources": _sources, "problems": partial(_problems, client)},
         gauges=partial(_gauges, settings),
     )
 
 
-def _problems(table: Table, _: Mapping[str, Any]) -> Problems:
-    return Problems(items=list(problems_of(table, time.time())))
+def _problems(client: Client, table: Table, _: Mapping[str, Any]) -> Problems:
+    return Problems(items=[*client.proxies.problems(), *problems_of(table, time.time())])
 
 
 def _sources(table: Table, _: Mapping[str, Any]) -> Sources:

@@ -243,6 +243,7 @@ def _send_job(txn: RepoTxn, sent: SentJob) -> None:
         key="" if sent.to_relay else repo.key,
         filter=txn.scope.filter if sent.kind is JobKind.EXPORT else _NO_FILTER,
         paths=sorted(sent.paths),
+        status_only=sent.to_relay,
     )
     txn.step.send("jobs", sent.host, job.encode())
 
