@@ -75,6 +75,7 @@ class ChangelogRestorer:
     def __init__(self, store: LocalTable, name: str, tombstone_life: float, now: float) -> None:
         self.store = store
         self.lost_tail = False  # the changelog has lost what the store had; for the owner to reset
+        self._lost_id = ""  # of that changelog
         self._name = name
         self._tombstone_life = tombstone_life
         with suppress(StorageError):  # which the store remembers
@@ -125,6 +126,9 @@ class ChangelogRestorer:
             pairs = zip(reversed(batch.messages), reversed(batch.offsets), strict=True)
             self._progress.checkpoint_offset = next(at for m, at in pairs if m.key == CHECKPOINT)
             self._validated = True
+            if self.lost_tail:  # unless the store was of another changelog, as before a move
+                theirs = CheckpointRecord.model_validate_json(changes[CHECKPOINT] or b"")
+                self.lost_tail = theirs.changelog_id == self._lost_id
         self.position, self.end = batch.position, batch.end
         if batch.position >= batch.end:
             self.current(batch.at)
@@ -177,7 +181,8 @@ class ChangelogRestorer:
 
     def _wipe(self, reason: str, now: float) -> None:
         log.warning("Restoring the table of %s from the start: %s", self._name, reason)
-        self.lost_tail |= reason in (_AHEAD, _REWRITTEN)
+        if reason in (_AHEAD, _REWRITTEN) and (ours := self.checkpointed()):
+            self.lost_tail, self._lost_id = True, ours.changelog_id
         self._progress = _RestorePosition(current_at=now)
         self.position, self.end, self._validated = 0, None, False
         self.store.wipe()
