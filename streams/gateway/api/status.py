@@ -15,6 +15,7 @@ from streams.gateway.http.schemas import ConfigSummary, DeliveryStatus, Instance
 from streams.gateway.watch import problems
 from streams.runtime.cluster.peers import Unavailable
 from streams.runtime.kafka.clients import KAFKA_ERRORS
+from streams.runtime.kafka.login import tokens
 from streams.scope import Config
 from streams.views import hosts
 from streams.views.firehose import SourceState, SourceView
@@ -68,6 +69,7 @@ async def status(gateway: Gateway) -> InstanceStatus:
         lags = (each.lag_seconds for each in sources or () if each.lag_seconds is not None)
         history.add(totals, max(lags, default=None), now)
     found = [*absent, *reported, *delivery.problems(now), *gateway.groups.problems(now)]
+    found += [each for each in _no_token() if each.kind not in {p.kind for p in absent}]
     found += problems.pauses(config.paused if config else (), now)
     if not any(each.kind.startswith("disk-") for each in reported):
         found += problems.disk(gateway.settings.data_dir, now)
@@ -112,7 +114,7 @@ async def _unhealthy(gateway: Gateway) -> list[Problem]:
         remedy = (
             "Check that the broker runs and has room on its disk. Work goes on when it is back."
         )
-        return [_problem("kafka-away", "", outage(error), remedy)]
+        return _no_token() or [_problem("kafka-away", "", outage(error), remedy)]
     unready, views = await gateway.workers.peers.unready(), None
     if "firehose" not in unready:
         try:
@@ -120,6 +122,12 @@ async def _unhealthy(gateway: Gateway) -> list[Problem]:
         except Unavailable as error:
             unready["firehose"] = str(error)
     return list(_not_working(config, unready, views))
+
+
+def _no_token() -> list[Problem]:
+    remedy = "Work stops when the last token expires, and goes on when Kafka takes a new one."
+    trouble = tokens.trouble()
+    return [_problem("kafka-login", "", str(trouble), remedy)] if trouble else []
 
 
 def _not_working(

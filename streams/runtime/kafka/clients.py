@@ -19,6 +19,7 @@ from msgspec import Struct
 
 import streams.runtime.kafka.patches  # noqa: F401
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError, LoginRefused, TopicsUnfit
+from streams.runtime.kafka.login import security, tokens
 from streams.runtime.kafka.topics import MAX_BATCH
 from streams.settings import KafkaSettings, address
 
@@ -72,35 +73,8 @@ def connection(settings: KafkaSettings) -> dict[str, Any]:
         "bootstrap_servers": settings.broker.split(","),
         "client_id": "standpipe",
         "request_timeout_ms": REQUEST_TIMEOUT * 1000,
-        **_security(settings),
+        **security.options(settings),
     }
-
-
-def _security(settings: KafkaSettings) -> dict[str, Any]:
-    tls = settings.broker_tls or settings.broker_ca_file or settings.broker_cert_file
-    options: dict[str, Any] = {"security_protocol": "PLAINTEXT"}
-    if tls:
-        options = {"security_protocol": "SSL", "ssl_context": _tls_context(settings)}
-    if settings.sasl_mechanism and settings.sasl_password:
-        options |= {
-            "security_protocol": "SASL_SSL" if tls else "SASL_PLAINTEXT",
-            "sasl_mechanism": settings.sasl_mechanism,
-            "sasl_plain_username": settings.sasl_username,
-            "sasl_plain_password": settings.sasl_password.get_secret_value(),
-        }
-    return options
-
-
-def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
-    files = f"--broker-ca-file {settings.broker_ca_file}"
-    try:
-        context = ssl.create_default_context(cafile=settings.broker_ca_file)
-        if settings.broker_cert_file:
-            files = f"--broker-cert-file {settings.broker_cert_file} or its --broker-key-file"
-            context.load_cert_chain(settings.broker_cert_file, settings.broker_key_file, "")
-    except OSError as error:
-        raise ConfigurationError(f"Cannot read {files} as PEM: {error.strerror}.") from error
-    return context
 
 
 @asynccontextmanager
@@ -191,15 +165,20 @@ async def _diagnose(settings: KafkaSettings, error: Exception) -> ConfigurationE
     first = (settings.broker or "").split(",")[0]
     where = f"the Kafka broker at {settings.broker}"
     try:
-        opened = await create_conn(*address(first), request_timeout_ms=3000, **_security(settings))
+        opened = await create_conn(
+            *address(first), request_timeout_ms=3000, **security.options(settings)
+        )
+    except tokens.NoLogin as cause:
+        return cause.reason
     except ssl.SSLCertVerificationError as cause:
         return LoginRefused(
             f"Cannot trust {where} ({cause.verify_message}): check --broker-ca-file."
         )
     except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError):
+        user = f" of {settings.sasl_username!r}" if settings.sasl_username else ""
         return LoginRefused(
-            f"The Kafka broker at {settings.broker} refused the {settings.sasl_mechanism} login "
-            f"of {settings.sasl_username!r}: check the --sasl settings."
+            f"The Kafka broker at {settings.broker} refused the {settings.sasl_mechanism} login"
+            f"{user}: check the --sasl settings."
         )
     except (errors.KafkaError, ssl.SSLError, ConnectionResetError, EOFError):
         pass
@@ -249,7 +228,7 @@ class _Outages(logging.Handler):
         log.debug("%s: %s", record.name, record.getMessage(), exc_info=record.exc_info)
         # A broker that was never reached is reported by the exception that follows.
         if str(record.msg).startswith(self.SIGNS) and record.funcName != "bootstrap":
-            if time.monotonic() - self._last > self.QUIET:
+            if time.monotonic() - self._last > self.QUIET and not tokens.trouble():
                 log.warning("A Kafka broker is away; trying again until it is back")
             self._last = time.monotonic()
 

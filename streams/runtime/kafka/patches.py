@@ -15,6 +15,8 @@ kafka/clients.py
     AIOKafkaAdminClient._send_request, AIOKafkaAdminClient._client: a dead broker stays listed.
 kafka/fetcher.py
     PartitionRecords._records_iterator: drops aborted records, without a call for each record.
+kafka/login/sessions.py
+    AIOKafkaConnection._do_sasl_handshake: with SASL, connections are of a subclass that repeats it.
 kafka/partition_logs.py
     AIOKafkaConsumer._client: raw requests for ends and for single fetches.
 kafka/producer.py
@@ -23,6 +25,7 @@ kafka/producer.py
 group/membership.py
     AIOKafkaConsumerThread._create_worker_consumer, AIOKafkaConsumerThread._consumer,
     AIOKafkaConsumerThread._ensure_consumer: the thread's consumer has our assignor and login.
+    AIOKafkaConsumerThread._keepalive2: it need not wake a loop that other roles keep awake.
     Fetcher._fetch_task: that consumer only keeps the membership, so it must not fetch.
     AIOKafkaConsumer._subscription, GroupCoordinator._rejoin_needed_fut: is a rebalance under way?
     GroupCoordinator._do_heartbeat: when did the group last confirm our assignment?

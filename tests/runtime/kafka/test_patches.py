@@ -21,12 +21,13 @@ import streams
 from streams.runtime.kafka import patches
 
 SOURCE = Path(streams.__file__).parent
-INSIDE = [path for name in ("kafka", "group") for path in (SOURCE / "runtime" / name).glob("*.py")]
+INSIDE = [path for name in ("kafka", "group") for path in (SOURCE / "runtime" / name).rglob("*.py")]
 OUTSIDE = sorted(set(SOURCE.rglob("*.py")) - set(INSIDE))
 LIBRARIES = {"aiokafka": aiokafka, "faust": faust, "mode": mode}
 LISTED = re.findall(r"\b([A-Z]\w+)\.(\w+)[,:]", patches.__doc__)
 MODULES = {
     "AIOKafkaAdminClient": "aiokafka.admin",
+    "AIOKafkaConnection": "aiokafka.conn",
     "AIOKafkaConsumer": "aiokafka",
     "AIOKafkaConsumerThread": "faust.transport.drivers.aiokafka",
     "AIOKafkaProducer": "aiokafka",
