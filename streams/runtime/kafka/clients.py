@@ -19,6 +19,7 @@ from msgspec import Struct
 
 import streams.runtime.kafka.patches  # noqa: F401
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError, LoginRefused, TopicsUnfit
+from streams.runtime.kafka.fencing import follow_fencing
 from streams.runtime.kafka.login import security, tokens
 from streams.runtime.kafka.topics import MAX_BATCH
 from streams.settings import KafkaSettings, address
@@ -94,7 +95,9 @@ def new_consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
         "auto_offset_reset": "earliest",
         "retry_backoff_ms": 200,
     }
-    return AIOKafkaConsumer(**connection(settings) | defaults | options)
+    client = AIOKafkaConsumer(**connection(settings) | defaults | options)
+    follow_fencing(client._client)
+    return client
 
 
 @asynccontextmanager
@@ -107,6 +110,7 @@ async def producer(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIO
         "max_batch_size": 1 << 20,
     }
     client = AIOKafkaProducer(**connection(settings) | defaults | options)
+    follow_fencing(client.client)
 
     async def stop() -> None:
         try:
@@ -135,6 +139,7 @@ class _AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
 async def admin(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
     """A started admin client."""
     client = _AdminClient(**connection(settings))
+    follow_fencing(client._client)
     async with _started(settings, client.start, client.close):
         yield client
 

@@ -13,6 +13,9 @@ kafka/clients.py
     AIOKafkaConsumer._coordinator: `committed` gives an offset without its metadata.
     AIOKafkaProducer._sender: `stop` waits for ever for a broker that is away.
     AIOKafkaAdminClient._send_request, AIOKafkaAdminClient._client: a dead broker stays listed.
+kafka/fencing.py
+    AIOKafkaClient._get_conn, AIOKafkaClient._get_conn_lock, AIOKafkaClient._conns,
+    AIOKafkaClient._metadata_update: our own clients do not wait for a broker that is fenced.
 kafka/fetcher.py
     PartitionRecords._records_iterator: drops aborted records, without a call for each record.
 kafka/login/sessions.py

@@ -28,6 +28,7 @@ LISTED = re.findall(r"\b([A-Z]\w+)\.(\w+)[,:]", patches.__doc__)
 MODULES = {
     "AIOKafkaAdminClient": "aiokafka.admin",
     "AIOKafkaConnection": "aiokafka.conn",
+    "AIOKafkaClient": "aiokafka.client",
     "AIOKafkaConsumer": "aiokafka",
     "AIOKafkaConsumerThread": "faust.transport.drivers.aiokafka",
     "AIOKafkaProducer": "aiokafka",
@@ -168,7 +169,9 @@ def test_each_override_takes_what_the_library_passes():
     assert found
     for name, ours, theirs in found:
         if inspect.isfunction(theirs):
-            inspect.signature(ours).bind(*inspect.signature(theirs).parameters)
+            taken = inspect.signature(theirs).parameters.values()
+            named = {each.name: None for each in taken if each.kind is each.KEYWORD_ONLY}
+            inspect.signature(ours).bind(*(e for e in taken if e.name not in named), **named)
             assert inspect.iscoroutinefunction(ours) == inspect.iscoroutinefunction(theirs), name
 
 
