@@ -49,6 +49,13 @@ topics:
     readers: [firehose, hosts, identity, repos, gateway]
     compact: {after: 1h, within: 7d, tombstones: 1d}
 
+  consumer-groups:
+    key: GROUP/PARTITION
+    message: the time up to which a group has seen every delete, kept beyond its offsets' life
+    writers: [gateway]
+    readers: [gateway]
+    compact: {after: 0s, within: 7d, tombstones: 1d}
+
   frames:
     role: repos
     key: DID

@@ -1,23 +1,26 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 from confluent_kafka import Producer
 
 from streams.client import FellBehind, IdentityEvent, RecordEvent, SyncedEvent, subscribe
+from streams.consumer.group import rewind
+from streams.settings import Settings
 from tests.consumer import own_program
 from tests.gateway import samples
 from tests.gateway.replicas import commit_offset
 from tests.gateway.samples import ALICE, CID, NOTE, REV, change, tombstone
-from tests.support.kafka import create_topic, produce
+from tests.support.kafka import configure_topic, create_topic, delete_group, produce
 
 
 class Topic:
     def __init__(self, broker, prefix):
         self.broker, self.prefix, self.name = broker, prefix, prefix + "events"
         self.group = prefix + "app"
-        create_topic(broker, self.name, 2)
+        create_topic(broker, self.name, 2, {"delete.retention.ms": 30 * 86400_000})
 
     def write(self, *pairs):
         produce(self.broker, self.name, pairs, 0, samples.TOMBSTONE_HEADERS)
@@ -92,6 +95,41 @@ async def test_a_group_that_was_away_for_longer_than_deletes_are_kept_is_told(to
     for _ in range(2):
         with pytest.raises(FellBehind, match="standpipe replay"):
             await topic.read()
+
+
+async def test_how_long_deletes_are_kept_is_read_from_the_topic(topic):
+    topic.write(change(ALICE, "a"), change(ALICE, "b"))
+    await commit_offset(topic.broker, topic.prefix, topic.group, 1, days_ago=40)
+    configure_topic(topic.broker, topic.name, {"delete.retention.ms": 2 * 86400_000})
+    with pytest.raises(FellBehind, match=r"\(2 days\)"):
+        await topic.read()
+    configure_topic(topic.broker, topic.name, {"delete.retention.ms": 60 * 86400_000})
+    assert [event.rkey for event in await topic.read()] == ["b"]
+
+
+async def test_a_group_whose_offsets_are_gone_reads_again_or_is_told_if_that_is_too_late(topic):
+    create_topic(topic.broker, topic.prefix + "consumer-groups")
+    topic.write(change(ALICE, "a"))
+    for _ in range(2):
+        assert [event.rkey for event in await topic.read()] == ["a"]
+        delete_group(topic.broker, topic.group)
+
+    configure_topic(topic.broker, topic.name, {"delete.retention.ms": 1})
+    with pytest.raises(FellBehind):
+        await topic.read()
+
+
+async def test_a_rewind_to_the_start_ends_the_absence_of_a_group_whose_offsets_are_gone(topic):
+    create_topic(topic.broker, topic.prefix + "consumer-groups")
+    topic.write(change(ALICE, "a"))
+    long_ago = json.dumps({"v": 1, "as_of": time.time() - 31 * 86400})
+    produce(topic.broker, topic.prefix + "consumer-groups", [(f"{topic.group}/0", long_ago)])
+    with pytest.raises(FellBehind):
+        await topic.read()
+    settings = Settings(broker=topic.broker, topic_prefix=topic.prefix)
+    await rewind(settings, topic.group, {0: 0, 1: 0})
+    delete_group(topic.broker, topic.group)
+    assert [event.rkey for event in await topic.read()] == ["a"]
 
 
 @pytest.mark.parametrize(

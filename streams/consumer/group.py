@@ -17,10 +17,12 @@ from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssigno
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.structs import OffsetAndMetadata
 
+from streams.consumer.absences import Absences
 from streams.consumer.offsets import CommittedOffset, OffsetTracker, Span
 from streams.consumer.tails import PAUSE, ReadMark, resume_at
 from streams.runtime.errors import ConfigurationError
-from streams.runtime.kafka import clients, topics
+from streams.runtime.kafka import clients
+from streams.runtime.kafka.admin.tombstones import TombstoneLife
 from streams.runtime.kafka.reader import Offsets, Reader, Record
 from streams.settings import KafkaSettings
 
@@ -67,11 +69,11 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     `in_flight` must take what `fetch` returns before anything is awaited, or it counts as finished.
     """
 
-    def __init__(self, group: "Group", in_flight: InFlight, horizon: float) -> None:
+    def __init__(self, group: "Group", in_flight: InFlight, life: TombstoneLife) -> None:
         self.partitions = group.reader.partitions
         self._group = group
         self._in_flight = in_flight
-        self._horizon = horizon
+        self._life = life
         self._owned: dict[int, OffsetTracker] = {}
         self._committed: dict[int, CommittedOffset] = {}
         self._committing = asyncio.Lock()
@@ -124,8 +126,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         if any(self._is_stale(owned[at.partition], positions[at], now) for at in asked):
             raise FellBehind(
                 f"The group {self._group.name} is further behind than deletes are kept "
-                f"({self._horizon / 86400:g} days): empty its copy, then rewind it to the start "
-                "with `standpipe replay`."
+                f"({self._life.seconds / 86400:g} days): empty its copy, then rewind it to the "
+                "start with `standpipe replay`."
             )
         batches = []
         for partition, position in positions.items():
@@ -149,14 +151,16 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             async with asyncio.timeout(_COMMIT_TIMEOUT), self._committing:
                 await self._check()
-                changed = {}
+                changed, within = {}, min(_IDLE_COMMIT_INTERVAL, self._life.seconds / 100)
                 for number, tracker in self._owned.items():
                     committed = tracker.to_commit(self._in_flight.unfinished(number))
-                    if _needs_commit(committed, self._committed.get(number)):
+                    if _needs_commit(committed, self._committed.get(number), within):
                         changed[number] = committed
                 if changed:
                     await self._group.commit(changed)
                     self._committed |= changed
+                times = {number: each.as_of for number, each in self._committed.items()}
+                await self._group.absences.note(times, within)
         except clients.KAFKA_ERRORS as error:
             log.debug("Could not commit for %s: %r", self._group.name, error)
 
@@ -226,7 +230,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             self._group.consumer.seek(self._group.at(number), tracker.position)
 
     def _is_stale(self, tracker: OffsetTracker, position: int, now: float) -> bool:
-        return position > tracker.position and now - tracker.as_of > self._horizon
+        return position > tracker.position and now - tracker.as_of > self._life.seconds
 
 
 class Group:
@@ -238,15 +242,23 @@ class Group:
         self._settings = settings
         self._topic = settings.topic_prefix + "events"
         self.reader = Reader(consumer, self._topic, partitions)
+        self.absences = Absences(settings, name)
 
     def at(self, partition: int) -> TopicPartition:
         return TopicPartition(self._topic, partition)
 
     async def committed_offsets(self) -> dict[int, CommittedOffset]:
-        """The offsets of the partitions for which the group has ever committed."""
+        """The offsets of the partitions for which the group has ever committed.
+
+        One that Kafka has let expire is 0, as of the time that the group had reached.
+        """
         partitions = [self.at(number) for number in range(self.reader.partitions)]
         found, now = await clients.committed_offsets(self.consumer, partitions), time.time()
-        return {number: CommittedOffset.restore(*each, now) for number, each in found.items()}
+        offsets = {number: CommittedOffset.restore(*each, now) for number, each in found.items()}
+        missing = [each.partition for each in partitions if each.partition not in offsets]
+        if missing and (as_of := await self.absences.oldest(len(partitions))):
+            offsets |= {number: CommittedOffset(read=0, as_of=as_of) for number in missing}
+        return offsets
 
     async def resume_at(self, mark: ReadMark) -> int:
         return await resume_at(self._settings, self.reader, mark)
@@ -262,9 +274,11 @@ class Group:
     @asynccontextmanager
     async def join(self, in_flight: InFlight) -> AsyncIterator[Member]:
         """Be a member. What is finished is committed each second, and on leaving."""
-        member = Member(self, in_flight, topics.tombstone_life(self._settings, "events"))
+        life = TombstoneLife(self._settings, "events")
+        await life.refresh()
+        member = Member(self, in_flight, life)
         self.consumer.subscribe([self._topic], listener=member)
-        committing = asyncio.create_task(_keep_committing(member))
+        committing = asyncio.create_task(_keep_committing(member, life))
         try:
             yield member
         finally:
@@ -325,16 +339,18 @@ async def rewind(settings: KafkaSettings, name: str, target: Offsets) -> Offsets
 async def _move(group: Group, target: Offsets) -> Offsets:
     offsets = await group.rewound(target)
     await group.commit(offsets)
+    await group.absences.note({number: each.as_of for number, each in offsets.items()})
     return {number: committed.offset for number, committed in offsets.items()}
 
 
-async def _keep_committing(member: Member) -> None:
+async def _keep_committing(member: Member, life: TombstoneLife) -> None:
     while True:
         await asyncio.sleep(_COMMIT_INTERVAL)
         await member.commit()
+        await life.refresh()
 
 
-def _needs_commit(committed: CommittedOffset, last: CommittedOffset | None) -> bool:
+def _needs_commit(committed: CommittedOffset, last: CommittedOffset | None, idle: float) -> bool:
     if last is None or (committed.read, committed.open) != (last.read, last.open):
         return True
-    return committed.as_of - last.as_of > _IDLE_COMMIT_INTERVAL
+    return committed.as_of - last.as_of > idle

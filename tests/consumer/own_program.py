@@ -42,6 +42,7 @@ async def main(module, broker, prefix):
     ) as consumer:
         record = await consumer.getone()
     after = snapshot()
+    del before["AIOKafkaProducer._PRODUCER_CLIENT_ID_SEQUENCE"]  # counts the producers made
     return {
         "events": events,
         "record": [type(record).__name__, record.key, record.value],

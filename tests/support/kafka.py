@@ -14,7 +14,13 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+)
 
 from tests.support.waiting import wait_until
 
@@ -55,6 +61,30 @@ def create_topic(bootstrap, topic, partitions=1, config=None):
         return sum(partition.leader >= 0 for partition in found) == partitions
 
     wait_until(led, what=f"the leaders of {topic}")
+
+
+def topic_config(bootstrap, topic):
+    """Every setting that is in force."""
+    client = admin(bootstrap)
+    (found,) = client.describe_configs([ConfigResource("topic", topic)]).values()
+    return {name: entry.value for name, entry in found.result(TIMEOUT).items()}
+
+
+def configure_topic(bootstrap, topic, config):
+    """Change some settings as Kafka's own tools do, and wait until they are in force."""
+    client, texts = admin(bootstrap), {name: str(value) for name, value in config.items()}
+    entries = [
+        ConfigEntry(*each, incremental_operation=AlterConfigOpType.SET) for each in texts.items()
+    ]
+    resource = ConfigResource("topic", topic, incremental_configs=entries)
+    client.incremental_alter_configs([resource])[resource].result(TIMEOUT)
+    wait_until(lambda: texts.items() <= topic_config(bootstrap, topic).items(), what="the settings")
+
+
+def delete_group(bootstrap, group):
+    """Have Kafka forget a group, as it does when its offsets expire."""
+    client = admin(bootstrap)
+    client.delete_consumer_groups([group])[group].result(TIMEOUT)
 
 
 def delete_topics(bootstrap, prefix):

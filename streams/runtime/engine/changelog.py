@@ -77,7 +77,7 @@ class ChangelogRestorer:
         self.lost_tail = False  # the changelog has lost what the store had; for the owner to reset
         self._lost_id = ""  # of that changelog
         self._name = name
-        self._tombstone_life = tombstone_life
+        self.tombstone_life = tombstone_life
         with suppress(StorageError):  # which the store remembers
             self.load(now)
 
@@ -160,7 +160,7 @@ class ChangelogRestorer:
     def _why_invalid(self, batch: FetchedBatch, checkpoint: bytes | None) -> str | None:
         if batch.offset_out_of_range:
             return _AHEAD if batch.start > batch.end else "its changelog no longer has its offset"
-        if batch.start and batch.at - self._progress.current_at > self._tombstone_life:
+        if batch.start and batch.at - self._progress.current_at > self.tombstone_life:
             return "it has been away for longer than deletions are kept"
         if self._validated or (ours := self.checkpointed()) is None:
             return None

@@ -59,6 +59,7 @@ class WorkerContext:
     clock: Callable[[], float] = time.time  # the time that handlers and timers see
     count: Callable[..., None] = metrics.Metric.add  # takes what committed steps have counted
     on_error: Callable[[Exception], None] | None = None  # is told what handlers raise
+    tombstone_life: Callable[[], float] = lambda: math.inf  # the changelog's, in seconds
 
     @property
     def changelog(self) -> str:

@@ -28,7 +28,6 @@ from streams.runtime.kafka.producer import (
     as_commit_failed,
     open_transactional,
 )
-from streams.runtime.kafka.topics import tombstone_life
 from streams.views.problems import Problem
 
 log = logging.getLogger(__name__)
@@ -62,8 +61,7 @@ class Partition:
     ) -> None:
         self.number = number
         self.name = f"{context.role.name} partition {number}"
-        life = tombstone_life(context.settings, context.changelog)
-        self.restorer = ChangelogRestorer(store, self.name, life, time.time())
+        self.restorer = ChangelogRestorer(store, self.name, context.tombstone_life(), time.time())
         self.state: State = "standby"
         self.troubles = Troubles(self.name, context.settings)
         self.checkpoint: Checkpoint | None = None
@@ -124,6 +122,7 @@ class Partition:
             if self.checkpoint:
                 self.checkpoint.accept(batch)
         elif self.checkpoint is None and not self._store.fault:
+            self.restorer.tombstone_life = self._context.tombstone_life()
             with suppress(StorageError):  # which `tend` finds
                 if applied := self.restorer.follow(batch):
                     metrics.RESTORED.add(self._context.role.name, amount=applied)

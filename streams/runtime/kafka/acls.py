@@ -22,8 +22,8 @@ def acls(principal: str, prefix: str) -> list[Acl]:
     declaration = declared()
     # The gateway serves the admin API, and the commands that need no gateway read what it reads.
     acts_as = {"gateway", "admin"} if principal in ("gateway", "admin") else {principal}
-    manage = ("Create", "DescribeConfigs", "AlterConfigs") if principal == "admin" else ()
-    granted = [Acl("topic", prefix, True, ("Describe", *manage))]
+    manage = ("Create", "AlterConfigs") if principal == "admin" else ()
+    granted = [Acl("topic", prefix, True, ("Describe", "DescribeConfigs", *manage))]
     for name, topic in declaration.topics.items():
         as_admin = principal == "admin" and name in _ADMIN_READS
         reads = ("Read",) if as_admin or acts_as & set(topic.readers) else ()

@@ -1,5 +1,6 @@
 """`topics.yaml` as objects, and the Kafka settings that follow from it."""
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,8 @@ from streams.settings import KafkaSettings
 
 # The largest batch that a topic takes: the largest message, with room for its headers.
 MAX_BATCH = 8 << 20
+# Only consumers use it, and a deployment of an earlier release lacks it.
+GROUPS_TOPIC = "consumer-groups"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 Duration = Annotated[int, BeforeValidator(lambda text: int(text[:-1]) * _UNITS[text[-1]])]
@@ -87,7 +90,7 @@ def changelog_of(role: str) -> str:
 
 def holds_state(name: str) -> bool:
     """Whether a topic has what nothing writes again by itself, so that an empty one will not do."""
-    return name != "owners" and declared().topics[name].compact is not None
+    return name not in ("owners", GROUPS_TOPIC) and declared().topics[name].compact is not None
 
 
 def overrides(settings: KafkaSettings) -> dict[str, dict[str, str]]:
@@ -139,6 +142,11 @@ def _changed_count(settings: KafkaSettings, name: str, found: int, wanted: int) 
 
 
 def tombstone_life(settings: KafkaSettings, name: str) -> float:
-    """Seconds for which a compacted topic keeps a deletion."""
+    """Seconds for which we ask a topic to keep a deletion. `admin.tombstones` has the truth."""
     config = declared().topics[name].config() | overrides(settings)[name]
-    return int(config["delete.retention.ms"]) / 1000
+    return limit(config["delete.retention.ms"]) / 1000
+
+
+def limit(value: str) -> float:
+    """A setting's time or size. -1 is no limit."""
+    return math.inf if int(value) < 0 else int(value)

@@ -21,6 +21,7 @@ from streams.runtime.errors import ConfigurationError
 from streams.runtime.group.faust_app import RoleApp
 from streams.runtime.group.membership import Assignor
 from streams.runtime.kafka import clients, patches, provision
+from streams.runtime.kafka.admin import tombstones
 from streams.runtime.kafka.fetcher import Fetcher
 from streams.runtime.kafka.lag import Lags
 from streams.runtime.kafka.topics import changelog_of
@@ -122,7 +123,16 @@ class _Worker:
 
         consumer = await stack.enter_async_context(clients.consumer(settings))
         lags = Lags(consumer, prefix, counts)
-        context = WorkerContext(role, settings, counts, lags.lag, wake=lambda: fetcher.wake())
+        life = tombstones.TombstoneLife(settings, changelog_of(role.name))
+        await life.refresh()
+        context = WorkerContext(
+            role,
+            settings,
+            counts,
+            lags.lag,
+            wake=lambda: fetcher.wake(),
+            tombstone_life=lambda: life.seconds,
+        )
         manager = PartitionManager(context, state_dir, announcement, self._crash)
         assignor = Assignor(context, manager.member_metadata)
         app = RoleApp(context, state_dir, assignor, manager.accept, manager.reassign)
@@ -140,6 +150,7 @@ class _Worker:
             fetcher.run(topics),
             manager.reconcile(),
             manager.commit_offsets_loop(),
+            _keep_fresh(life),
             _watch_faust(app),
         ):
             stack.callback(self._watch(job).cancel)
@@ -164,6 +175,12 @@ async def _announce(settings: Settings, announcement: registry.Announcement) -> 
                     "check the broker, and that the login has what `standpipe topics acls` lists."
                 ) from error
         await asyncio.sleep(1)
+
+
+async def _keep_fresh(life: tombstones.TombstoneLife) -> None:
+    while True:
+        await asyncio.sleep(tombstones.FRESH_FOR)
+        await life.refresh()
 
 
 async def _watch_faust(app: RoleApp) -> None:
