@@ -44,9 +44,9 @@ class Jar:
             return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
 
-def pinned_jars() -> list[Jar]:
+def pinned_jars(manifest: Path = MANIFEST) -> list[Jar]:
     """The jars that this release of Standpipe runs."""
-    rows = (line.split() for line in MANIFEST.read_text().splitlines() if line[0] != "#")
+    rows = (line.split() for line in manifest.read_text().splitlines() if line[0] != "#")
     return [Jar(sha256, int(size), *name.split(":")) for sha256, size, name in rows]
 
 

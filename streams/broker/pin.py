@@ -10,7 +10,7 @@ import jgo
 from streams.broker import jdk
 from streams.broker.jars import KAFKA_VERSION, MANIFEST
 
-_ROOTS = f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}+org.slf4j:slf4j-simple:1.7.36"
+_ROOTS = "org.apache.kafka:kafka_2.13:{}+org.slf4j:slf4j-simple:1.7.36"
 _HEADER = (
     "# Apache Kafka, its runtime dependencies and a logger: SHA-256, bytes, Maven coordinates.\n"
     "# Written by `python -m streams.broker.pin`.\n"
@@ -43,14 +43,15 @@ def pin_jdk(channel: str = jdk.CHANNEL) -> None:
     jdk.MANIFEST.write_text("".join(lines))
 
 
-def pin_jars() -> None:
+def pin_jars(version: str = KAFKA_VERSION, manifest: Path = MANIFEST) -> None:
     """Resolve Kafka's dependencies and record what Maven Central serves for each."""
-    artifacts = {f"{a.groupId}:{a.artifactId}:{a.version}": a for a in jgo.resolve(_ROOTS)}
+    resolved = jgo.resolve(_ROOTS.format(version))
+    artifacts = {f"{a.groupId}:{a.artifactId}:{a.version}": a for a in resolved}
     lines = [_HEADER]
     for coordinates in sorted(artifacts):
         content = artifacts[coordinates].resolve().read_bytes()
         lines.append(f"{hashlib.sha256(content).hexdigest()} {len(content):>8} {coordinates}\n")
-    MANIFEST.write_text("".join(lines))
+    manifest.write_text("".join(lines))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -59,15 +59,17 @@ class Broker:
         listeners: Mapping[str, str] | None = None,
         quorum: Quorum | None = None,
         node: int = 1,
+        classpath: Sequence[Path] = (),
     ) -> None:
         """`properties` override ours; `listeners` adds named ones, each with its protocol.
 
         A `small` broker spends less memory, disk and idle time, and more CPU on bulk writes. A
-        folder can be run either way.
+        folder can be run either way. A `classpath` takes the place of the pinned Kafka's.
         """
         self.folder = folder.absolute()
         self.log = self.folder / "kafka.log"
         self._small = small
+        self._classpath = classpath
         self._heap_mb = heap_mb
         self._properties = dict(properties or {})
         client_port = reserve(port) if port else free_port()
@@ -125,7 +127,9 @@ class Broker:
                 *tuning.jvm_options(self._heap_mb, self._small),
                 "-Djava.io.tmpdir=tmp",
                 "-cp",
-                os.pathsep.join(map(str, kafka_classpath(partial(report, "Kafka")))),
+                os.pathsep.join(
+                    map(str, self._classpath or kafka_classpath(partial(report, "Kafka")))
+                ),
             ]
             self._prepare_folder()
             if not (self.folder / "data" / "meta.properties").exists():
