@@ -93,7 +93,7 @@ class Deployment(AsyncExitStack):
     def __init__(self, broker, prefix):
         super().__init__()
         self.broker, self.prefix = broker, prefix
-        create_topic(broker, prefix + "events", PARTITIONS)
+        create_topic(broker, prefix + "events", PARTITIONS, {"delete.retention.ms": 30 * 86400_000})
         self._session = aiohttp.ClientSession()
         self.push_async_callback(self._session.close)
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from streams import metrics
 from streams.consumer.lags import GroupLag, GroupLags, open_group_lags
 from streams.gateway.http.schemas import ConsumerGroup, ConsumerGroups
+from streams.runtime.kafka.admin.tombstones import TombstoneLife
 from streams.runtime.kafka.clients import KAFKA_ERRORS
-from streams.runtime.kafka.topics import tombstone_life
 from streams.settings import Settings
 from streams.views.problems import Problem
 
@@ -33,7 +33,7 @@ class GroupWatch:
         self.backlog: int | None = None  # the delivery group's, once that has had a consumer
         self._settings = settings
         self._delivery_group = delivery_group
-        self._life = tombstone_life(settings, "events")
+        self._life = TombstoneLife(settings, "events")
         self._asked_at = -float("inf")
         self._asked = asyncio.Event()
         self._measured = asyncio.Event()
@@ -69,6 +69,7 @@ class GroupWatch:
     async def _measure_when_asked(self, lags: GroupLags) -> None:
         while await self._asked.wait():
             async with asyncio.timeout(_TIMEOUT):
+                await self._life.refresh()
                 found = await lags.measure(self._delivery_group)
             self._publish(found, lags.refused)
             self._asked.clear()
@@ -83,7 +84,7 @@ class GroupWatch:
                 group=each.group,
                 lag_events=each.events,
                 lag_seconds=each.seconds,
-                tombstone_life_used=each.seconds / max(self._life, 1),
+                tombstone_life_used=each.seconds / max(self._life.seconds, 1),
             )
             for each in worst
         ]
@@ -99,12 +100,12 @@ class GroupWatch:
             metrics.GROUP_HORIZON.remove(gone)
 
     def _behind(self, group: ConsumerGroup, now: float) -> Problem:
-        kept = f"the time for which deletes are kept ({self._life / 86400:g} days)"
+        kept = f"the time for which deletes are kept ({self._life.seconds / 86400:g} days)"
         late = group.tombstone_life_used >= 1
         return Problem(
             kind="group-behind",
             subject=group.group,
-            since=now - group.lag_seconds + ALARMING * self._life,
+            since=now - group.lag_seconds + ALARMING * self._life.seconds,
             message=f"The consumer group {group.group} is further behind than "
             + (f"{kept}, so it may have missed some." if late else f"half {kept}."),
             remedy=(
