@@ -5,11 +5,12 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from streams.atproto.errors import Invalid
 from streams.atproto.origins import origin
 from streams.atproto.syntax import is_did, is_nsid
+from streams.where import MAX_CONDITIONS, Failed, Where, parse, value_of
 
 
 def _did(text: str) -> str:
@@ -34,9 +35,17 @@ def _origin(text: str) -> str:
         raise ValueError(str(error)) from None
 
 
+def _condition(text: str) -> str:
+    condition = parse(text)
+    _pattern(condition.pattern)
+    return str(condition)
+
+
 Did = Annotated[str, AfterValidator(_did)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Origin = Annotated[str, AfterValidator(_origin)]
+Condition = Annotated[str, AfterValidator(_condition)]
+Conditions = Annotated[tuple[Condition, ...], Field(max_length=MAX_CONDITIONS)]
 
 
 def matches(patterns: Iterable[str], collection: str) -> bool:
@@ -67,6 +76,7 @@ class BackfillMethod(StrEnum):
     EXPORT = "export"  # the whole repo, by `getRepo`
     RANGES = "ranges"  # the wanted collections, by `getRecord` and `getBlocks`
     AUTO = "auto"  # whichever is cheaper for that repo
+    NONE = "none"  # only changes are delivered; a repair reads as `AUTO` does
 
 
 class Activity(StrEnum):
@@ -84,6 +94,8 @@ class Filter(BaseModel):
 
     patterns: tuple[Pattern, ...] = ()
     nothing: bool = False
+    # `repos` applies these, so a job does not carry them.
+    where: Conditions = Field(default=(), exclude=True)
 
     def wants(self, collection: str) -> bool:
         return not self.nothing and (not self.patterns or matches(self.patterns, collection))
@@ -94,10 +106,40 @@ class Filter(BaseModel):
             return []
         return [pattern for pattern in self.patterns or ("*",) if not new.wants(pattern)]
 
+    def conditions_on(self, collection: str) -> tuple[Where, ...]:
+        """Those that a record of this collection must meet, all of them."""
+        return _conditions_on(self.where, collection) if self.where else ()
+
+    def keeps(self, collection: str, record: bytes | None) -> bool:
+        """Whether a record goes to `events`, given its JSON if it can be read."""
+        conditions = self.conditions_on(collection)
+        try:
+            value = value_of(record) if conditions else None
+            return self.wants(collection) and all(each.holds(value) for each in conditions)
+        except Failed:
+            return False
+
+    def narrowed_by(self, new: "Filter") -> list[Where]:
+        """The conditions that `new` adds on collections that both want. Any may lose records."""
+        added = [parse(text) for text in new.where if text not in self.where]
+        return [
+            each for each in added if self.overlaps(each.pattern) and new.overlaps(each.pattern)
+        ]
+
+    def overlaps(self, pattern: str) -> bool:
+        """Whether any collection that fits `pattern` is wanted."""
+        narrower = (each for each in self.patterns if matches([pattern], each))
+        return self.wants(pattern) or any(map(self.wants, narrower))
+
 
 @lru_cache(maxsize=64)
-def _filter(patterns: tuple[str, ...], nothing: bool) -> Filter:
-    return Filter(patterns=patterns, nothing=nothing)
+def _filter(patterns: tuple[str, ...], nothing: bool, where: tuple[str, ...]) -> Filter:
+    return Filter(patterns=patterns, nothing=nothing, where=where)
+
+
+@lru_cache(maxsize=1024)
+def _conditions_on(where: tuple[str, ...], collection: str) -> tuple[Where, ...]:
+    return tuple(each for each in map(parse, where) if matches([each.pattern], collection))
 
 
 class Scope(BaseModel):
@@ -110,10 +152,11 @@ class Scope(BaseModel):
     signals: tuple[Pattern, ...] = ()
     collections: tuple[Pattern, ...] = ()
     excludes: frozenset[Did] = frozenset()
+    where: Conditions = ()
 
     @property
     def filter(self) -> Filter:
-        return _filter(self.collections, self.mode is Mode.INDEX)
+        return _filter(self.collections, self.mode is Mode.INDEX, self.where)
 
     @property
     def everyone(self) -> bool:
@@ -148,6 +191,15 @@ class Config(BaseModel):
     jetstreams: tuple[Origin, ...] = ()
     # Set, for good, once no worker of format 1 is left: those do not know `Follow`.
     drop_unwanted: bool = False
+
+    @property
+    def no_backfill(self) -> bool:
+        return self.backfill is BackfillMethod.NONE
+
+    @property
+    def beyond_format_1(self) -> str:
+        """The option, if any, that a worker of format 1 would ignore and so spoil the topic."""
+        return "--where" if self.scope.where else "--backfill none" if self.no_backfill else ""
 
     @property
     def follows_by_did(self) -> bool:

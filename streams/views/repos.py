@@ -77,6 +77,7 @@ class RepoView(BaseModel):
     next_attempt: float | None
     transitions: list[Transition]
     caveats: list[str] = []  # sentences on how the copy falls short, such as missing history
+    history_until: str = ""  # a TID: under `--backfill none`, records from before it may be missing
 
 
 class RepoTotals(BaseModel):
