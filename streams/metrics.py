@@ -199,4 +199,7 @@ UNACKED = _gauge("unacked_events", "Events in the delivery window that await an 
 UNACKED_AGE = _highest("unacked_oldest_seconds", "How long the oldest sent event has had no ack.")
 DELIVERY_BACKLOG = _gauge("delivery_backlog_events", "About how many events await delivery.")
 SOCKETS = _gauge("channel_sockets", "Consumers connected to `/channel`.")
+SUBSCRIBERS = _gauge("subscribe_clients", "Clients connected to `/subscribe`.")
+SUBSCRIBE_EVENTS = _counter("subscribe_events", "Events sent to clients of `/subscribe`.")
+SUBSCRIBERS_CLOSED = _counter("subscribe_closed", "Sockets that `/subscribe` closed.", "reason")
 WEBHOOK_FAILURES = _counter("webhook_failures", "Webhook requests that were not answered 2xx.")

@@ -46,7 +46,7 @@ def guard(password: str) -> Middleware:
         elif request.path not in OPEN_PATHS:
             _check_password(request, password)
         # Also with a password, which a browser remembers and sends on any page's behalf.
-        if request.method not in ("GET", "HEAD") or request.path == "/channel":
+        if request.method not in ("GET", "HEAD") or request.path in ("/channel", "/subscribe"):
             _check_origin(request)
         return await handler(request)
 
@@ -76,7 +76,7 @@ def _check_host(request: web.Request) -> None:
 def _check_origin(request: web.Request) -> None:
     origin = request.headers.get("Origin")
     if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
-        raise HttpError(403, "A web page from another origin may not write here or open /channel.")
+        raise HttpError(403, "A web page from another origin may not write here or open a socket.")
 
 
 def _hostname(authority: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from ipaddress import ip_network
 
 from aiohttp import web
@@ -26,17 +27,25 @@ def public_application(settings: Settings) -> web.Application:
     return app
 
 
-def _limits(settings: Settings) -> Middleware:
-    rates = ClientRates(settings.public_rate)
+def addresses(settings: Settings) -> Callable[[web.Request], str]:
+    """Tells whom a request counts against."""
     proxies = [ip_network(each) for each in settings.trusted_proxy]
+
+    def address_of(request: web.Request) -> str:
+        forwarded_for = request.headers.getall("X-Forwarded-For", ())
+        return client_of(request.remote or "", forwarded_for, proxies)
+
+    return address_of
+
+
+def _limits(settings: Settings) -> Middleware:
+    rates, address_of = ClientRates(settings.public_rate), addresses(settings)
 
     @web.middleware
     async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.method == "OPTIONS":  # refused, it would hide the 429 from a page's script
             return web.Response(status=204, headers=_PREFLIGHT)
-        forwarded_for = request.headers.getall("X-Forwarded-For", ())
-        client = client_of(request.remote or "", forwarded_for, proxies)
-        if delay := rates.delay(client, time.monotonic()):
+        if delay := rates.delay(address_of(request), time.monotonic()):
             raise HttpError(
                 429,
                 f"This server takes {settings.public_rate:g} requests a second from one address.",
