@@ -184,6 +184,7 @@ HEAD_CHECKS = _counter("head_checks", "Head checks: same, differs or inactive.",
 RESYNCS = _counter("resyncs", "Exports called for, by reason.", "reason")
 RETRIES = _counter("retries", "Requests set aside for another attempt, by cause.", "cause")
 GIVEN_UP = _counter("repos_failed", "Times that a repo's attempts ran out.")
+WHERE = _counter("where_records", "Records judged by --where: true, false or failed.", "outcome")
 HINTS = _counter("hints", "What became of each hint.", "outcome")
 
 # gateway

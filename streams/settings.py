@@ -19,7 +19,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from streams.scope import BackfillMethod, Did, Discovery, Mode, Origin, Pattern
+from streams import where
+from streams.scope import BackfillMethod, Conditions, Did, Discovery, Mode, Origin, Pattern
 
 StatefulRole = Literal["firehose", "hosts", "identity", "repos"]
 RoleName = Literal["firehose", "hosts", "identity", "repos", "gateway"]
@@ -75,6 +76,16 @@ def _pairs(value: Any) -> Any:
     return {name.strip(): given.strip() for name, _, given in pairs}
 
 
+def _conditions(value: Any) -> Any:
+    """Expressions have commas of their own, so a variable has one condition a line."""
+    if isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
+        value = [f"{collection}={expression}" for collection, expression in value.items()]
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
+        return value
+    return list(dict.fromkeys(part for item in given for part in where.split(item)))
+
+
 def _jetstreams(value: Any) -> Any:
     """A Jetstream is pasted with its endpoint and a filter, both of which are ours to choose."""
     given = [value] if isinstance(value, str) else value
@@ -128,15 +139,19 @@ class ScopeSettings(SettingsGroup):
     collection: Annotated[tuple[Pattern, ...], _List] = _about(
         (), "Emit only this collection: an NSID, or a prefix ending in .*"
     )
+    where: Annotated[Conditions, BeforeValidator(_conditions)] = _about(
+        (), "Emit only those records of a collection for which this JMESPath expression is true."
+    )
     exclude: Annotated[tuple[Did, ...], _List] = _about((), "Never track this DID.")
     discovery: Discovery = _about(
         Discovery.CRAWL, "Find a signal's repos by checking every repo, or by asking a directory."
     )
     backfill: BackfillMethod = _about(
-        BackfillMethod.EXPORT, "Fetch whole repos, only the wanted collections, or the cheaper."
+        BackfillMethod.EXPORT,
+        "Fetch whole repos, only the wanted collections, the cheaper, or no history.",
     )
     allow_narrowing: bool = _about(
-        False, "Start even though the changed settings delete collections from the topic."
+        False, "Start even though the changed settings delete records from the topic."
     )
 
     @property

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
         "signal",
         "full_network",
         "collection",
+        "where",
         "discovery",
         "backfill",
         "allow_narrowing",

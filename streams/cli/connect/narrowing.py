@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import suppress
 
+from msgspec import json
+
 from streams.runtime.kafka.reader import open_reader
 from streams.scope import Filter
 from streams.settings import Settings
@@ -23,9 +25,18 @@ async def is_harmless(settings: Settings, old: Filter, new: Filter) -> bool:
                         at_stake.discard(key)
                     elif key.startswith(b"at://"):
                         collection = key.split(b"/")[3].decode()
-                        if old.wants(collection) and not new.wants(collection):
+                        if old.wants(collection) and not _stays(new, collection, record.value):
                             at_stake.add(key)
+                        else:
+                            at_stake.discard(key)
                 if len(at_stake) >= _ENOUGH:
                     return False
             return not at_stake
     return False
+
+
+def _stays(new: Filter, collection: str, event: bytes) -> bool:
+    if not new.conditions_on(collection):
+        return new.wants(collection)
+    value = json.decode(event)["record"].get("record")
+    return new.keeps(collection, None if value is None else json.encode(value))

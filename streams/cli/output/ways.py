@@ -1,11 +1,13 @@
 """What a start says of how repos are found, fetched and followed, and what that costs."""
 
-from streams.scope import BackfillMethod, Config, Discovery, Mode, matches
+from streams.scope import BackfillMethod, Config, Discovery, Mode, Scope, matches
+from streams.where import Where, parse
 
 _BACKFILLS = {
     BackfillMethod.EXPORT: "History comes by exports of whole repos",
     BackfillMethod.RANGES: "History comes by ranges of the wanted collections",
     BackfillMethod.AUTO: "History comes by ranges or an export, whichever is cheaper for each repo",
+    BackfillMethod.NONE: "No history is fetched",
 }
 _CRAWL = (
     "Repos are found by a crawl, which asks every repo of the sources for its collections: about "
@@ -24,11 +26,21 @@ def sentences(config: Config, plc_export: bool) -> list[str]:
     else:
         live = f"the firehose of {', '.join(config.sources) or 'no source'}"
     said = [f"{_BACKFILLS[config.backfill]}; live changes by {live}."]
-    if config.scope.mode is Mode.SIGNAL:
+    said += [_condition(config.scope, parse(text)) for text in config.scope.where]
+    if config.no_backfill and config.scope.mode is not Mode.MANUAL:
+        said.insert(0, "Repos are found by their live writes alone.")
+    elif config.scope.mode is Mode.SIGNAL:
         said.insert(0, _CRAWL if config.discovery is Discovery.CRAWL else _directory(config))
     if config.scope.everyone and not plc_export:
         said.append(_PLC_EXPORT)
     return said
+
+
+def _condition(scope: Scope, where: Where) -> str:
+    if not scope.filter.overlaps(where.pattern):
+        return f"--where has no effect on {where.pattern}, which no --collection wants."
+    rest = "" if scope.collections else " Without --collection, other collections are kept whole."
+    return f"Of {where.pattern}, only records that meet {where.expression} are kept.{rest}"
 
 
 def _directory(config: Config) -> str:

@@ -1,5 +1,6 @@
 """Why is a record missing? The answer, from what is known of the record and of its repo."""
 
+from streams.atproto.syntax import is_tid
 from streams.gateway.http import wording
 from streams.gateway.http.schemas import Letter, RecordAnswer, RecordVerdict
 from streams.scope import Activity, Config
@@ -10,14 +11,15 @@ def record_answer(
     repo: RepoView, path: str, config: Config, refusal: Letter | None, *, indexed: bool
 ) -> RecordAnswer:
     """`refusal` is the latest dead letter that names the record."""
-    verdict, summary = _judged(repo, path.partition("/")[0], config, refusal, indexed)
+    verdict, summary = _judged(repo, path, config, refusal, indexed)
     uri = f"at://{repo.did}/{path}"
     return RecordAnswer(uri=uri, verdict=verdict, summary=summary, dead_letter=refusal)
 
 
 def _judged(
-    repo: RepoView, collection: str, config: Config, refusal: Letter | None, indexed: bool
+    repo: RepoView, path: str, config: Config, refusal: Letter | None, indexed: bool
 ) -> tuple[RecordVerdict, str]:
+    collection, _, key = path.partition("/")
     if indexed:
         if refusal:
             refused = f"A version of it was refused: {_refusal(refusal)}"
@@ -43,10 +45,21 @@ def _judged(
         )
     if refusal:
         return RecordVerdict.REFUSED, f"The record was refused: {_refusal(refusal)}"
+    if repo.history_until and not (is_tid(key) and key > repo.history_until):
+        return RecordVerdict.UNKNOWN, (
+            "The record is not in the topic, and the repo may have had it before it was followed: "
+            "`standpipe config set backfill auto` fetches the history."
+        )
     if doubt := _doubt(repo, config):
         return (
             RecordVerdict.UNKNOWN,
             f"The record is not in the topic, and the repo may have it: {doubt}",
+        )
+    if conditions := config.scope.filter.conditions_on(collection):
+        expressions = " and ".join(each.expression for each in conditions)
+        return RecordVerdict.FILTERED_OUT, (
+            f"The record is filtered out, if the repo has it: --where keeps only those that meet "
+            f"{expressions}. `standpipe config remove where` lifts a condition."
         )
     absent = f"The repo does not have this record, as of rev {repo.rev}."
     if config.jetstreams:
@@ -67,7 +80,7 @@ def _doubt(repo: RepoView, config: Config) -> str:
         return f"the account is {repo.status}, so its PDS does not serve it."
     if repo.state is not State.ACTIVE or repo.held:
         return "the repo is not in sync."
-    if repo.caveats:
+    if len(repo.caveats) > bool(repo.history_until):  # which is told as one
         return "the copy of the repo falls short."
     if Activity.FIREHOSE in config.paused:
         return "the firehose is paused."

@@ -202,7 +202,9 @@ async def _summary(gateway: Gateway) -> ConfigSummary:
         directory_collections=asked,
         backfill=config.backfill,
         jetstreams=list(config.jetstreams),
+        where=list(config.scope.where),
         ways={
+            **({"Only where": "; ".join(config.scope.where)} if config.scope.where else {}),
             "Finding repos": wording.discovery(config, asked),
             "Fetching": wording.backfill(config),
             "Following": wording.live(config),

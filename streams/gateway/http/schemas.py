@@ -6,7 +6,7 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from streams.scope import Activity, BackfillMethod, Did, Discovery, Mode, Origin, Pattern
+from streams.scope import Activity, BackfillMethod, Condition, Did, Discovery, Mode, Origin, Pattern
 from streams.views.firehose import SourceView
 from streams.views.hosts import HostView, JobView, ListingView
 from streams.views.problems import Problem
@@ -59,6 +59,7 @@ class ConfigChange(StrictModel):
     mode: Mode | None = None
     signals: list[Pattern] | Edit[Pattern] | None = None
     collections: list[Pattern] | Edit[Pattern] | None = None
+    where: list[Condition] | Edit[Condition] | None = None
     excludes: list[Did] | Edit[Did] | None = None
     sources: list[Origin] | Edit[Origin] | None = None
     discovery: Discovery | None = None
@@ -292,6 +293,7 @@ class ConfigSummary(BaseModel):
     directory_collections: list[str] = Field(default=[], description="Those asked for.")
     backfill: BackfillMethod = BackfillMethod.EXPORT
     jetstreams: list[str] = []
+    where: list[str] = []
     ways: dict[str, str] = Field(default={}, description="The ways in use, in words, by name.")
 
 

@@ -59,6 +59,7 @@ _BACKFILLS = {
     BackfillMethod.EXPORT: "whole repos (export)",
     BackfillMethod.RANGES: "only the wanted collections (ranges)",
     BackfillMethod.AUTO: "the whole repo or only the wanted collections, as is cheaper (auto)",
+    BackfillMethod.NONE: "no history, and a repo only to repair a gap (none)",
 }
 
 
@@ -89,6 +90,8 @@ def host_remedy(host: HostView) -> str:
 def discovery(config: Config, asked: list[str]) -> str:
     if config.scope.mode is Mode.MANUAL:
         return "by hand"
+    if config.no_backfill:
+        return "by live writes alone"
     sources = ", ".join(config.sources) or "no source"
     directories = ", ".join(config.directories) or sources
     if config.scope.mode is Mode.SIGNAL and config.discovery is Discovery.DIRECTORY:

@@ -154,7 +154,7 @@ def _add_sources(step: Step, context: HostsContext) -> bool:
 
 
 def _wanted(step: Step, config: Config, host: str, row: ListedHost) -> list[str]:
-    if config.scope.mode is Mode.MANUAL:
+    if config.scope.mode is Mode.MANUAL or config.no_backfill:
         return []
     dialled, names = _DIALLED.has(step, host), []
     if dialled and host in directories_of(config):

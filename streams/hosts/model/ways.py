@@ -62,7 +62,7 @@ INACTIVE = (*_REPO_ERRORS.values(), "desynchronized", "throttled")
 
 def backfill_ways(method: BackfillMethod, wanted: Filter) -> tuple[Way, Way]:
     everything = not (wanted.patterns or wanted.nothing)
-    if method is BackfillMethod.EXPORT or (method is BackfillMethod.AUTO and everything):
+    if method is BackfillMethod.EXPORT or (method is not BackfillMethod.RANGES and everything):
         return Way.EXPORT, Way.RANGES
     return Way.RANGES, Way.EXPORT
 

@@ -22,7 +22,10 @@ class OpenReads:
         """The read for `work`, begun if need be."""
         if work.subject not in host.reads:
             lacks = state.lacking(now)
-            free = work.kind is WorkKind.EXPORT and backfill is BackfillMethod.AUTO
+            free = work.kind is WorkKind.EXPORT and backfill in (
+                BackfillMethod.AUTO,
+                BackfillMethod.NONE,
+            )
             host.reads[work.subject] = RangeRead(
                 host.name,
                 work,
