@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from streams.gateway.delivery.dispatcher import Delivery
+from streams.gateway.subscribe.endpoint import Subscribers
 from streams.gateway.watch.groups import GroupWatch
 from streams.gateway.watch.problems import ProblemLedger, RoleProblems
 from streams.gateway.watch.rates import TotalsHistory
@@ -21,3 +22,4 @@ class Gateway:
     groups: GroupWatch
     roles: RoleProblems
     problems: ProblemLedger
+    subscribers: Subscribers

@@ -32,7 +32,9 @@ from streams.gateway.http.errors import MAX_BODY, as_json
 from streams.gateway.http.routing import Route
 from streams.gateway.ops.probes import Probes
 from streams.gateway.ops.status_page import status_page
-from streams.gateway.public.application import public_application
+from streams.gateway.public.application import addresses, public_application
+from streams.gateway.subscribe.endpoint import Subscribers
+from streams.gateway.subscribe.options import MAX_OPTIONS_BYTES
 from streams.gateway.watch.groups import GroupWatch
 from streams.gateway.watch.problems import ProblemLedger, RoleProblems
 from streams.gateway.watch.rates import TotalsHistory
@@ -76,6 +78,7 @@ async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
     check_exposure(settings)
     async with Peers(settings) as peers, Control(settings) as control:
         workers, delivery = WorkerQueries(peers), Delivery(settings)
+        subscribers = Subscribers(settings)
         gateway = Gateway(
             settings,
             workers,
@@ -85,6 +88,7 @@ async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
             GroupWatch(settings, delivery.group),
             RoleProblems(workers),
             ProblemLedger(time.time()),
+            subscribers,
         )
         admin = _admin_application(gateway, Channel(delivery))
         public = public_application(settings)
@@ -92,6 +96,9 @@ async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
         for app in (admin, public):  # what both ports serve
             app.router.add_get("/live", Probes(gateway).live)
             app.on_response_prepare.append(_forbid_sniffing)
+            app.on_shutdown.append(subscribers.stop)
+        admin.router.add_get("/subscribe", subscribers.handler())
+        public.router.add_get("/subscribe", subscribers.handler(addresses(settings)))
         async with AsyncExitStack() as ports:
             if settings.public_bind:
                 await _listen(ports, public, settings.public_bind, "--public-bind")
@@ -133,7 +140,9 @@ def _add_routes(app: web.Application, gateway: Gateway, routes: Sequence[Route])
 
 
 async def _listen(ports: AsyncExitStack, app: web.Application, bind: str, flag: str) -> None:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=1, max_line_size=MAX_OPTIONS_BYTES
+    )
     await runner.setup()
     ports.push_async_callback(runner.cleanup)
     host, port = address(bind)

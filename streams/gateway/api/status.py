@@ -70,6 +70,7 @@ async def status(gateway: Gateway) -> InstanceStatus:
         history.add(totals, max(lags, default=None), now)
     found = [*absent, *reported, *delivery.problems(now), *gateway.groups.problems(now)]
     found += [each for each in _no_token() if each.kind not in {p.kind for p in absent}]
+    found += gateway.subscribers.problems(now)
     found += problems.pauses(config.paused if config else (), now)
     if not any(each.kind.startswith("disk-") for each in reported):
         found += problems.disk(gateway.settings.data_dir, now)
