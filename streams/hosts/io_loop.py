@@ -34,10 +34,10 @@ _FILES_PER_CONNECTION = 4  # its socket, its download, and a share for everythin
 class IoLoop:
     """One for each worker. `serve` runs for each partition that it owns."""
 
-    def __init__(self, context: HostsContext, scheduler: Scheduler) -> None:
+    def __init__(self, context: HostsContext, scheduler: Scheduler, client: Client) -> None:
         self._context = context
         self._scheduler = scheduler
-        self._client = Client(context.settings)
+        self._client = client
         self._downloads = Downloads(context, scheduler, self._client)
         self._reads = RangeReads(context, scheduler, self._client, self._downloads)
         self._progress = CrawlProgress(scheduler)
@@ -149,6 +149,7 @@ class IoLoop:
                 self._wake_up.set()
             for reason, holds in admission.pauses(time.time()).items():
                 metrics.EXPORTS_PAUSED.set(holds, reason)
+            admission.time_pauses(time.time())
             metrics.SPOOL_BYTES.set(admission.spool_bytes)
 
     async def _clean_up_loop(self) -> None:

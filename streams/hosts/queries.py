@@ -15,6 +15,8 @@ from streams.hosts.model.host_state import (
     FOREVER,
     HOST_STATES,
     LIMITED,
+    OFFLINE,
+    OFFLINE_COUNT,
     REFUSAL_COUNTS,
     REFUSALS,
     HostState,
@@ -63,7 +65,8 @@ def host(table: Table, name: str, now: float) -> HostView | None:
 def hosts(table: Table, request: HostsRequest, now: float) -> PartitionPage[HostView]:
     names: Iterator[str]
     if request.troubled:
-        names = (name for name, _ in _troubled(table, request.after, now, HOST_STATES))
+        among = HOST_STATES if _banned_count(table) else LIMITED
+        names = (name for name, _ in _troubled(table, request.after, now, among))
     else:
         names = _names(
             table, request.after, HOST_STATES, REFUSAL_COUNTS, LISTED_HOSTS, queue.BY_HOST
@@ -102,7 +105,7 @@ def listings(table: Table, request: PageRequest, now: float) -> PartitionPage[Li
 
 def totals(table: Table, now: float) -> HostTotals:
     others = Counter(state for _, state in _troubled(table, "", now, LIMITED))
-    troubled = {**others, HostHealth.BANNED: BANNED_COUNT.get(table)}
+    troubled = {**others, HostHealth.BANNED: _banned_count(table)}
     return HostTotals(
         jobs={kind: queue.BY_KIND.get(table, kind) for kind in JOB_KINDS},
         troubled={state: count for state, count in troubled.items() if count},
@@ -146,6 +149,10 @@ def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
         yield GaugeSample(metrics.QUEUE_AGE, now - since, (kind,))
 
 
+def _banned_count(table: Table) -> int:
+    return max(BANNED_COUNT.get(table) - OFFLINE_COUNT.get(table), 0)
+
+
 def _names(table: Table, after: str, *keyspaces: Keyspace) -> Iterator[str]:
     every = merge(
         *((name for name, _ in keyspace.items(table, after=after)) for keyspace in keyspaces)
@@ -158,6 +165,8 @@ def _troubled(
 ) -> Iterator[tuple[str, HostHealth]]:
     """The hosts in trouble, of those `among` a keyspace and those with refusals."""
     for name in _names(table, after, among, REFUSAL_COUNTS):
+        if OFFLINE.has(table, name):
+            continue
         state, _, _ = _trouble(host_state_of(table, name), REFUSAL_COUNTS.get(table, name), now)
         if state is not HostHealth.HEALTHY:
             yield name, state

@@ -8,12 +8,13 @@ from pydantic import BaseModel
 
 from streams.hosts import queries
 from streams.hosts.context import HostsContext
-from streams.hosts.crawl import listings, pages, sources
+from streams.hosts.crawl import directories, listings, pages, sources
 from streams.hosts.io_loop import IoLoop
 from streams.hosts.jobs import bans, handlers, refusals
 from streams.hosts.model.host_state import REVIEW
-from streams.hosts.model.messages import Named, PageFetched, Redirected
+from streams.hosts.model.messages import DirectoryFault, Named, PageFetched, Redirected
 from streams.hosts.model.validation import check_message
+from streams.hosts.problems import of_pauses, problems
 from streams.hosts.scheduling.scheduler import Scheduler
 from streams.messages import (
     Ban,
@@ -28,18 +29,21 @@ from streams.messages import (
     Unban,
     decode,
 )
+from streams.net.client import Client
 from streams.runtime.api.role import Role
 from streams.runtime.api.step import Incoming, Step, Table
 from streams.scope import Origin
 from streams.settings import Settings
 from streams.views.hosts import HostsRequest
 from streams.views.pages import PageRequest
+from streams.views.problems import Problems
 
 _HANDLERS: dict[str, dict[type[Any], Callable[[Step, HostsContext, Any], None]]] = {
     "hosts-commands": {
         Configure: sources.on_configure,
         Sweep: sources.on_sweep,
         CollectionSeen: sources.on_collection_seen,
+        DirectoryFault: directories.on_fault,
         Dialled: sources.on_dialled,
         Ban: bans.on_ban,
         Unban: bans.on_unban,
@@ -54,6 +58,7 @@ _HANDLERS: dict[str, dict[type[Any], Callable[[Step, HostsContext, Any], None]]]
         PageFetched: pages.on_fetched,
     },
 }
+_TO_ALL = (Configure, Sweep, CollectionSeen, DirectoryFault)
 
 
 class _HostRequest(BaseModel):
@@ -68,7 +73,8 @@ class Hosts:
         self.scheduler = Scheduler(settings)
         self.context = HostsContext(settings, self.scheduler)
         self._clock = clock
-        io_loop = IoLoop(self.context, self.scheduler)
+        self._client = Client(settings)
+        io_loop = IoLoop(self.context, self.scheduler, self._client)
         self.role = Role(
             name="hosts",
             handlers=dict.fromkeys(_HANDLERS, self._route),
@@ -92,6 +98,7 @@ class Hosts:
                 "listings": lambda table, given: queries.listings(
                     table, PageRequest(**given), clock()
                 ),
+                "problems": self._problems,
                 "totals": lambda table, _given: queries.totals(table, clock()),
             },
             gauges=queries.gauges,
@@ -101,9 +108,7 @@ class Hosts:
         by_type = _HANDLERS[incoming.topic]
         message = decode(incoming.value, *by_type)
         check_message(message, len(incoming.value))
-        if isinstance(message, Configure | Sweep | CollectionSeen) or step.owns(
-            "jobs", message.host
-        ):
+        if isinstance(message, _TO_ALL) or step.owns("jobs", message.host):
             by_type[type(message)](step, self.context, message)
         else:  # written by a client that partitions otherwise: a host must have one partition
             step.send(incoming.topic, message.host, incoming.value)
@@ -115,6 +120,11 @@ class Hosts:
 
     def _host(self, table: Table, given: Mapping[str, Any]) -> BaseModel | None:
         return queries.host(table, _HostRequest(**given).host, self._clock())
+
+    def _problems(self, table: Table, _given: Mapping[str, Any]) -> Problems:
+        admission, now = self.scheduler.admission, self._clock()
+        pauses = of_pauses(admission.paused_since, admission.disk_error, now)
+        return Problems(items=[*self._client.proxies.problems(), *pauses, *problems(table, now)])
 
     def _jobs(self, table: Table, given: Mapping[str, Any]) -> BaseModel:
         request = _HostRequest(**given)

@@ -24,6 +24,8 @@ from streams.settings import NetworkSettings
 
 MAX_ANSWER_BYTES = 4 << 20
 MAX_REDIRECTS = 5
+MIN_DOWNLOAD_RATE = 2000  # bytes a second on average, or a drip could hold a connection for ever
+_SLOW_START = 4  # stall timeouts that a download has on top of that
 _MAX_ERROR_BYTES = 64 << 10
 # The transport turns only some of aiohttp's exceptions into httpx's.
 NETWORK_ERRORS = (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError, OSError, ValueError)
@@ -115,7 +117,7 @@ class Client:
     async def download(
         self, url: str, path: Path, *, stall: float, limit: int, via: str = "", memory: int = 0
     ) -> Outcome:
-        """Write the body of a 200 to `path`, for as long as some arrives every `stall` seconds.
+        """Write the body of a 200 to `path`, unless it stalls for `stall` seconds, or drips.
 
         The file is left only if it is whole. A body of less than `memory` bytes gets no file, and
         is in the reply. Any other answer is returned as `get` would.
@@ -221,6 +223,7 @@ async def _read_to_file(
     body = Body(headers.get("content-encoding", ""), limit)
     loop = asyncio.get_running_loop()
     held: list[bytes] = []
+    began, slow = loop.time(), False
     try:
         with ExitStack() as stack:
             # Writes go to the page cache, which costs less than handing each one to a thread.
@@ -233,11 +236,14 @@ async def _read_to_file(
                             file = file or stack.enter_context(path.open("wb"))
                             file.writelines(held)
                             held.clear()
-                    deadline.reschedule(loop.time() + stall)
+                    earned = began + _SLOW_START * stall + body.size / MIN_DOWNLOAD_RATE
+                    slow = earned < loop.time() + stall
+                    deadline.reschedule(earned if slow else loop.time() + stall)
                     if body.size > MAX_ANSWER_BYTES:
                         await asyncio.sleep(0)  # buffered chunks come without a turn of the loop
     except TimeoutError:
-        raise BadBody(Trouble.STALLED, f"the download stalled for {stall:g} s") from None
+        how = f"came at under {MIN_DOWNLOAD_RATE:,} B/s" if slow else f"stalled for {stall:g} s"
+        raise BadBody(Trouble.STALLED, f"the download {how}") from None
     except aiohttp.ClientError:
         raise  # some of these are an OSError too
     except OSError as error:

@@ -9,8 +9,9 @@ message that was lost.
 from pydantic import ConfigDict
 
 from streams.hosts.context import HostsContext
+from streams.hosts.crawl import directories
 from streams.hosts.model import queue
-from streams.hosts.model.host_state import Blocked, why_blocked
+from streams.hosts.model.host_state import Blocked, host_state_of, why_blocked
 from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cause, CountPending, PendingCount, Priority
 from streams.net.throttle import doubled
@@ -29,6 +30,7 @@ SERVER = "describeServer"  # a listing of one page, which tells a PDS from a rel
 
 RECOUNT_INTERVAL = 1.0
 COUNT_DEADLINE = 30.0
+_HICCUPS = 3
 
 
 class PassTriggers(Row):
@@ -54,7 +56,9 @@ class Listing(Row):
     state: ListingState = ListingState.RUNNING
     cursor: str = ""
     landmark: str = ""  # an earlier cursor, to notice a host that goes round in circles
+    landmark_page: str = ""  # and a digest of its page, for one whose cursors never repeat
     pages: int = 0
+    empty_pages: int = 0  # in a row
     listed: int = 0
     passes: int = 0
     started: float = 0
@@ -62,6 +66,7 @@ class Listing(Row):
     swept: bool = False  # begun by a sweep, so the next one waits for it to end
     failures: int = 0
     error: str = ""
+    offline: bool = False  # it rests because its host is
     request: int = 0  # the id of the page or count that is awaited
     pending_counts: dict[int, int] | None = None  # by partition, while they are awaited
 
@@ -80,6 +85,11 @@ class Listing(Row):
     @property
     def between_passes(self) -> bool:
         return self.state in (ListingState.RESTING, ListingState.NOT_SERVED)
+
+    @property
+    def stuck(self) -> bool:
+        """Whether something worse than a hiccup keeps its pass from reaching the end."""
+        return bool(self.error) and not 0 < self.failures < _HICCUPS
 
 
 class _Counter(Row):
@@ -192,7 +202,7 @@ def resume(
         if step.full:
             again.set(step, host, step.now)
             return
-        if listing.state in states:
+        if listing.state in states or listing.offline:
             (begin if listing.between_passes else ask)(step, context, listing)
 
 
@@ -201,11 +211,15 @@ def stop(step: Step, context: HostsContext, listing: Listing) -> None:
     LISTINGS.delete(step, listing.key)
     STATE_COUNTS.add(step, listing.state, -1)
     NEXT.clear(step, listing.key)
+    if listing.collection:
+        directories.report(step, listing.host, listing.collection, "")
 
 
 def wait_behind(step: Step, listing: Listing, blocked: Blocked) -> None:
     listing.error = blocked.detail
     state = ListingState.BANNED if blocked.cause is Cause.HOST else ListingState.REFUSED
+    if host_state_of(step, listing.host).offline:  # or no crawl would ever be over
+        listing.offline, state = True, ListingState.RESTING
     wait(step, listing, state, blocked.retry_at)
 
 
@@ -215,6 +229,9 @@ def wait(step: Step, listing: Listing, state: ListingState, until: float | None)
     STATE_COUNTS.add(step, state, 1)
     listing.state = state
     LISTINGS.put(step, listing.key, listing)
+    if listing.collection and (listing.error or listing.pages):
+        unserved = state is ListingState.NOT_SERVED
+        directories.report(step, listing.host, listing.collection, listing.error, unserved=unserved)
     if until is None:
         NEXT.clear(step, listing.key)
     else:

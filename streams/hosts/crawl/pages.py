@@ -1,6 +1,8 @@
 """A listing's page has come back: its DIDs and its cursor go into the same step."""
 
+import logging
 from collections import Counter
+from hashlib import blake2b
 
 from streams import metrics
 from streams.hosts.context import HostsContext
@@ -15,6 +17,13 @@ from streams.runtime.api.config import config_of
 from streams.runtime.api.rows import Counters
 from streams.runtime.api.step import Step
 from streams.views.hosts import ListingState
+
+log = logging.getLogger(__name__)
+
+# Of one pass. A PDS with a million accounts needs 1,000 pages, and Bluesky's relay 45,000.
+MAX_PAGES = 10_000
+MAX_SOURCE_PAGES = 1_000_000  # for a host that the operator named
+MAX_EMPTY_PAGES = 1000
 
 _NOT_SERVED = frozenset({400, 401, 404, 501})
 _NOT_A_PDS = _NOT_SERVED | {403, 405, 410}
@@ -72,19 +81,37 @@ def _read(step: Step, context: HostsContext, listing: Listing, page: PageFetched
         _name_hosts(step, listing.host, entries)
     else:
         _discover(step, listing.host, entries, page.at)
+    field = "hostname" if of_hosts else "did"
+    names = [entry.get(field) for entry in entries if isinstance(entry, dict)]
     listing.failures, listing.error = 0, ""
     listing.pages += 1
     listing.listed += len(entries)
-    if cursor in ("", listing.cursor, listing.landmark):
+    listing.empty_pages = 0 if entries else listing.empty_pages + 1
+    digest = blake2b(repr(names).encode(), digest_size=8).hexdigest() if any(names) else ""
+    if cursor in ("", listing.cursor, listing.landmark) or digest == listing.landmark_page != "":
         _end_pass(step, context, listing)
+        return
+    if limit := _limit_passed(step, listing):
+        listing.error = f"the pass was cut off after {limit}"
+        step.after_commit(lambda: log.warning("%s: %s", listing.key, listing.error))
+        listings.rest(step, context, listing, ListingState.RESTING)
         return
     listing.cursor = cursor
     if listing.pages.bit_count() == 1:  # Brent's method: any circle comes back to the landmark
-        listing.landmark = cursor
+        listing.landmark, listing.landmark_page = cursor, digest
     if of_hosts:
         listings.ask(step, context, listing)
     else:
         listings.count_pending(step, listing, ListingState.RUNNING)
+
+
+def _limit_passed(step: Step, listing: Listing) -> str:
+    config = config_of(step)
+    chosen = listing.host in (*config.sources, *config.directories)
+    most = MAX_SOURCE_PAGES if chosen else MAX_PAGES
+    if listing.empty_pages >= MAX_EMPTY_PAGES:
+        return f"{MAX_EMPTY_PAGES:,} empty pages in a row"
+    return f"{most:,} pages" if listing.pages >= most else ""
 
 
 def _discover(step: Step, host: str, entries: list[object], at: float) -> None:
@@ -115,9 +142,10 @@ def _name_hosts(step: Step, source: str, entries: list[object]) -> None:
         if named is None:
             step.count(metrics.LISTED, "bad")
             continue
-        host, banned = named
-        if not banned:
-            step.send("jobs", host, Named(host=host, source=source, version=version).encode())
+        host, status = named
+        if status != "banned":
+            message = Named(host=host, source=source, version=version, offline=status == "offline")
+            step.send("jobs", host, message.encode())
 
 
 def _end_pass(step: Step, context: HostsContext, listing: Listing) -> None:

@@ -60,15 +60,15 @@ def repo_entry(entry: object) -> ListingEntry | None:
     )
 
 
-def host_entry(entry: object, source: str) -> tuple[str, bool] | None:
-    """A host's origin, and whether the relay has banned it. A bare name takes `source`'s scheme."""
+def host_entry(entry: object, source: str) -> tuple[str, object] | None:
+    """A host's origin, and its status at the relay. A bare name takes `source`'s scheme."""
     if not isinstance(entry, dict) or not isinstance(name := entry.get("hostname"), str):
         return None
     try:
         host = origin(name if "://" in name else f"{source.partition(':')[0]}://{name}")
     except Invalid:
         return None
-    return host, entry.get("status") == "banned"
+    return host, entry.get("status")
 
 
 def is_cid_text(value: object) -> bool:

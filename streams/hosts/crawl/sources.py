@@ -1,18 +1,18 @@
 """Which hosts are listed, by which methods, and when their passes start afresh."""
 
-from streams.atproto.syntax import is_nsid
 from streams.hosts.context import HostsContext
-from streams.hosts.crawl import listings
+from streams.hosts.crawl import directories, listings
+from streams.hosts.crawl.directories import asked_collections, by_directory, directories_of
 from streams.hosts.crawl.listings import TRIGGERS, Listing, listings_of, triggers_of
-from streams.hosts.model.host_state import REFUSAL_COUNTS, REJECTED_GRANTS
+from streams.hosts.model.host_state import REFUSAL_COUNTS, REJECTED_GRANTS, probe_now
 from streams.hosts.model.messages import Named
 from streams.messages import CollectionSeen, Configure, Dialled, Sweep
 from streams.runtime.api.config import adopt_config, config_of
 from streams.runtime.api.rows import KeySet, Row, Rows
 from streams.runtime.api.scans import Scans
-from streams.runtime.api.step import Step, Table
+from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
-from streams.scope import Activity, Config, Discovery, Mode, matches
+from streams.scope import Activity, Config, Mode
 from streams.views.hosts import ListingState
 
 
@@ -21,13 +21,12 @@ class ListedHost(Row):
 
     pds: bool | None = None  # not yet known
     named_by: tuple[str, ...] = ()
+    offline: bool = False  # in the last word of a relay
 
 
 LISTED_HOSTS = Rows("lister", ListedHost)
 SCAN = Timer("walk-listers")
 _MAX_NAMED_BY = 1000
-MAX_SEEN_COLLECTIONS = 100
-_SEEN = KeySet("seen-collection")  # exact collections that fit a signal's prefix
 _DIALLED = KeySet("dialled")
 _SCAN = Scans("lister-walk", SCAN)  # carries the latest triggers to every listed host
 
@@ -41,16 +40,9 @@ def on_configure(step: Step, context: HostsContext, message: Configure) -> None:
     old = adopt_config(step, config)
     if old is None:
         return
-    before, after = old.scope, config.scope
-    if (before.mode, before.signals, before.excludes) != (
-        after.mode,
-        after.signals,
-        after.excludes,
-    ):
+    if _who_is_sought(old) != _who_is_sought(config):
         TRIGGERS.put(step, "", triggers_of(step).model_copy(update={"scope": config.version}))
-    for name in _SEEN.names(step, limit=MAX_SEEN_COLLECTIONS):
-        if not matches(after.signals, name):
-            _SEEN.delete(step, name)
+    directories.forget_unwanted(step)
     _add_sources(step, context)
     _start_scan(step)
     step.after_commit(lambda: context.listener.reconfigure(step.partition))
@@ -62,30 +54,10 @@ def on_dialled(step: Step, context: HostsContext, message: Dialled) -> None:
 
 
 def on_collection_seen(step: Step, _context: HostsContext, message: CollectionSeen) -> None:
-    name, seen = message.collection, _SEEN.names(step, limit=MAX_SEEN_COLLECTIONS)
-    config = config_of(step)
-    fits = is_nsid(name) and config.scope.signal_in([name])
-    if fits and name not in asked_collections(step, config) and len(seen) < MAX_SEEN_COLLECTIONS:
-        _SEEN.add(step, name)
-        for directory in directories_of(config):
+    if directories.learn(step, message.collection):
+        for directory in directories_of(config_of(step)):
             if step.owns("jobs", directory):
                 SCAN.set(step, directory, step.now)
-
-
-def directories_of(config: Config) -> tuple[str, ...]:
-    return config.directories or config.sources
-
-
-def by_directory(config: Config) -> bool:
-    """Whether the directories alone are listed. With every repo wanted, only a crawl will do."""
-    return config.discovery is Discovery.DIRECTORY and config.scope.mode is Mode.SIGNAL
-
-
-def asked_collections(table: Table, config: Config) -> list[str]:
-    """The exact collections, named or seen, that are signals."""
-    scope = config.scope
-    known = [*scope.signals, *scope.collections, *_SEEN.names(table, limit=MAX_SEEN_COLLECTIONS)]
-    return sorted({name for name in known if not name.endswith("*") and scope.signal_in([name])})
 
 
 def on_named(step: Step, context: HostsContext, message: Named) -> None:
@@ -93,9 +65,12 @@ def on_named(step: Step, context: HostsContext, message: Named) -> None:
     if message.source not in config.sources and message.version <= config.version:
         return
     row = listed_host(step, message.host)
-    if message.source in row.named_by:
+    if message.source in row.named_by and message.offline == row.offline:
         return
-    row.pds, row.named_by = True, (*row.named_by[-_MAX_NAMED_BY:], message.source)
+    if row.offline and not message.offline:
+        probe_now(step, context, message.host)
+    others = [source for source in row.named_by[-_MAX_NAMED_BY:] if source != message.source]
+    row.pds, row.named_by, row.offline = True, (*others, message.source), message.offline
     LISTED_HOSTS.put(step, message.host, row)
     if message.version <= config.version:  # or else the configuration on its way will do this
         reconcile(step, context, message.host)
@@ -140,6 +115,10 @@ def reconcile(step: Step, context: HostsContext, host: str) -> None:
             _apply_triggers(step, context, present[name])
         else:
             listings.stop(step, context, present[name])
+
+
+def _who_is_sought(config: Config) -> tuple[object, ...]:
+    return config.scope.mode, config.scope.signals, config.scope.excludes, by_directory(config)
 
 
 def _add_sources(step: Step, context: HostsContext) -> bool:

@@ -7,11 +7,11 @@ from streams.atproto.limits import MAX_COLLECTIONS
 from streams.atproto.syntax import is_nsid, is_tid
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl.parse import Unparsable, is_cid_text, json_object
-from streams.hosts.jobs import fallback
+from streams.hosts.jobs import fallback, handlers
 from streams.hosts.model import queue
 from streams.hosts.model.queue import Work, WorkKind
 from streams.hosts.model.ways import INACTIVE, Way
-from streams.messages import Described, Head
+from streams.messages import Head
 from streams.runtime.api.step import Step
 
 
@@ -35,16 +35,9 @@ def on_answer(
             raise Unparsable("the answer has no valid rev and cid")
         send_head(step, host, job, "active", rev, commit)
     elif job.kind is WorkKind.DESCRIBE:
-        send_collections(step, host, job, _collections(answer))
+        _on_described(step, context, host, job, _collections(answer))
     else:
         fallback.end(step, context, host, job)  # the host knows the repo, and cannot serve it
-
-
-def send_collections(step: Step, host: str, job: Work, collections: list[str]) -> None:
-    queue.remove(step, host, job)
-    described = Described(did=job.name, job=job.id, collections=collections)
-    step.send("signals", job.name, described.encode())
-    step.count(metrics.JOBS, job.kind, "done")
 
 
 def send_head(
@@ -56,6 +49,16 @@ def send_head(
     step.count(metrics.JOBS, job.kind, "done" if status == "active" else "inactive")
 
 
+def _on_described(
+    step: Step, context: HostsContext, host: str, job: Work, collections: list[str]
+) -> None:
+    if collections or Way.RANGES in job.tried:
+        handlers.send_collections(step, host, job, collections)
+    else:  # few repos are empty, and a server that keeps no such list says that all are
+        job.said_empty = True
+        fallback.go_on(step, context, host, job, Way.RANGES)
+
+
 def _on_status(
     step: Step, context: HostsContext, host: str, job: Work, answer: dict[str, Any]
 ) -> None:
@@ -64,7 +67,7 @@ def _on_status(
         send_head(step, host, job, status if status in INACTIVE else "deactivated")
     elif answer.get("active") is not True:
         raise Unparsable("the answer does not say whether the repo is active")
-    elif job.kind is WorkKind.HEAD and fallback.is_relay(step, host):
+    elif job.status_only:
         send_head(step, host, job, "active")
     elif job.kind is WorkKind.HEAD and Way.LATEST_COMMIT not in job.tried:
         job.known_active = True

@@ -9,6 +9,7 @@ import logging
 from streams import metrics
 from streams.hosts.context import BATCH, HostsContext
 from streams.hosts.crawl import listings
+from streams.hosts.crawl.sources import listed_host
 from streams.hosts.jobs import fallback, handlers, refusals
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import (
@@ -24,6 +25,7 @@ from streams.hosts.model.ways import failing
 from streams.messages import Ban, Cause, HostBack, Priority, Unban
 from streams.net.throttle import lift
 from streams.net.urls import xrpc
+from streams.runtime.api.config import config_of
 from streams.runtime.api.rows import SEP
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
@@ -35,6 +37,8 @@ RELEASE = Timer("release")
 # A request is a suspect for as long as it has this timer; nothing happens when it fires.
 SUSPECT = Timer("suspect")
 _CUT = "cut"
+# Seconds of failing after which a host counts as offline.
+_PATIENCE, _PATIENCE_ONCE_LISTED = 1800, 86400
 
 
 def on_ban(step: Step, context: HostsContext, ban: Ban) -> None:
@@ -62,7 +66,8 @@ def on_unban(step: Step, context: HostsContext, unban: Unban) -> None:
 def begin_ban(step: Step, context: HostsContext, host: str, state: HostState, detail: str) -> None:
     """Act on a ban that the throttle has just begun or renewed."""
     step.count(metrics.BANS, state.cause)
-    level = logging.INFO if state.bans == 1 else logging.DEBUG
+    _judge_offline(step, context, host, state)
+    level = logging.INFO if state.bans == 1 and not state.offline else logging.DEBUG
     seconds = state.banned_until - step.now
     step.after_commit(lambda: log.log(level, "%s is banned for %.0f s: %s", host, seconds, detail))
     _drop_probe(step, context, host)
@@ -163,6 +168,18 @@ def on_probe_answered(step: Step, context: HostsContext, host: str, probe: Work)
             break
     if queue.first(step, host, Lane.AWAITING_PROBE, 1):
         _queue_probe(step, context, host)
+
+
+def _judge_offline(step: Step, context: HostsContext, host: str, state: HostState) -> None:
+    """Decide whether a banned host is in trouble or just gone. A source is never just gone."""
+    config, said_offline = config_of(step), listed_host(step, host).offline
+    has_answered = any(each.passes or each.pages for each in listings.listings_of(step, host))
+    patience = 0 if said_offline else _PATIENCE_ONCE_LISTED if has_answered else _PATIENCE
+    chosen = host in (*config.sources, *config.directories)
+    state.dead = not chosen and step.now - state.banned_since >= patience
+    if state.dead and said_offline and not has_answered:  # the relay will say when it is back
+        state.banned_until = step.now + context.settings.dead_ban_max_delay
+    save(step, context, host, state)
 
 
 def _abandoned(step: Step, context: HostsContext, state: HostState) -> bool:

@@ -7,7 +7,6 @@ the host is asked for the repo's status, and then about another of its repos.
 from streams.atproto.errors import Fault
 from streams.hosts.context import HostsContext
 from streams.hosts.crawl.parse import Unparsable, read_page, repo_entry
-from streams.hosts.crawl.sources import listed_host
 from streams.hosts.jobs import handlers
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import host_state_of
@@ -37,6 +36,9 @@ def on_setback(
     *,
     final: bool = False,
 ) -> None:
+    if job.said_empty:
+        handlers.send_collections(step, host, job, [])
+        return
     if setback.fault and job.wants_records:
         dead_letter(step, job.name, setback.fault, setback.detail)
     if way in job.ways(config_of(step).backfill, ()):
@@ -83,10 +85,6 @@ def end(step: Step, context: HostsContext, host: str, job: Work, *, disowned: bo
     )
 
 
-def is_relay(step: Step, host: str) -> bool:
-    return listed_host(step, host).pds is False
-
-
 def _is_hopeless(job: Work, setback: Setback) -> bool:
     """Whether any other way would meet the same key, the same commit or the same limit."""
     if setback.fault is Fault.TOO_LARGE:
@@ -95,7 +93,7 @@ def _is_hopeless(job: Work, setback: Setback) -> bool:
 
 
 def _next_way(step: Step, host: str, job: Work) -> Way | None:
-    if job.kind is WorkKind.HEAD and is_relay(step, host):
+    if job.status_only:
         return None
     lacks = host_state_of(step, host).lacking(step.now)
     ways = job.ways(config_of(step).backfill, lacks)

@@ -8,7 +8,7 @@ from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import why_blocked
 from streams.hosts.model.messages import PageFetched, Redirected
 from streams.hosts.model.queue import Work, WorkKind
-from streams.messages import Cancel, Cause, Hurry, Job, JobFailed, Priority
+from streams.messages import Cancel, Cause, Described, Hurry, Job, JobFailed, Priority
 from streams.net.client import MAX_REDIRECTS
 from streams.net.urls import host_of
 from streams.runtime.api.rows import SEP, Row, Rows
@@ -47,6 +47,7 @@ def on_job(step: Step, context: HostsContext, job: Job) -> None:
         key=job.key,
         filter=job.filter,
         paths=sorted(set(job.paths)),
+        status_only=job.status_only and kind is WorkKind.HEAD,
     )
     _admit(step, context, job.host, new, old)
 
@@ -115,6 +116,13 @@ def fail(
     """Take work out of the queue, and tell whoever asked for it why."""
     queue.withdraw(step, context, host, job)
     _report(step, context, job, cause, detail, retry_at, unserved=unserved, disowned=disowned)
+
+
+def send_collections(step: Step, host: str, job: Work, collections: list[str]) -> None:
+    queue.remove(step, host, job)
+    described = Described(did=job.name, job=job.id, collections=collections)
+    step.send("signals", job.name, described.encode())
+    step.count(metrics.JOBS, job.kind, "done")
 
 
 def deliver_page(step: Step, context: HostsContext, page: PageFetched) -> None:

@@ -18,6 +18,7 @@ from streams.hosts.model.ways import Manner, Way, failing, inactive_status, setb
 from streams.messages import Cause
 from streams.net import throttle
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
+from streams.net.proxies import is_proxy_fault
 from streams.net.throttle import Verdict
 from streams.runtime.api.step import Step
 
@@ -34,6 +35,8 @@ def on_outcome(
     host = attempt.host
     label = outcome.kind.value if isinstance(outcome, Failure) else _status_label(outcome.status)
     step.count(metrics.REQUESTS, attempt.method, label)
+    if is_proxy_fault(outcome):
+        return False  # no news of the host, and the work keeps its place
     step.urgent |= attempt.work.urgent
     verdict = _update_throttle(step, context, attempt, outcome, ended)
     job = queue.current(step, host, attempt.work)
@@ -181,7 +184,7 @@ def _on_read(step: Step, context: HostsContext, host: str, job: Work, read: Rang
     elif read.prefers_export:
         fallback.go_on(step, context, host, job, Way.EXPORT)
     elif job.kind is WorkKind.DESCRIBE:
-        answers.send_collections(step, host, job, read.collections)
+        handlers.send_collections(step, host, job, read.collections)
     elif read.commit and job.kind is WorkKind.HEAD:
         answers.send_head(step, host, job, "active", read.commit.rev, cid_text(read.commit.cid))
     else:

@@ -20,6 +20,7 @@ class HostState(Throttle):
     lacks: tuple[str, ...] = ()  # methods that it does not serve
     max_cids: int = 0  # that its URLs have room for, if that is fewer than usual
     lacks_until: float = 0
+    dead: bool = False  # its ban is not expected to end
 
     def lacking(self, now: float) -> tuple[str, ...]:
         return self.lacks if now < self.lacks_until else ()
@@ -29,6 +30,11 @@ class HostState(Throttle):
         return bool(self.banned_until or self.by_hand_until)
 
     @property
+    def offline(self) -> bool:
+        """Banned, but no trouble: most hosts that the network has ever named are gone."""
+        return self.dead and not self.by_hand_until
+
+    @property
     def limited_until(self) -> float:
         """The end of a pause, or of the window of a budget that is spent."""
         spent = [each.reset for each in (self.calls, self.exports) if each and each.remaining <= 0]
@@ -36,6 +42,8 @@ class HostState(Throttle):
 
     @property
     def ban_reason(self) -> str:
+        if self.offline:
+            return f"offline ({self.cause})"
         return "banned by hand" if self.by_hand_until else f"banned after a failure ({self.cause})"
 
 
@@ -64,6 +72,8 @@ REFUSAL_COUNTS = Counters("refusals-of-host")
 REJECTED_GRANTS = Rows("spent-grant", RejectedGrant)
 # Kept so that counting the troubled does not read thousands of dead or busy hosts.
 BANNED_COUNT = Counters("banned-hosts")
+OFFLINE = KeySet("offline-host")  # those of the banned that are
+OFFLINE_COUNT = Counters("offline-hosts")
 LIMITED = KeySet("limited-host")  # those whose `limited_until` lay ahead when it was saved
 REVIEW = Timer("review-host")
 
@@ -78,6 +88,10 @@ def save(step: Step, context: HostsContext, host: str, state: HostState) -> None
     stored = step.get(key)
     was_banned = stored is not None and HostState.model_validate_json(stored).banned
     BANNED_COUNT.add(step, "", state.banned - was_banned)
+    state.dead &= bool(state.banned_until)
+    if state.offline != OFFLINE.has(step, host):
+        (OFFLINE.add if state.offline else OFFLINE.delete)(step, host)
+        OFFLINE_COUNT.add(step, "", 1 if state.offline else -1)
     if (limited := state.limited_until > step.now) != LIMITED.has(step, host):
         (LIMITED.add if limited else LIMITED.delete)(step, host)
     review = state.by_hand_until or state.banned_until
@@ -92,6 +106,14 @@ def save(step: Step, context: HostsContext, host: str, state: HostState) -> None
     if (value := encode_row(state)) != stored:
         step.put(key, value)
         context.touch(step, host)
+
+
+def probe_now(step: Step, context: HostsContext, host: str) -> None:
+    """Cut the wait for an offline host's next probe short."""
+    state = host_state_of(step, host)
+    if state.offline and state.banned_until > step.now:
+        state.banned_until = step.now
+        save(step, context, host, state)
 
 
 def note_lacks(

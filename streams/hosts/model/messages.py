@@ -1,9 +1,9 @@
-"""Messages that pass only between partitions of `hosts`, on `jobs` and keyed by `host`."""
+"""Messages that pass only between partitions of `hosts`: as a rule on `jobs`, keyed by `host`."""
 
 from typing import Literal
 
 from streams.hosts.model.queue import Work
-from streams.messages import Cause, Message
+from streams.messages import Cause, Message, Name
 from streams.scope import Origin
 
 
@@ -14,6 +14,17 @@ class Named(Message):
     host: Origin
     source: str
     version: int
+    offline: bool = False
+
+
+class DirectoryFault(Message):
+    """To every partition, on `hosts-commands`: a directory fails, or with no `detail` is back."""
+
+    type: Literal["directory-fault"] = "directory-fault"
+    host: Origin
+    collection: Name
+    detail: Name
+    unserved: bool = False  # it lacks the method
 
 
 class Redirected(Message):

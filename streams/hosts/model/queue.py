@@ -59,6 +59,8 @@ class Work(Row):
     timeouts: int = 0
     error: str = ""  # why it awaits a probe
     known_active: bool = False  # a head check that has its status and now needs the commit
+    status_only: bool = False  # a head check that needs no commit
+    said_empty: bool = False  # `describeRepo` showed no collection, which ranges are to confirm
     paths: list[str] = Field(default=[], max_length=MAX_HINT_PATHS)  # of a range, in order
     way: Way | None = None  # unless it is the first of `ways`
     tried: dict[Way, Manner] = Field(default={})
@@ -93,7 +95,7 @@ class Work(Row):
         """The ways to answer a job, best first."""
         if self.kind is WorkKind.EXPORT:
             return served_first(backfill_ways(backfill, self.filter), lacks)
-        ways = _WAYS.get(self.kind, ())
+        ways = (Way.STATUS,) if self.status_only else _WAYS.get(self.kind, ())
         return served_first(ways[1:] if self.known_active else ways, lacks)
 
     def method(self, way: Way | None) -> str:

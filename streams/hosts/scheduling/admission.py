@@ -36,6 +36,8 @@ class Admission:
         self.disk_full_until = 0.0
         self.disk_error = ""
         self.spool_bytes = 0
+        self.paused_since: dict[str, float] = {}  # by reason
+        self._paused_at: dict[str, float] = {}
         self.connections: set[Attempt] = set()
         self._spool_cap = settings.spool_bytes
         self._requesting: dict[Attempt, None] = {}  # oldest first
@@ -64,6 +66,15 @@ class Admission:
             "repos-lags": self.repos_lags,
             "spool-full": self.spool_bytes >= self._spool_cap,
         }
+
+    def time_pauses(self, now: float) -> None:
+        """Keep `paused_since`. A full disk is tried again and again, which is all one pause."""
+        for reason, holds in self.pauses(now).items():
+            if holds:
+                self.paused_since.setdefault(reason, now)
+                self._paused_at[reason] = now
+            elif now > self._paused_at.get(reason, 0) + _DISK_REST:
+                self.paused_since.pop(reason, None)
 
     def admits_export(self, priority: Priority, now: float) -> bool:
         if self.repos_lags or now < self.disk_full_until or self._unsent_bytes > _MAX_UNSENT_BYTES:

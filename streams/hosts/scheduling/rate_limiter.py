@@ -52,6 +52,7 @@ class LiveHost:
     metered: bool = False  # its last reply had RateLimit headers
     one_budget: bool = False  # `getRepo` has none of its own there
     last_start: float = 0
+    proxy_pause: float = 0  # until when, after our proxy failed a request
 
 
 def allowed_at(
@@ -82,7 +83,7 @@ def allowed_at(
     if (blind or not host.proven) and (lane.unobserved if urgent else host.spending.total()):
         last_start = lane.last_start if urgent else host.last_start
         allowed = max(allowed, last_start + _UNPROVEN_INTERVAL)
-    return max(allowed, host.last_start + fixed_interval(host, settings))
+    return max(allowed, host.proxy_pause, host.last_start + fixed_interval(host, settings))
 
 
 def fixed_interval(host: LiveHost, settings: HostSettings) -> float:

@@ -31,6 +31,7 @@ from streams.hosts.scheduling.rate_limiter import (
 from streams.messages import Priority
 from streams.net import throttle
 from streams.net.outcomes import Outcome, Reply
+from streams.net.proxies import is_proxy_fault
 from streams.net.rate_limits import is_429
 from streams.runtime.api.config import stored_config
 from streams.runtime.api.step import Table
@@ -138,6 +139,8 @@ class Scheduler:
             if throttle.host_fault(outcome) or is_429(outcome):
                 host.uncommitted_faults.add(attempt)
                 host.proven = False
+            elif is_proxy_fault(outcome):
+                host.proxy_pause = attempt.started + self._settings.ban_delay
             elif attempt.export and isinstance(outcome, Reply) and outcome.status == 200:
                 host.fetched.add(attempt.work.subject)
                 self.admission.fetched(attempt, outcome.size)

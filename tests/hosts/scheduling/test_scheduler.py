@@ -11,7 +11,7 @@ from streams.runtime.testing import MemoryTable
 from streams.scope import Activity
 from tests.hosts.harness import PLAIN_KINDS, Bench
 
-NO_COLLECTIONS = Reply("", 200, body=b'{"collections":[]}')
+DESCRIBED = Reply("", 200, body=b'{"collections":["a.b.c"]}')
 EXPORT = {"kind": JobKind.EXPORT, "key": "unused"}
 
 
@@ -29,7 +29,7 @@ def prove(bench, *names):
         queue(bench, host, 1, "proof")
     while attempts := bench.take():
         for attempt in attempts:
-            bench.finish(attempt, NO_COLLECTIONS)
+            bench.finish(attempt, DESCRIBED)
 
 
 def download(bench, attempt, size):
@@ -52,7 +52,7 @@ def test_a_host_gets_one_request_until_it_answers_and_then_at_most_ten():
     assert Counter(attempt.export for attempt in attempts) == {True: 5, False: 5}
     bench.cluster.now += 2
     assert bench.take() == []
-    bench.scheduler.answered(attempts[0], NO_COLLECTIONS)
+    bench.scheduler.answered(attempts[0], DESCRIBED)
     assert len(bench.take()) == 1, "the connection is used again before the result is committed"
 
 
@@ -62,7 +62,7 @@ def test_nothing_more_goes_to_a_host_between_a_429_and_its_checkpoint():
     queue(bench, host, 20)
     first, second, *_ = bench.take()
     bench.scheduler.answered(first, Reply("", 429))
-    bench.finish(second, NO_COLLECTIONS)
+    bench.finish(second, DESCRIBED)
     bench.cluster.now += 2
     assert bench.take() == []
 
@@ -214,7 +214,7 @@ def test_a_request_reads_no_more_rows_among_many_hosts_and_jobs(monkeypatch):
         [attempt] = [attempt for attempt in bench.take() if attempt.host == host]
         reads.clear()
         for _ in range(10):
-            bench.finish(attempt, NO_COLLECTIONS)
+            bench.finish(attempt, DESCRIBED)
             [attempt] = bench.take()
         assert bench.scheduler.next_due() is None or others
         return reads["rows"]
