@@ -237,6 +237,10 @@ class Bench:
     def listing(self, host, method="listRepos"):
         return next(each for each in self.view(host).listings if each.method == method)
 
+    def problems(self):
+        answers = (self.cluster.query("hosts", "problems", partition=n) for n in range(PARTITIONS))
+        return {problem.kind: problem for answer in answers for problem in answer.items}
+
     def rows(self):
         """The keys of all of the role's rows."""
         tables = [self.cluster.table("hosts", partition=each) for each in range(PARTITIONS)]

@@ -1,6 +1,7 @@
 """Histories of a network of all known PDS programs, followed in every way that there is."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 from streams.simulator.model.profiles import MIXED
 from tests.model.history import SIZES, SWEEP_INTERVAL, History
@@ -24,16 +25,20 @@ class MixedHistory(History):
             self.chaos.fault_rate = 0  # a damaged frame is a lost hint
             mishap = net.hints
             net.hints = lambda _fault, on: mishap("repeated", on)
+            net.write_unreadable = net.create  # Jetstream drops what it cannot decode
 
     def _prepare_hosts(self):
         random, net = self.random, self.net
-        for pds in net.pdses:
+        profiles = [random.choice(MIXED) for _ in net.pdses]
+        for pds, profile in zip(net.pdses, profiles, strict=True):
             pds.legacy = False
-            net.set_profile(pds, random.choice(MIXED))
+            net.set_profile(pds, profile)
+            if profile == "bridgy-fed":  # as if every repo were old
+                pds.profile = replace(pds.profile, export_max_age=-1)
         net.relay.directory = random.choice(("exact", "collectiondir", "lightrail"))
         # Only a sweep finds the restored backups that a legacy Jetstream does not tell of.
         net.jetstream.version = random.choice(("v2", "legacy")) if self.lossy else "v2"
-        self.log.append(f"{[pds.profile for pds in net.pdses]} {net.relay.directory}")
+        self.log.append(f"{profiles} {net.relay.directory}")
 
     def _configure(self, sources=None, ways=None, **scope):
         super()._configure(sources, ways if self.config.version else self._ways(), **scope)

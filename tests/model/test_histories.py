@@ -1,4 +1,4 @@
-"""The real handlers of all roles, through random histories. To see one again: `check(SEED)`."""
+"""The real handlers of all roles, through random histories. For one again: `check(SEED, KIND)`."""
 
 import pytest
 
@@ -6,12 +6,14 @@ from streams.hosts.crawl.parse import read_page
 from streams.identity.handles.checks import on_checked
 from streams.net.handles import HandleResolution
 from streams.repos.sync import events
-from tests.model.history import check
+from tests.model.history import History, check
+from tests.model.mixed import MixedHistory
 
 BATCH = 50
-QUICK, ALL = 200, 2000
+QUICK, ALL = 100, 1000  # of each kind
 
 
+@pytest.mark.parametrize("kind", [History, MixedHistory])
 @pytest.mark.parametrize(
     "first",
     [
@@ -19,8 +21,8 @@ QUICK, ALL = 200, 2000
         for first in range(0, ALL, BATCH)
     ],
 )
-def test_every_history_ends_at_the_truth(first):
-    reports = [report for seed in range(first, first + BATCH) if (report := check(seed))]
+def test_every_history_ends_at_the_truth(first, kind):
+    reports = [report for seed in range(first, first + BATCH) if (report := check(seed, kind))]
     assert not reports, "\n\n".join(reports)
 
 
@@ -84,7 +86,7 @@ BUGS = {
 def test_a_deliberate_bug_is_caught_with_its_seed(bug, monkeypatch):
     target, replacement, symptom = BUGS[bug]
     monkeypatch.setattr(target, replacement)
-    for seed in range(QUICK):
+    for seed in range(2 * QUICK):
         report = check(seed) or ""
         if symptom in report.partition("\nafter:")[0]:
             assert report.startswith(f"Seed {seed}:")

@@ -56,7 +56,7 @@ class Listing(Row):
     state: ListingState = ListingState.RUNNING
     cursor: str = ""
     landmark: str = ""  # an earlier cursor, to notice a host that goes round in circles
-    landmark_page: str = ""  # and a digest of its page, for one whose cursors never repeat
+    landmark_page: str = ""  # and a digest of a page, for one whose cursors never repeat
     pages: int = 0
     empty_pages: int = 0  # in a row
     listed: int = 0

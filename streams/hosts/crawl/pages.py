@@ -98,7 +98,8 @@ def _read(step: Step, context: HostsContext, listing: Listing, page: PageFetched
         return
     listing.cursor = cursor
     if listing.pages.bit_count() == 1:  # Brent's method: any circle comes back to the landmark
-        listing.landmark, listing.landmark_page = cursor, digest
+        listing.landmark, listing.landmark_page = cursor, ""
+    listing.landmark_page = listing.landmark_page or digest
     if of_hosts:
         listings.ask(step, context, listing)
     else:

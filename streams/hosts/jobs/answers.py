@@ -63,8 +63,10 @@ def _on_status(
     step: Step, context: HostsContext, host: str, job: Work, answer: dict[str, Any]
 ) -> None:
     if answer.get("active") is False:
-        status = answer.get("status", "")
-        send_head(step, host, job, status if status in INACTIVE else "deactivated")
+        status, rev = answer.get("status", ""), answer.get("rev", "")
+        # A relay's rev shows that it knew the account, which `RepoNotFound` does not.
+        rev = rev if job.status_only and is_tid(rev) else ""
+        send_head(step, host, job, status if status in INACTIVE else "deactivated", rev)
     elif answer.get("active") is not True:
         raise Unparsable("the answer does not say whether the repo is active")
     elif job.status_only:

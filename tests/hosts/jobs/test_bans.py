@@ -14,7 +14,7 @@ from tests.hosts.harness import PLAIN_KINDS, Bench
 def bench():
     bench = Bench()
     bench.pds = bench.net.pdses[0]
-    bench.dids = bench.net.populate(30, pds=bench.pds)
+    bench.dids = bench.net.populate(30, 60, pds=bench.pds, skew=False)
     return bench
 
 
@@ -43,7 +43,7 @@ def test_a_success_clears_the_counts_and_the_host_leaves_the_table(bench):
     assert bench.rows() == []
 
 
-@pytest.mark.parametrize("status", [502, 503, 504, 522, 530])
+@pytest.mark.parametrize("status", [502, 503, 504, 521, 522, 523, 524, 525, 526, 530])
 def test_a_ban_releases_waiting_running_and_arriving_jobs(bench, monkeypatch, status):
     monkeypatch.setattr(bans, "BATCH", 4)
     jobs = [bench.job(did, kind) for did in bench.dids[:10] for kind in PLAIN_KINDS]

@@ -187,7 +187,7 @@ def test_paused_exports_hold_up_no_small_request(why):
 
 def test_a_fixed_rate_spaces_all_of_a_hosts_requests():
     bench = Bench(pdses=1, host_rate={"pds0.sim.test": 4})
-    for did in bench.net.populate(5):
+    for did in bench.net.populate(5, 10, skew=False):
         for kind in PLAIN_KINDS:
             bench.job(did, kind)
     bench.advance(6)
