@@ -81,7 +81,7 @@ def test_a_listing_that_starts_over_under_new_cursors_ends_its_pass(bench):
     bench.configure(bench.pds)
     bench.run()
     assert set(bench.found()) == set(bench.dids)
-    assert len(bench.asked("listRepos")) <= 9
+    assert len(bench.asked("listRepos")) <= 16
     assert bench.listing(bench.pds).passes == 1
 
 

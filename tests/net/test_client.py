@@ -187,6 +187,13 @@ async def test_a_small_request_is_timed_in_all_and_a_download_by_its_stalls(serv
     assert (tmp_path / "car").read_bytes() == b"x" * 25
 
 
+async def test_a_download_that_drips_is_given_up(serve, tmp_path):
+    host = await serve(sending(*[b"x"] * 2000, pause=0.02))
+    async with open_client() as client:
+        failure = await client.download(host, tmp_path / "car", stall=0.75, limit=9999)
+    assert (failure.kind, "under 2,000 B/s" in failure.detail) == (Trouble.STALLED, True)
+
+
 @pytest.mark.parametrize(("then", "trouble"), [("stall", Trouble.STALLED), ("cut", Trouble.CUT)])
 async def test_a_partial_download_leaves_no_file(serve, tmp_path, then, trouble):
     host = await serve(sending(b"part", then=then))

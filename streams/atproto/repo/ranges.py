@@ -131,12 +131,11 @@ class RangeFetch:
     def __init__(
         self, lookup: Lookup, root: bytes, ranges: KeyRanges, lost: Collection[bytes] = ()
     ) -> None:
+        self.total_estimate = 0  # of the repo's records: it gets better with each node read
         self._lookup = lookup
-        self._root = root
         self._ranges = ranges
         self._lost = lost
         self._stack: list[Leaf | Subtree] = [] if root == EMPTY_ROOT else [Subtree(root)]
-        self._leaves = 0
         self._broken = 0
 
     def missing(self, limit: int) -> list[bytes]:
@@ -155,26 +154,28 @@ class RangeFetch:
         return list(wanted)
 
     def wanted_estimate(self) -> int:
-        """About how many records the ranges hold at least, by the nodes read so far."""
-        return self._leaves + sum(
-            _FANOUT ** ((each.height or 0) + 1) - 1
+        """About how many records are still to be fetched at least, by the nodes read so far."""
+        return sum(
+            1 if isinstance(each, Leaf) else _usual_size(each.height)
             for each in self._stack
-            if isinstance(each, Subtree) and self._ranges.cover(each.low, each.high)
+            if isinstance(each, Leaf) or self._ranges.cover(each.low, each.high)
         )
-
-    def total_estimate(self) -> int:
-        """About how many records the repo holds, by its root; 0 until that is at hand."""
-        if self._root == EMPTY_ROOT or (block := self._lookup(self._root)) is None:
-            return 0
-        height, keys, _, _ = read_node(self._root, block, None)
-        return int((len(keys) + 1) * _FANOUT**height - 1)
 
     def _descend(self, subtree: Subtree, block: bytes) -> None:
         below = _sound(subtree, block, self._ranges)
-        self._broken += below is None
-        if self._broken > MAX_LOST_BLOCKS:
-            raise broken_node(subtree.cid, f"is one of over {MAX_LOST_BLOCKS} that are broken")
-        for item in reversed(below or ()):
-            self._leaves += isinstance(item, Leaf)
+        if below is None:
+            self._broken += 1
+            if self._broken > MAX_LOST_BLOCKS:
+                raise broken_node(subtree.cid, f"is one of over {MAX_LOST_BLOCKS} that are broken")
+            return
+        height, keys, _, children = read_node(subtree.cid, block, subtree.height)
+        size = len(keys) + sum(map(bool, children)) * _usual_size(height - 1)
+        self.total_estimate += size - _usual_size(subtree.height)
+        for item in reversed(below):
             if self._ranges.has_records or isinstance(item, Subtree):
                 self._stack.append(item)
+
+
+def _usual_size(height: int | None) -> int:
+    """How many keys a subtree holds on average. Nothing is known of one that may be the root."""
+    return 0 if height is None else int(_FANOUT ** (height + 1)) - 1

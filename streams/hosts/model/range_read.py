@@ -380,8 +380,7 @@ def _blocks_in(outcome: Outcome) -> Blocks:
 
 
 def _export_is_cheaper(fetch: RangeFetch) -> bool:
-    total = fetch.total_estimate()
-    return 0 < total < _REQUEST_COST + _RANGED_RECORD_COST * fetch.wanted_estimate()
+    return 0 < fetch.total_estimate < _REQUEST_COST + _RANGED_RECORD_COST * fetch.wanted_estimate()
 
 
 def _weight(setback: Setback) -> tuple[bool, int]:

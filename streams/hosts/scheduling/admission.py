@@ -113,6 +113,7 @@ class Admission:
 
     def disk_full(self, now: float, error: str = "") -> None:
         self.disk_full_until, self.disk_error = now + _DISK_REST, error
+        self.time_pauses(now)
 
     def disconnect(self, attempt: Attempt) -> None:
         self.connections.discard(attempt)

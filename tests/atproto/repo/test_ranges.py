@@ -88,8 +88,8 @@ def test_a_few_records_of_a_large_repo_take_a_few_nodes():
     while cids := fetch.missing(100):
         have |= {cid: blocks[cid] for cid in cids}
     assert len(have) < 16 < 700 < len(tree.nodes)
-    assert fetch.wanted_estimate() == 2
-    assert 750 < fetch.total_estimate() < 12_000
+    assert fetch.wanted_estimate() == 0
+    assert 750 < fetch.total_estimate < 12_000
 
 
 def test_a_node_with_keys_that_belong_elsewhere_proves_nothing():

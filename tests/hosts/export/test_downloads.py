@@ -111,6 +111,29 @@ async def test_a_large_export_that_lacks_one_block_sends_no_page(sim, tmp_path):
     assert rig.pages(sim.large) == []
 
 
+@pytest.mark.parametrize("size", ["small", "large"])
+async def test_where_exports_are_refused_a_repo_comes_by_ranges(sim, tmp_path, processes, size):
+    rig, did = Rig(sim, tmp_path), getattr(sim, size)
+    rig.net.fault(rig.pds(did), "missing", method="getRepo", status=501)
+    async with rig.cluster.running():
+        rig.export(did)
+        await rig.synced(did)
+        await async_wait_until(lambda: rig.files() == [] and rig.admission.spool_bytes == 0)
+    assert len(processes) == (size == "large")
+
+
+async def test_cancelling_a_large_read_by_ranges_removes_its_file(sim, tmp_path, held_up):
+    rig = Rig(sim, tmp_path)
+    rig.net.fault(rig.pds(sim.large), "missing", method="getRepo", status=501)
+    async with rig.cluster.running():
+        job = rig.export(sim.large)
+        await async_wait_until(rig.files)
+        rig.cluster.feed("jobs", job.host, Cancel(host=job.host, did=job.did, kind=job.kind, id=1))
+        held_up.set()
+        await async_wait_until(lambda: rig.files() == [] and not rig.admission.connections)
+    assert rig.cluster.messages("retries") == []
+
+
 async def test_a_small_export_that_stands_for_many_pages_is_verified_in_the_pool(
     sim, tmp_path, processes
 ):
@@ -183,6 +206,8 @@ async def test_a_full_disk_pauses_downloads_and_loses_nothing(sim, tmp_path, mon
     async with rig.cluster.running():
         rig.export(sim.large)
         await async_wait_until(lambda: len(rig.net.requests("getRepo")) >= 2)
+        [problem] = await async_wait_until(lambda: rig.cluster.query("hosts", "problems").items)
+        assert "No space left on device" in problem.message
         full = False
         await rig.synced(sim.large)
     first, second, *_ = rig.net.requests("getRepo")

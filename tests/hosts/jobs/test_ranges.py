@@ -55,11 +55,11 @@ def test_ranges_give_the_pages_that_an_export_gives(profile, monkeypatch):
     assert [(p.paths, p.cids, p.records) for p in ranged] == [
         (p.paths, p.cids, p.records) for p in exported
     ]
-    assert (ranged[-1].partial, exported[-1].partial) == (True, False)
+    assert (ranged[-1].partial, exported[-1].partial) == (True, profile == "bridgy-fed")
 
 
 @pytest.mark.parametrize(
-    ("notes", "others", "exports"), [(5, 3000, 0), (5, 10, 1), (1500, 300, 1), (0, 3000, 0)]
+    ("notes", "others", "exports"), [(5, 3000, 0), (20, 10, 1), (1500, 300, 1), (0, 3000, 0)]
 )
 def test_auto_takes_the_cheaper_way(notes, others, exports):
     bench = bench_with(notes, others, backfill="auto")
