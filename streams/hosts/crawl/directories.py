@@ -14,14 +14,14 @@ from streams.scope import Config, Discovery, Mode
 MAX_SEEN_COLLECTIONS = 100  # anyone can make up a collection under any prefix
 
 
-class Unanswered(Row):
+class FailingListing(Row):
     since: float
     detail: str
     unserved: bool
 
 
 _SEEN = KeySet("seen-collection")  # exact collections that fit a signal's prefix
-_UNANSWERED = Rows("directory-fault", Unanswered)  # by host and collection
+_UNANSWERED = Rows("directory-fault", FailingListing)  # by host and collection
 
 
 def directories_of(config: Config) -> tuple[str, ...]:
@@ -79,14 +79,14 @@ def on_fault(step: Step, _context: object, fault: DirectoryFault) -> None:
         _store(step, fault)
 
 
-def unanswered(table: Table, host: str, collection: str) -> Unanswered | None:
+def unanswered(table: Table, host: str, collection: str) -> FailingListing | None:
     return _UNANSWERED.get(table, host + SEP + collection)
 
 
 def _store(step: Step, fault: DirectoryFault) -> None:
     name = fault.host + SEP + fault.collection
     if fault.detail:
-        row = Unanswered(since=step.now, detail=fault.detail, unserved=fault.unserved)
+        row = FailingListing(since=step.now, detail=fault.detail, unserved=fault.unserved)
         _UNANSWERED.put(step, name, row)
     else:
         _UNANSWERED.delete(step, name)
