@@ -58,7 +58,16 @@ def cache_folder() -> Path:
 
 def kafka_classpath(progress: Progress | None = None) -> list[Path]:
     """Return Kafka's jars, first downloading any that are missing or damaged."""
-    return fetch(pinned_jars(), cache_folder() / f"kafka-{KAFKA_VERSION}", progress)
+    return fetch(pinned_jars(), _kafka_folder(), progress)
+
+
+def is_cached() -> bool:
+    """Whether a start has nothing of Kafka to download."""
+    return all(jar.matches(_kafka_folder() / jar.filename) for jar in pinned_jars())
+
+
+def _kafka_folder() -> Path:
+    return cache_folder() / f"kafka-{KAFKA_VERSION}"
 
 
 def fetch(

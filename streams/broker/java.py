@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from streams import locks
@@ -17,10 +18,8 @@ MINIMUM = 17
 
 def find_java(progress: Progress | None = None, channel: str = jdk.CHANNEL) -> str:
     """Return the first new enough `java` of `JAVA_HOME` and `PATH`, or else fetch one."""
-    home = os.environ.get("JAVA_HOME")
-    candidates = [shutil.which("java", path=f"{home}/bin") if home else None, shutil.which("java")]
     found = "none was found"
-    for java in filter(None, candidates):
+    for java in _own_javas():
         version = _major_version(java)
         if version is None:
             continue
@@ -37,10 +36,28 @@ def find_java(progress: Progress | None = None, channel: str = jdk.CHANNEL) -> s
         ) from why
 
 
+def installed_java() -> str | None:
+    """What `find_java` would return without fetching anything."""
+    candidates = _own_javas()
+    with suppress(jdk.NoDownload):
+        candidates.append(str(_cache_of(jdk.current_subdir()) / "bin" / "java"))
+    return next((java for java in candidates if (_major_version(java) or 0) >= MINIMUM), None)
+
+
+def _own_javas() -> list[str]:
+    home = os.environ.get("JAVA_HOME")
+    found = [shutil.which("java", path=f"{home}/bin") if home else None, shutil.which("java")]
+    return list(filter(None, found))
+
+
+def _cache_of(subdir: str) -> Path:
+    return cache_folder() / f"java-{jdk.JAVA_VERSION}-{subdir}"
+
+
 def _cached_java(progress: Progress | None, channel: str) -> Path:
     """Processes take turns to fetch it. A cache whose Java runs is not written to."""
     subdir = jdk.current_subdir()
-    folder = cache_folder() / f"java-{jdk.JAVA_VERSION}-{subdir}"
+    folder = _cache_of(subdir)
     java = folder / "bin" / "java"
     if _major_version(java):
         return java

@@ -13,6 +13,8 @@ kafka/clients.py
     AIOKafkaConsumer._coordinator: `committed` gives an offset without its metadata.
     AIOKafkaProducer._sender: `stop` waits for ever for a broker that is away.
     AIOKafkaAdminClient._send_request, AIOKafkaAdminClient._client: a dead broker stays listed.
+kafka/admin/survey.py
+    Request._CLASSES: the versions of a request that aiokafka can send.
 kafka/fencing.py
     AIOKafkaClient._get_conn, AIOKafkaClient._get_conn_lock, AIOKafkaClient._conns,
     AIOKafkaClient._metadata_update: our own clients do not wait for a broker that is fenced.

@@ -41,6 +41,7 @@ MODULES = {
     "GroupCoordinator": "aiokafka.consumer.group_coordinator",
     "MessageAccumulator": "aiokafka.producer.message_accumulator",
     "PartitionRecords": "aiokafka.consumer.fetcher",
+    "Request": "aiokafka.protocol.api",
     "SerializedStore": "faust.stores.base",
     "Table": "faust",
     "TableManager": "faust.tables.manager",
@@ -161,7 +162,7 @@ def test_the_library_still_has_it(owner, name):
 @cache
 def members(owner):
     """From the source, since a patch would put back a name that the library has dropped."""
-    return set(re.findall(r"(?:self\.|def )(\w+)", inspect.getsource(owner)))
+    return set(re.findall(r"(?:self\.|cls\.|def )(\w+)", inspect.getsource(owner)))
 
 
 def test_each_override_takes_what_the_library_passes():
