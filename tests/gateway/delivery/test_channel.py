@@ -8,6 +8,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from tests.gateway.replicas import PATIENCE, commit_offset, rkey
 from tests.gateway.samples import ALICE, BOB, change, identity, synced, tombstone
+from tests.support.kafka import configure_topic, create_topic, delete_group, read_topic
 from tests.support.waiting import async_wait_until
 
 
@@ -228,3 +229,21 @@ async def test_a_consumer_that_may_have_missed_deletes_is_told_to_rebuild(deploy
     assert any("further behind" in problem for problem in status["problems"])
     await gateway.ask("POST", "/admin/replay", json={"target": "channel"})
     assert await (await gateway.connect()).rkeys(2) == ["old", "new"]
+
+
+async def test_a_consumer_is_told_also_when_kafka_has_forgotten_its_group(deployment):
+    broker, prefix = deployment.broker, deployment.prefix
+    create_topic(broker, prefix + "consumer-groups")
+    await deployment.write(change(ALICE, "a"))
+    gateway = await deployment.start()
+    socket = await gateway.connect()
+    assert await socket.rkeys(1, ack=True) == ["a"]
+    await async_wait_until(lambda: read_topic(broker, prefix + "consumer-groups"))
+    await socket.raw.close()
+    await gateway.stop()
+
+    delete_group(broker, prefix + "channel")
+    configure_topic(broker, prefix + "events", {"delete.retention.ms": 1})
+    socket = await (await deployment.start()).connect()
+    closing = await socket.raw.receive(PATIENCE)
+    assert (closing.data, "standpipe replay" in closing.extra) == (1008, True)
