@@ -266,9 +266,11 @@ class KafkaSettings(SettingsGroup):
         {}, "A role's partition count, as ROLE=N. It cannot change later."
     )
     replication: PositiveInt | None = _about(
-        None, "Replicas of each topic, or the broker's default."
+        None, "Replicas of each new topic; by default three, if the cluster allows it."
     )
-    min_isr: PositiveInt | None = _about(None, "Replicas that must have each write.")
+    min_isr: PositiveInt | None = _about(
+        None, "Replicas that must have each write; by default two of three."
+    )
     topic_config: Annotated[dict[str, str], _Pairs] = _about(
         {}, "A Kafka setting for one topic, as TOPIC:NAME=VALUE (frames:retention.ms=3600000)."
     )

@@ -41,6 +41,7 @@ SECTIONS = {
         "unban": ("admin.hosts", "End a host's ban and refusals."),
     },
     "Deploy": {
+        "doctor": ("commands.doctor", "Check the broker, the network and this machine."),
         "worker": ("commands.worker", "Run one role."),
         "apply": ("commands.apply", "Apply topics and start-up settings, for workers."),
         "topics": ("commands.topics", "Plan or apply topics, or list each role's ACLs."),
