@@ -1,5 +1,7 @@
 """Which DIDs `repos` tracks, so that the frames and hints of others stay out of Kafka."""
 
+from typing import Literal
+
 from streams.atproto.errors import Invalid
 from streams.atproto.frames import CommitFrame, decode_frame
 from streams.messages import Follow, Following, FollowsSent
@@ -26,6 +28,8 @@ FOLLOWS = Rows("follows", Follows)
 ERASE = Timer("erase-follows")
 _FOLLOWED = KeySet("followed")
 _ERASED_AT_ONCE = 5000
+_EXPECTED = "expected-follows"  # in memory only
+_MAX_EXPECTED = 10_000
 
 
 def follows_of(table: Table) -> Follows:
@@ -41,6 +45,7 @@ def on_follow(step: Step, message: Follow) -> None:
     """A DID can be confirmed at once: no cursor moves on under a filter that lacks it."""
     follows = follows_of(step)
     for did in message.dids:
+        step.memo.get(_EXPECTED, {}).pop(did.encode(), None)
         name = follows.prefix + did
         if _FOLLOWED.has(step, name) != message.wanted:
             (_FOLLOWED.add if message.wanted else _FOLLOWED.delete)(step, name)
@@ -84,9 +89,24 @@ class Sieve:
         self._sent = frozenset(follows.sent if config.follows_by_did else ())
         self._signals = config.scope.signals if config.scope.mode is Mode.SIGNAL else ()
         self._marks = [signal.removesuffix("*").encode() for signal in self._signals]
+        self._no_backfill = config.no_backfill
+        self._expected: dict[bytes, None] = step.memo.setdefault(_EXPECTED, {})
 
     def follows(self, did: bytes, partition: int) -> bool:
-        return partition not in self._sent or self._get(self._prefix + did) is not None
+        if partition not in self._sent or did in self._expected:
+            return True
+        return self._get(self._prefix + did) is not None
+
+    def admit(self, did: bytes) -> Literal[True]:
+        """Let a signal pass and, with no backfill to cover them, the DID's next changes too.
+
+        This only spares a repair: one that is dropped before the `Follow` comes shows as a gap.
+        """
+        if self._no_backfill:
+            self._expected[did] = None
+            if len(self._expected) > _MAX_EXPECTED:
+                del self._expected[next(iter(self._expected))]
+        return True
 
     def is_signal(self, path: str) -> bool:
         return matches(self._signals, path.partition("/")[0])

@@ -75,7 +75,11 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
         if header.did is not None:
             key = header.did.encode()
             partition = murmur2(key) % partitions
-            if sieve is None or sieve.follows(key, partition) or sieve.may_signal(header.type, raw):
+            if (
+                sieve is None
+                or sieve.follows(key, partition)
+                or (sieve.may_signal(header.type, raw) and sieve.admit(key))
+            ):
                 outputs.append(("frames", partition, key, raw, headers))
             else:
                 dropped += 1

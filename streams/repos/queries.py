@@ -122,6 +122,7 @@ def _view(table: Table, repo: Repo) -> RepoView:
         resync_reason=(repo.resync and repo.resync.reason) or "",
         attempts=retry.attempts if retry else 0,
         error=retry.error if retry else "",
+        history_until=repo.history_until if repo.tracked and repo.no_backfill else "",
         cause=retry.cause if retry else "",
         waiting_for="; ".join(waits),
         next_attempt=repo.wake if waits else None,
@@ -165,7 +166,13 @@ def _job_name(repo: Repo, kind: JobKind) -> str:
 
 
 def _caveats(repo: Repo) -> Iterator[str]:
-    if repo.live_only:
+    if repo.skips_history:
+        yield "Its history is not fetched, by --backfill none." + (
+            " No commit of it has been seen yet." if repo.unchained else ""
+        )
+    if repo.live_only and repo.skips_history:
+        yield f"A gap cannot be repaired, because {repo.host} does not hand the repo over."
+    elif repo.live_only:
         what = "Some of its history" if repo.export_id else "Its history"
         yield (
             f"{what} is missing, because {repo.host} does not hand it over. "

@@ -33,7 +33,14 @@ from streams.repos.handlers.failures import on_job_failed
 from streams.repos.handlers.frames import on_frame
 from streams.repos.handlers.identities import on_handle, on_identity
 from streams.repos.handlers.repair import on_correct
-from streams.repos.handlers.scans import SCAN, ScanKind, on_scan, start_scan, start_upkeep
+from streams.repos.handlers.scans import (
+    SCAN,
+    ScanKind,
+    on_scan,
+    start_scan,
+    start_sweep,
+    start_upkeep,
+)
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.follows import on_following
 from streams.repos.lifecycle.repo_txn import RepoTxn
@@ -143,7 +150,8 @@ class Handlers:
             case CountPending() as question:
                 discovery.count_pending(step, question)
             case PassEnded(lister=lister, started=started):
-                start_scan(step, ScanKind.MISSED, lister, at=started)
+                if not config_of(step).no_backfill:
+                    start_scan(step, ScanKind.MISSED, lister, at=started)
             case Configure(config=config):
                 commands.on_configure(self._settings, step, config)
 
@@ -165,10 +173,8 @@ class Handlers:
                 self._deliver(step, on_correct, correct)
             case ResyncAll(host=host):
                 start_scan(step, ScanKind.RESYNC, host or "")
-            case Sweep(at=at):
-                # Under hints, listings lead to checks only now and then.
-                hinted = config_of(step).jetstreams
-                start_scan(step, ScanKind.SWEEP_ALL if hinted else ScanKind.SWEEP, at=at)
+            case Sweep() as sweep:
+                start_sweep(step, sweep)
             case Following() as answer:
                 self._deliver(step, on_following, answer)
             case HostBack(host=host):
@@ -191,5 +197,6 @@ class Handlers:
 
     def _on_sweep_due(self, step: Step, _subject: str) -> None:
         start_upkeep(step)
-        start_scan(step, ScanKind.STALE)
+        if not config_of(step).no_backfill:  # or else nothing is listed
+            start_scan(step, ScanKind.STALE)
         SWEEP.set(step, "", step.now + self._settings.sweep_interval)

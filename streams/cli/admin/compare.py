@@ -3,6 +3,7 @@
 import asyncio
 import mmap
 import tempfile
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Literal, NamedTuple
 from msgspec import json
 
 from streams.atproto.data.cid import CBOR_PREFIX, cid_bytes, cid_text
-from streams.atproto.data.records import record_json
+from streams.atproto.data.records import UNSAFE_NUMBER_MARK, record_json
 from streams.atproto.did_documents import DidDocument, parse_document
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.limits import MAX_DOCUMENT_BYTES
@@ -24,6 +25,7 @@ from streams.net.client import MAX_REDIRECTS, Client
 from streams.net.outcomes import Failure, Outcome
 from streams.net.urls import document_url, xrpc
 from streams.repos.audit.topic_copy import Held, value_digest
+from streams.repos.sync.ages import key_time
 from streams.repos.tables.records import END
 from streams.runtime.api.step import partition_for
 from streams.runtime.kafka.reader import Reader
@@ -79,30 +81,73 @@ def corrections(comparison: Comparison) -> Iterator[Correct]:
         yield Correct(did=comparison.did, records=held, announced=announced)
 
 
-def judge(path: str, held: Held | None, true: Held | None) -> Difference | None:
+class Fetched(NamedTuple):
+    """A record that the repo has, in a wanted collection. `value` is a `value_digest`."""
+
+    cid: bytes
+    value: bytes
+    cid_will_do: bool  # format 1 gave no value for a record with a float or a large integer
+    kept: bool  # by `--where`
+    due: bool  # and known not to be history that `--backfill none` leaves out
+
+
+class Wanted(NamedTuple):
+    """Which records of one repo the topic should hold."""
+
+    filter: Filter
+    history_until: str = ""  # as in `RepoView`
+
+    def among(self, rows: Iterable[tuple[str, bytes, bytes | None]]) -> dict[str, Fetched]:
+        """Of these paths, each with its CID and its JSON."""
+        now, until = time.time(), self.history_until
+        found = {}
+        for path, cid, record in rows:
+            kept = self.filter.keeps(path.partition("/")[0], record)
+            due = kept and (not until or key_time(path, now) > until)
+            unsafe = (record or b"").endswith(UNSAFE_NUMBER_MARK)
+            found[path] = Fetched(cid, value_digest(record), unsafe, kept, due)
+        return found
+
+    def on_page(self, page: Page) -> dict[str, Fetched]:
+        return self.among(zip(page.paths, page.cids, page.records, strict=True))
+
+
+def judge(path: str, held: Held | None, true: Fetched | None) -> Difference | None:
     """How the topic is wrong at a path. Of a record whose value is lost, only the CID is known."""
     if held is None:
-        return Difference(path, "missing from the topic") if true else None
+        return Difference(path, "missing from the topic") if true and true.due else None
     if true is None:
         return Difference(path, "in the topic, but not in the repo", cid_text(held.cid))
+    if not true.kept:
+        return Difference(path, "in the topic, but left out by --where", cid_text(held.cid))
     if held.cid != true.cid:
         return Difference(path, "the topic has another version", cid_text(held.cid))
-    if true.value in (b"", held.value):
+    if true.value in (b"", held.value) or (true.cid_will_do and not held.value):
         return None
     wrong = "a value that does not match its CID" if held.value else "its CID but not its value"
     return Difference(path, f"the topic has {wrong}", _NO_RECORDS_CID)
 
 
 @dataclass
-class Copy:
+class Truth:
+    """A repo as it was fetched."""
+
     active: bool = True
-    records: dict[str, Held] = field(default_factory=dict)
-    announced: str = ""  # in the topic: the handle and status
-    # Fetched: the ranges of paths (after, upto] that its host has lost.
+    records: dict[str, Fetched] = field(default_factory=dict)
+    # The ranges of paths (after, upto] that its host has lost.
     holes: list[tuple[str, str]] = field(default_factory=list)
 
-    def differences(self, truth: "Copy") -> Iterator[Difference]:
-        """How this copy, from the topic, is wrong. An inactive account's records may be stale."""
+
+@dataclass
+class Copy:
+    """A repo as the topic has it."""
+
+    active: bool = True
+    records: dict[str, Held] = field(default_factory=dict)
+    announced: str = ""  # the handle and status
+
+    def differences(self, truth: Truth) -> Iterator[Difference]:
+        """How this copy is wrong. An inactive account's records may be stale."""
         if truth.active and self.announced.endswith((" takendown", " suspended")):
             return  # a relay may take down what the PDS serves
         if self.active != truth.active and (truth.active or self.records):
@@ -152,8 +197,8 @@ def _apply(copy: Copy, body: bytes) -> None:
 
 
 async def fetch(
-    client: Client, settings: Settings, did: str, wanted: Filter, jobs: HostJobs, partition: int
-) -> Copy:
+    client: Client, settings: Settings, did: str, wanted: Wanted, jobs: HostJobs, partition: int
+) -> Truth:
     """Resolve `did`, and download and verify its repo. Raises `FetchFailed`.
 
     If its host gives no whole export, the running instance is asked, which can read by ranges.
@@ -161,7 +206,7 @@ async def fetch(
     try:
         document = await _resolve(client, settings, did)
         if document is None:
-            return Copy(active=False)
+            return Truth(active=False)
         if not (document.key and document.pds):
             raise FetchFailed("its DID document lacks a signing key or a PDS")
         try:
@@ -170,22 +215,22 @@ async def fetch(
             if isinstance(error, Invalid) and error.fault is Fault.BAD_SIGNATURE:
                 raise
             answers = jobs.answers(iter([(did, document.pds, document.key)]), partition)
-            if copy := await _from_pages(answers):
-                return copy
+            if truth := await _from_pages(answers, wanted):
+                return truth
             raise
     except Invalid as error:
         raise FetchFailed(str(error).rstrip(".")) from None
 
 
 async def _export(
-    client: Client, settings: Settings, did: str, pds: str, key: str, wanted: Filter
-) -> Copy:
+    client: Client, settings: Settings, did: str, pds: str, key: str, wanted: Wanted
+) -> Truth:
     with tempfile.TemporaryDirectory(prefix="standpipe-") as folder:
         path = Path(folder, "export.car")
         url = xrpc(pds, "com.atproto.sync.getRepo", did=did)
         outcome = await _download(client, settings, url, path)
         if not isinstance(outcome, Failure) and outcome.error in _NOT_SERVED:
-            return Copy(active=False)
+            return Truth(active=False)
         if isinstance(outcome, Failure) or outcome.status != 200:
             raise FetchFailed(f"{pds} gave no export: {outcome.detail}")
         if not outcome.size:
@@ -193,21 +238,20 @@ async def _export(
         return await asyncio.to_thread(_read, path, did, key, wanted)
 
 
-async def _from_pages(answers: AsyncIterator[Answer]) -> Copy | None:
-    copy, upto = Copy(), ""
+async def _from_pages(answers: AsyncIterator[Answer], wanted: Wanted) -> Truth | None:
+    truth, upto = Truth(), ""
     async for answer in answers:
         if not isinstance(answer, Page):
-            return Copy(active=False) if isinstance(answer, Head) else None
+            return Truth(active=False) if isinstance(answer, Head) else None
         if not answer.number:
-            copy, upto = Copy(), ""
+            truth, upto = Truth(), ""
         if answer.after != upto:
-            copy.holes.append((upto, answer.after))
+            truth.holes.append((upto, answer.after))
         upto = answer.upto or END
-        held = map(Held, answer.cids, map(value_digest, answer.records))
-        copy.records |= zip(answer.paths, held, strict=True)
+        truth.records |= wanted.on_page(answer)
     if upto != END:
-        copy.holes.append((upto, END))
-    return copy
+        truth.holes.append((upto, END))
+    return truth
 
 
 async def _resolve(client: Client, settings: Settings, did: str) -> DidDocument | None:
@@ -234,13 +278,14 @@ async def _download(client: Client, settings: Settings, url: str, path: Path) ->
     return outcome
 
 
-def _read(path: Path, did: str, key: str, wanted: Filter) -> Copy:
-    copy = Copy()
+def _read(path: Path, did: str, key: str, wanted: Wanted) -> Truth:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        for name, cid, block in open_export(data, did, public_key(key)).records():
-            if wanted.wants(name.partition("/")[0]):
-                copy.records[name] = Held(cid, value_digest(_value(block)))
-    return copy
+        rows = (
+            (name, cid, _value(block))
+            for name, cid, block in open_export(data, did, public_key(key)).records()
+            if wanted.filter.wants(name.partition("/")[0])
+        )
+        return Truth(records=wanted.among(rows))
 
 
 def _value(block: bytes) -> bytes | None:

@@ -2,6 +2,7 @@
 
 import click
 
+from streams import where
 from streams.cli.connect import remote
 from streams.cli.connect.remote import Remote
 from streams.cli.errors import UsageError
@@ -12,6 +13,7 @@ _NAMES = (
     "mode",
     "signals",
     "collections",
+    "where",
     "excludes",
     "sources",
     "discovery",
@@ -44,14 +46,15 @@ def config(
 ) -> None:
     """Show what is synced, or change it while running.
 
-    NAME is mode, signals, collections, excludes, sources, discovery, directories, backfill or
-    jetstreams. A change outlasts a restart, unless that changes the same setting.
+    NAME is mode, signals, collections, where, excludes, sources, discovery, directories, backfill
+    or jetstreams. A change outlasts a restart, unless that changes the same setting.
 
     \b
       standpipe config set mode full        # or manual, signal, index
       standpipe config add collections 'app.bsky.graph.*'
       standpipe config set collections      # no filter: every collection
-      standpipe config set backfill auto    # or export, ranges
+      standpipe config add where "app.bsky.feed.post=contains(text, 'heron')" --allow-narrowing
+      standpipe config set backfill auto    # or export, ranges, none
       standpipe config set jetstreams       # none: follow the firehose
       standpipe config remove sources pds.example.com
     """
@@ -60,7 +63,8 @@ def config(
     elif not name:
         raise UsageError(f"Say what to {verb}: {', '.join(_NAMES)}.")
     else:
-        items = [item.strip() for value in values for item in value.split(",") if item.strip()]
+        parts = (where.split(value) if name == "where" else value.split(",") for value in values)
+        items = [item.strip() for part in parts for item in part if item.strip()]
         change = {name: _edit(to, verb, name, items), "allow_narrowing": allow_narrowing}
         answer = to.admin.send("PATCH", "/admin/config", change)
     to.answer(answer, console.facts(_facts(Config.model_validate(answer))))
@@ -91,6 +95,7 @@ def _facts(config: Config) -> list[tuple[str, object]]:
         ("Mode", scope.mode),
         ("Signals", ", ".join(scope.signals) or "none"),
         ("Collections", ", ".join(scope.collections) or "all"),
+        *(("Where", condition) for condition in scope.where),
         ("Excludes", ", ".join(excludes) or "none"),
         ("Sources", ", ".join(config.sources) or "none"),
         ("Discovery", config.discovery),

@@ -9,11 +9,19 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
+from urllib.parse import quote
 
 import click
 
 from streams.cli.admin import compare
-from streams.cli.admin.compare import Comparison, Copy, Difference, FetchFailed, TopicCopies
+from streams.cli.admin.compare import (
+    Comparison,
+    Difference,
+    FetchFailed,
+    TopicCopies,
+    Truth,
+    Wanted,
+)
 from streams.cli.admin.host_jobs import HostJobs
 from streams.cli.admin.verify_all import PartitionCheck
 from streams.cli.connect import kafka, remote
@@ -116,7 +124,12 @@ def verify(
             Comparison(did, error="" if to.tracks(did) else "it is not tracked")
             for did in to.dids(names, file)
         ]
-    kafka.complete(_compare(comparisons, to.settings, config, settle, repair=repair))
+    histories = {
+        each.did: to.admin.get(f"/admin/why/{quote(each.did, safe='')}")["repo"]["history_until"]
+        for each in comparisons
+        if config.no_backfill and not each.error
+    }
+    kafka.complete(_compare(comparisons, to.settings, config, histories, settle, repair=repair))
     results = Counter[str](each.result for each in comparisons)
     to.answer([_as_json(e, repair) for e in comparisons], *_report(comparisons, results, repair))
     _exit(results)
@@ -143,7 +156,7 @@ async def _compare_all(settings: Settings, settle: float, *, quick: bool, repair
             progress = partial(tally.progress, f"Partition {number + 1} of {count}")
             async with partition_copy(logs, number) as copy:
                 check = PartitionCheck(
-                    copy, settle, control if repair else None, tally.add, progress
+                    copy, wanted, settle, control if repair else None, tally.add, progress
                 )
                 await check.run(None if quick else jobs)
     return tally
@@ -153,6 +166,7 @@ async def _compare(
     comparisons: list[Comparison],
     settings: Settings,
     config: Config,
+    histories: dict[str, str],
     settle: float,
     *,
     repair: bool,
@@ -163,16 +177,17 @@ async def _compare(
     difference counts only if a second check finds it too.
     """
     permits = asyncio.Semaphore(_AT_ONCE)
-    truths: dict[str, Copy] = {}
+    truths: dict[str, Truth] = {}
 
     async def fetch(comparison: Comparison) -> None:
         try:
             async with permits:
-                did, wanted = comparison.did, config.scope.filter
+                did = comparison.did
+                wanted = Wanted(config.scope.filter, histories.get(did, ""))
                 partition = partition_for(did, reader.partitions)
                 truth = await compare.fetch(client, settings, did, wanted, jobs, partition)
             comparison.error = "its host has lost part of it" if truth.holes else ""
-            truths[comparison.did], comparison.records = truth, len(truth.records)
+            truths[did], comparison.records = truth, sum(e.due for e in truth.records.values())
         except FetchFailed as why:
             comparison.error, comparison.differences = str(why), []
             truths.pop(comparison.did, None)

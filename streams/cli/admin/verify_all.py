@@ -10,15 +10,22 @@ from dataclasses import dataclass, field
 from itertools import groupby, takewhile
 
 from streams.atproto.data.cid import cid_text
-from streams.cli.admin.compare import STATUS_WRONG, Comparison, Difference, corrections, judge
+from streams.cli.admin.compare import (
+    STATUS_WRONG,
+    Comparison,
+    Difference,
+    Wanted,
+    corrections,
+    judge,
+)
 from streams.cli.admin.host_jobs import HostJobs
 from streams.cli.connect.partition_copy import PartitionCopy
 from streams.messages import Head, JobFailed, Message, Page, Track, Untrack
 from streams.repos.audit import topic_copy
-from streams.repos.audit.topic_copy import Held, value_digest
 from streams.repos.model.repo import REPOS
 from streams.repos.tables import records
 from streams.runtime.cluster.control import Control
+from streams.scope import Filter
 
 # Differences that are held for a second look: from the index, and from the network in one repo.
 MAX_SUSPECTS = 20_000
@@ -39,6 +46,7 @@ class PartitionCheck:
     """`report` gets each repo's result once. With `repair`, corrections are sent through it."""
 
     copy: PartitionCopy
+    wanted: Filter
     settle: float
     repair: Control | None
     report: Callable[[Comparison], None]
@@ -164,7 +172,7 @@ class PartitionCheck:
             repo = REPOS.get(self.copy.table, did)
             if repo is None or not (repo.tracked or repo.records):
                 continue
-            if repo.inactive or not repo.tracked:
+            if repo.inactive or not repo.tracked or repo.unchained:
                 self.report(Comparison(did, repo.records))  # it agrees with the index
             elif repo.resync or not repo.key:
                 self.report(Comparison(did, error="its history has yet to be fetched"))
@@ -176,19 +184,18 @@ class PartitionCheck:
         if page.after != fetch.upto or (page.final and page.upto):
             comparison.error = "its host has lost part of it"
         fetch.upto = upto
-        comparison.records += len(page.paths)
-        truth = dict(
-            zip(page.paths, map(Held, page.cids, map(value_digest, page.records)), strict=True)
-        )
+        repo = REPOS.get(self.copy.table, page.did)
+        until = repo.history_until if repo and repo.no_backfill else ""
+        truth = Wanted(self.wanted, until).on_page(page)
+        comparison.records += sum(each.due for each in truth.values())
         rows = topic_copy.held_after(self.copy.topic, page.did, page.after)
         found = (
             judge(path, held, truth.pop(path, None))
             for path, held in takewhile(lambda row: row[0] <= upto, rows)
         )
         comparison.add(filter(None, found), MAX_OF_A_FETCH)
-        comparison.add(
-            (Difference(path, "missing from the topic") for path in truth), MAX_OF_A_FETCH
-        )
+        lacking = (judge(path, None, fetched) for path, fetched in truth.items())
+        comparison.add(filter(None, lacking), MAX_OF_A_FETCH)
 
     async def _correct(self, comparisons: list[Comparison]) -> None:
         orders: list[tuple[str, Message]] = []

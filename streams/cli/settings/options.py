@@ -52,7 +52,8 @@ _FIELDS = TailSettings.model_fields
 _METAVARS = {
     "app": "PATTERN",
     "discovery": "crawl|directory",
-    "backfill": "export|ranges|auto",
+    "backfill": "export|ranges|auto|none",
+    "where": "COLLECTION=EXPRESSION",
     "jetstream": "URL",
     "directory": "URL",
     "did": "DID",

@@ -39,6 +39,7 @@ class Start(BaseModel):
     directories: tuple[str, ...] = ()
     backfill: BackfillMethod = BackfillMethod.EXPORT
     jetstreams: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -53,14 +54,15 @@ class Start(BaseModel):
             directories=tuple(sorted(settings.directory)),
             backfill=settings.backfill,
             jetstreams=settings.jetstream,
+            where=tuple(sorted(set(settings.where))),
         )
 
 
 class Narrowing(UsageError):
-    """The start would drop collections, and has no leave to."""
+    """The start would drop records, and has no leave to."""
 
     def __init__(self, old: Filter, new: Filter) -> None:
-        super().__init__(_narrowing(old.dropped_by(new), new))
+        super().__init__(_narrowing(old, new))
         self.old, self.new = old, new
 
 
@@ -85,9 +87,15 @@ def plan(
     config = _applied(current, _previous(documents), start)
     if drop_unwanted:
         config = config.model_copy(update={"drop_unwanted": True})
-    dropped = current.scope.filter.dropped_by(config.scope.filter)
-    if dropped and current.version and not settings.allow_narrowing:
-        raise Narrowing(current.scope.filter, config.scope.filter)
+    if config.beyond_format_1 and not config.drop_unwanted:
+        raise UsageError(
+            f"Workers of an older release are running, and would ignore {config.beyond_format_1}: "
+            "upgrade without it, and add it once they are gone."
+        )
+    old, new = current.scope.filter, config.scope.filter
+    narrower = old.dropped_by(new) or old.narrowed_by(new)
+    if narrower and current.version and not settings.allow_narrowing:
+        raise Narrowing(old, new)
 
     wanted = {START_KEY: start.model_dump_json().encode()} | _buckets(accounts)
     stale = {key: None for key in documents if key.startswith(ACCOUNTS_KEY) and key not in wanted}
@@ -112,6 +120,10 @@ def left_out(documents: Documents, settings: Settings) -> str:
     if previous.collections and not start.collections:
         flag = f"--collection {','.join(previous.collections)}"
         lacking[flag] = "every collection of the followed repos is synced"
+    if previous.where and not start.where:
+        lacking["--where"] = "records are kept whatever they say"
+    if previous.backfill is BackfillMethod.NONE and start.backfill is not BackfillMethod.NONE:
+        lacking["--backfill none"] = "the history of every tracked repo is fetched"
     if previous.jetstreams and not start.jetstreams:
         lacking["--jetstream"] = "the whole firehose is downloaded"
     if not lacking:
@@ -140,17 +152,22 @@ def _applied(current: Config, previous: Start | None, start: Start) -> Config:
         scope |= {"mode": start.mode, "signals": start.signals}
     if differs("collections"):
         scope["collections"] = start.collections
+    if differs("where"):
+        scope["where"] = start.where
     ways = {name: getattr(start, name) for name in _WAYS if differs(name)}
     return current.model_copy(update={"scope": current.scope.model_copy(update=scope), **ways})
 
 
-def _narrowing(dropped: list[str], kept: Filter) -> str:
+def _narrowing(old: Filter, kept: Filter) -> str:
+    dropped = old.dropped_by(kept)
     lost = "every collection" if dropped == ["*"] else ", ".join(dropped)
     spared = [p for p in kept.patterns if matches(dropped, p)]
     if spared and not kept.nothing:
         lost += f" except {', '.join(spared)}"
+    doomed = [f"of {lost}"] if dropped else []
+    doomed += [f"of {c.pattern} that do not meet {c.expression}" for c in old.narrowed_by(kept)]
     return (
-        f"These settings would delete the records of {lost} from the topic: "
+        f"These settings would delete the records {' and those '.join(doomed)} from the topic: "
         "start with --allow-narrowing if you mean that, or with the earlier settings if not."
     )
 

@@ -124,7 +124,9 @@ def _wanted(step: Step, host: str, events: list[JetstreamEvent]) -> list[Jetstre
         if event.path and collections and not matches(collections, event.path.partition("/")[0]):
             return False
         key = event.did.encode()
-        return sieve.follows(key, murmur2(key) % partitions) or sieve.is_signal(event.path)
+        if sieve.follows(key, murmur2(key) % partitions):
+            return True
+        return sieve.is_signal(event.path) and sieve.admit(key)
 
     wanted = list(filter(is_wanted, events))
     step.count(metrics.FRAMES_DROPPED, host, amount=len(events) - len(wanted))

@@ -7,6 +7,7 @@ from streams.gateway.http.errors import HttpError
 from streams.gateway.http.routing import Routes
 from streams.gateway.http.schemas import Activities, ConfigChange, Edit
 from streams.scope import Config, Mode, Scope
+from streams.where import MAX_CONDITIONS
 
 routes = Routes("Configuration")
 
@@ -46,12 +47,16 @@ def changed(current: Config, change: ConfigChange) -> Config:
     """The configuration that a request asks for. Raises `HttpError` if it may not have it."""
     before = current.scope
     signals = _edited(before.signals, change.signals)
+    where = _edited(before.where, change.where)
+    if len(where) > MAX_CONDITIONS:
+        raise HttpError(400, f"where: there may be at most {MAX_CONDITIONS} conditions")
     scope = Scope(
         version=before.version,
         mode=change.mode or _implied_mode(before.mode, signals),
         signals=signals,
         collections=_edited(before.collections, change.collections),
         excludes=frozenset(_edited(before.excludes, change.excludes)),
+        where=where,
     )
     if scope.mode is Mode.SIGNAL and not signals:
         raise HttpError(400, "signals: the mode `signal` needs at least one")
@@ -67,7 +72,14 @@ def changed(current: Config, change: ConfigChange) -> Config:
             f"This change would delete records of {names} from the topic: "
             "to go ahead, set allow_narrowing.",
         )
-    return current.model_copy(
+    added = before.filter.narrowed_by(scope.filter) if current.version else []
+    if added and not change.allow_narrowing:
+        raise HttpError(
+            409,
+            f"This change would delete the records of {added[0].pattern} that do not meet "
+            f"{added[0].expression} from the topic: to go ahead, set allow_narrowing.",
+        )
+    config = current.model_copy(
         update={
             "scope": scope,
             "sources": _edited(current.sources, change.sources),
@@ -77,6 +89,13 @@ def changed(current: Config, change: ConfigChange) -> Config:
             "jetstreams": _edited(current.jetstreams, change.jetstreams),
         }
     )
+    if config.beyond_format_1 and not config.drop_unwanted:
+        raise HttpError(
+            409,
+            f"Workers of an older release may be running, and would ignore {config.beyond_format_1}"
+            ": run `standpipe apply` once they are gone, and then make this change.",
+        )
+    return config
 
 
 def _implied_mode(mode: Mode, signals: tuple[str, ...]) -> Mode:

@@ -85,7 +85,11 @@ def announced(topic: Table, did: str) -> str:
 
 def lacks_synced(topic: Table, repo: Repo) -> bool:
     was_sent = repo.tracked and repo.has_copy and not repo.inactive and repo.export_id
-    return bool(was_sent) and topic.get(_ROWS.key(repo.did + SEP + _SYNCED)) is None
+    return (
+        bool(was_sent)
+        and not repo.history_until
+        and topic.get(_ROWS.key(repo.did + SEP + _SYNCED)) is None
+    )
 
 
 def held_at(topic: Table, did: str, path: str) -> Held | None:

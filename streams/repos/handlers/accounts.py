@@ -45,6 +45,11 @@ def on_account(txn: RepoTxn, frame: AccountFrame, pds: str | None, source: str) 
     if pds is None:
         takedowns.note_frame(txn, source, status, at, fresh=fresh)
     ignored = pds is None and status in TAKEN_DOWN and txn.settings.ignore_relay_takedowns
+    # Without backfill a frame is believed, unless it would erase, or may be a former host's.
+    believed = txn.by_chain_alone and status is not HostingStatus.DELETED and not repo.moved
+    if believed and not fresh and status is repo.status:
+        step.count(metrics.OUTCOMES, "account", "duplicate")
+        return
     if repo.status is HostingStatus.DELETED or ignored or not fresh:
         (txn.check if frame.active else txn.check_status)()
         step.count(metrics.OUTCOMES, "account", "head-check")
@@ -52,9 +57,9 @@ def on_account(txn: RepoTxn, frame: AccountFrame, pds: str | None, source: str) 
     repo.status_known_at(at)
     set_status(txn, HostingStatus.DEACTIVATED if status is HostingStatus.DELETED else status)
     # A short absence, such as a migration's, is over before anyone need ask.
-    txn.check(
-        wait=0 if status in (HostingStatus.ACTIVE, HostingStatus.DELETED) else txn.settings.grace
-    )
+    at_once = status in (HostingStatus.ACTIVE, HostingStatus.DELETED)
+    if not believed or repo.awaits_confirmation or repo.job:
+        txn.check(wait=0 if at_once else txn.settings.grace)
     step.count(metrics.OUTCOMES, "account", "applied")
     if frame.active:
         drain(txn)
@@ -195,7 +200,8 @@ def forget_content(txn: RepoTxn) -> None:
 def _compare(txn: RepoTxn, head: Head, job: SentJob) -> None:
     repo = txn.repo
     passed_through = job.rev != repo.rev and job.rev <= head.rev <= repo.rev
-    if repo.has_copy and (head.commit == repo.commit or passed_through):
+    unwritten = repo.unchained and head.rev <= repo.history_until
+    if unwritten or (repo.has_copy and (head.commit == repo.commit or passed_through)):
         txn.count_check("same")
         return
     txn.count_check("differs")

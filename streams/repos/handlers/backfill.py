@@ -18,17 +18,18 @@ from streams.repos.handlers.hints import drop_met_hints, on_range_page
 from streams.repos.lifecycle.floods import forget_requests
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import MAX_ERROR
+from streams.repos.model.position import is_time
 from streams.repos.model.requests import Reason, SentJob
 from streams.repos.model.states import Trigger
-from streams.repos.sync.ages import awaited_paths, key_time
-from streams.repos.sync.events import RecordChange, emit_read, emit_synced
+from streams.repos.sync.ages import awaited_paths
+from streams.repos.sync.events import emit_synced
 from streams.repos.sync.live import drain
+from streams.repos.sync.merge import emit_differences
 from streams.repos.tables import records
 from streams.repos.tables.collections import collections_of, set_collections
 from streams.runtime.api.dead_letters import BadMessage
 from streams.runtime.api.rows import SEP, Keyspace
 
-_REVS_ARE_TIMES_FROM = 1.6e9  # some hosts count their commits instead
 _PARKED = Keyspace("parked")
 _CID_FORMS = {(CBOR_PREFIX, CID_BYTES), (RAW_PREFIX, CID_BYTES)}
 _fits_paths = re.compile(r"[a-zA-Z0-9._:~/-]*").fullmatch
@@ -98,7 +99,7 @@ def _merge(txn: RepoTxn, page: Page) -> bool:
     if (page.commit, page.number) != (job.commit, job.page):
         return True  # a page was lost, so the job's deadline will start it again
     job.extend(step.now + txn.settings.request_deadline / 2)
-    awaited = awaited_paths(step, repo) if repo.history_until else set()
+    awaited = awaited_paths(step, repo, page.rev) if repo.history_until else set()
     while not _merge_window(txn, page, awaited):
         if step.full:
             return False
@@ -114,26 +115,8 @@ def _merge_window(txn: RepoTxn, page: Page, awaited: set[str]) -> bool:
     end = page.upto or records.END
     window = records.read(step, repo.did, page.after, end)
     count = bisect_right(page.paths, window.upto)
-    paths = page.paths[:count]
-    old, valueless = window.entries, set(repo.valueless)
-    new = dict(zip(paths, map(records.digest, page.cids), strict=False))
-    # A row of format 1 does not say that its first export is still to come.
-    until = repo.history_until or ("" if repo.export_id else records.END)
-    history: list[RecordChange] = []
-    found: list[RecordChange] = []
-    gone: list[RecordChange] = [("delete", p, None, None, None) for p in old if p not in new]
-    for path, cid, record in zip(paths, page.cids, page.records, strict=False):
-        if path not in old:
-            recent = not until or (path[-13:] > until and key_time(path, step.now))
-            changes = found if recent or path in awaited else history
-            changes.append(("create", path, cid, record, None))
-        elif old[path] != new[path] or (path in valueless and record is not None):
-            found.append(("update", path, cid, record, None))
-    emit_read(step, repo, gone, live=False, repair=True)
-    emit_read(step, repo, history, live=False)
-    emit_read(step, repo, found, live=False, repair=True)
-    if gone or history or found:
-        repo.owe_synced()
+    rows = list(zip(page.paths[:count], page.cids, page.records, strict=False))
+    new = emit_differences(txn, page.after, window, rows, awaited)
     records.replace(step, window, new)
     page.after = window.upto
     del page.paths[:count], page.cids[:count], page.records[:count]
@@ -148,13 +131,14 @@ def _complete(txn: RepoTxn, page: Page, job: SentJob) -> None:
     repo.exported(job.id, partial=page.partial or page.damage != "")
     repo.note_damage(page.damage[:MAX_ERROR], step.now)
     repo.forget_listed_revs()
-    repo.history_read()
+    if not repo.no_backfill:
+        repo.history_read()
     _adopt_rev(txn, page.rev, job)
     drop_met_hints(txn, page.rev)
     txn.reach(page.rev, page.commit, page.root)
     txn.move(Trigger.SYNCED, "its export was merged")
     _adopt_collections(txn, page, described_at)
-    if changed or page.rev < job.rev or not _is_routine(txn, job):
+    if not repo.skips_history and (changed or page.rev < job.rev or not _is_routine(txn, job)):
         emit_synced(step, repo)
     if changed and job.request.reason is Reason.HINT:
         forget_requests(txn, JobKind.EXPORT)
@@ -185,7 +169,7 @@ def _adopt_collections(txn: RepoTxn, page: Page, described_at: float) -> None:
             if page.damage or not txn.scope.filter.wants(name)
         }
         names |= unread
-        if not _REVS_ARE_TIMES_FROM < tid_seconds(page.rev) < described_at:
+        if not (is_time(page.rev) and tid_seconds(page.rev) < described_at):
             repo.note_maybe_empty(unread)
             repo.want_describe(txn.request(Priority.BULK))
     set_collections(step, repo, names)

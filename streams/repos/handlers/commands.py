@@ -11,6 +11,7 @@ from streams.repos.lifecycle.sweeps import by_directory
 from streams.repos.lifecycle.tracking import reconsider, remember_scope
 from streams.repos.model.repo import REPOS
 from streams.repos.model.requests import Reason
+from streams.repos.tables import conditions
 from streams.repos.tables.collections import collections_under
 from streams.repos.tables.seen import MAX_SEEN, forget_seen, note_seen, signal_prefixes
 from streams.runtime.api.config import adopt_config
@@ -35,8 +36,11 @@ def on_configure(settings: Settings, step: Step, config: Config) -> None:
         forget_seen(step)
         for prefix in signal_prefixes(step):
             note_seen(step, islice(collections_under(step, prefix[:-1]), MAX_SEEN))
+    if old.no_backfill != config.no_backfill:
+        start_scan(step, ScanKind.RESCOPE)
     if before.version == now.version:
         return
+    conditions.forget(step, set(before.where) - set(now.where))
     remember_scope(step, now)
     toggled = before.excludes ^ now.excludes
     wide = (before.mode, before.signals, before.filter) != (now.mode, now.signals, now.filter)

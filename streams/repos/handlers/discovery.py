@@ -41,7 +41,10 @@ def on_discovered(settings: Settings, step: Step, entry: Discovered) -> None:
     if entry.did in scope.excludes or (repo is not None and repo.removed):
         step.count(metrics.DISCOVERIES, "excluded")
         return
-    if repo is None and not pinned and (not entry.active or scope.mode is Mode.MANUAL):
+    leftover = entry.lister and config_of(step).no_backfill  # of a crawl that has been stopped
+    if leftover or (
+        repo is None and not pinned and (not entry.active or scope.mode is Mode.MANUAL)
+    ):
         step.count(metrics.DISCOVERIES, "ignored")
         return
     step.count(metrics.DISCOVERIES, "new" if repo is None else "known")

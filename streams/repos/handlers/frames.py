@@ -33,7 +33,8 @@ def on_frame(settings: Settings, step: Step, message: Incoming) -> None:
     repo = REPOS.get(step, did)
     scope = config_of(step).scope
     tracked = repo is not None and repo.tracked
-    if not tracked and not _may_promote(scope, did, repo, message.value):
+    expected = tracked or (repo is not None and repo.on_trial)
+    if not expected and not _may_promote(scope, did, repo, message.value):
         step.count(metrics.OUTCOMES, "any", "untracked")
         return
     try:
@@ -46,7 +47,7 @@ def on_frame(settings: Settings, step: Step, message: Incoming) -> None:
         else:
             dead_letter(step, did, error.fault, str(error), message)
         return
-    if frame is None or not (tracked or scope.everyone or _writes_signal(scope, frame)):
+    if frame is None or not (expected or scope.everyone or _writes_signal(scope, frame)):
         step.count(metrics.OUTCOMES, "any", "untracked")
         return
     txn = unit_of_work.begin(step, settings, did, repo)
@@ -80,7 +81,9 @@ def _route(txn: RepoTxn, frame: Frame, message: Incoming) -> None:
     repo = txn.repo
     if repo.host_unverified or not repo.tracked:
         introduce(txn, speaking_pds(message))
-    if not repo.tracked:
+    if (repo.tracked or repo.on_trial) and isinstance(frame, AccountFrame | IdentityFrame):
+        repo.hear_of_account()
+    if not (repo.tracked or (repo.on_trial and isinstance(frame, CommitFrame))):
         if not (
             repo.state in (State.DISCOVERED, State.NO_SIGNAL) and _writes_signal(txn.scope, frame)
         ):
@@ -88,9 +91,8 @@ def _route(txn: RepoTxn, frame: Frame, message: Incoming) -> None:
             return
         # The frame promotes the repo once it is verified. If it cannot be, the PDS is asked.
         set_tracking(txn, Trigger.CANDIDATE, "a frame writes to a signal collection")
-        txn.check()
-    if isinstance(frame, AccountFrame | IdentityFrame):
-        repo.hear_of_account()
+        if not repo.no_backfill:
+            txn.check()
     if isinstance(frame, AccountFrame):
         source = dict(message.headers).get(FRAME_SOURCE) or b""
         on_account(txn, frame, speaking_pds(message), source.decode(errors="replace"))

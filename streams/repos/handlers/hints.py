@@ -21,6 +21,7 @@ from streams.repos.model.hints import HintedPath
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.requests import Reason, SentJob
 from streams.repos.model.states import Trigger
+from streams.repos.sync.changes import change_at, index_changes
 from streams.repos.sync.events import RecordChange, emit_read
 from streams.repos.tables import records
 from streams.repos.tables.collections import collections_of, set_collections
@@ -55,7 +56,9 @@ def on_hint(settings: Settings, step: Step, message: Incoming) -> None:
     if message.key != hint.did.encode() or not step.owns("frames", hint.did):
         raise BadMessage(f"the hint about {hint.did} is not keyed and placed by its DID")
     repo = REPOS.get(step, hint.did)
-    if not (repo and repo.tracked) and not _may_promote(config_of(step).scope, hint, repo):
+    if not (repo and (repo.tracked or repo.on_trial)) and not _may_promote(
+        config_of(step).scope, hint, repo
+    ):
         step.count(metrics.HINTS, HintOutcome.UNTRACKED)
         return
     step.urgent = True
@@ -78,6 +81,8 @@ def _route(txn: RepoTxn, hint: Hint) -> HintOutcome:
     repo = txn.repo
     if repo.host_unverified or not repo.tracked:
         introduce(txn, None)
+    if repo.on_trial and repo.hints and hint.kind == "commit":
+        return _note_paths(txn, hint)
     if not repo.tracked:
         if not (
             repo.state in (State.DISCOVERED, State.NO_SIGNAL) and _writes_signal(txn.scope, hint)
@@ -116,6 +121,7 @@ def _note_paths(txn: RepoTxn, hint: Hint) -> HintOutcome:
     if not paths:
         return HintOutcome.UNWANTED
     txn.repo.add_hints(paths, now=now, due=now)
+    txn.repo.date_history_by_hints()
     return HintOutcome.OVERFLOW if _overflows(txn) else HintOutcome.RANGE
 
 
@@ -125,7 +131,8 @@ def _overflows(txn: RepoTxn) -> bool:
     if len(repo.hints.keys() | (repo.job.paths if repo.job else {})) <= MAX_HINT_PATHS:
         return False
     repo.take_hints()
-    txn.resync(Reason.HINT)
+    if repo.tracked:
+        txn.resync(Reason.HINT)
     return True
 
 
@@ -209,22 +216,28 @@ def _merge(txn: RepoTxn, page: Page, job: SentJob) -> bool:
         if page.after < path <= (page.upto or records.END) and _wanted(txn, path):
             cid, record = found.get(path, (None, None))
             indexed = records.find(step, repo.did, path)
-            if indexed != (cid and records.digest(cid)):
-                action = "delete" if cid is None else "update" if indexed else "create"
-                changes.append((action, path, cid, record, None))
-                records.change(step, repo.did, page.rev, path, cid)
+            if indexed is None and cid is None and job.paths[path].rev > page.rev:
+                continue  # its PDS has yet to show it
+            same = cid and indexed == records.digest(cid)
+            if not same and (change := change_at(txn, path, cid, record, indexed)):
+                changes.append(change)
     if changes:
+        index_changes(txn, changes, page.rev)
+        repo.await_chain(first=False)
         repo.reach(page.rev, page.commit, "")
         emit_read(step, repo, changes, live=True)
-        _update_collections(txn, changes)
+    if changes or txn.scope.where:
+        _update_collections(txn, changes, page.paths)
     return bool(changes)
 
 
-def _update_collections(txn: RepoTxn, changes: list[RecordChange]) -> None:
+def _update_collections(txn: RepoTxn, changes: list[RecordChange], present: list[str]) -> None:
     step, repo = txn.step, txn.repo
-    written = {path.partition("/")[0] for _, path, cid, _, _ in changes if cid}
+    written = {path.partition("/")[0] for path in present}
     deleted = {path.partition("/")[0] for _, path, _, _, _ in changes} - written
-    emptied = {name for name in deleted if not records.holds(step, repo.did, name)}
+    # The index tells only of a collection that it holds whole. A sweep settles the others.
+    whole = {n for n in deleted if not (repo.skips_history or txn.scope.filter.conditions_on(n))}
+    emptied = {name for name in whole if not records.holds(step, repo.did, name)}
     names = (collections_of(step, repo.did) | written) - emptied
     repo.note_maybe_empty(set(repo.maybe_empty) - written)
     if len(names) <= MAX_COLLECTIONS:

@@ -87,7 +87,8 @@ def _on_document(txn: RepoTxn, key: str, pds: str, fresh_lookup_id: int) -> None
         repo.note_listed_rev("", from_pds=True)
     if repo.state is State.NO_SIGNAL:
         set_tracking(txn, Trigger.CANDIDATE, "it moved to another PDS")
-    txn.check()
+    if repo.inactive or not txn.by_chain_alone:
+        txn.check()
 
 
 def _on_tombstone(txn: RepoTxn) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from streams.messages import Follow, FollowsSent, JobKind, Priority
+from streams.messages import Follow, FollowsSent, JobKind, Priority, Sweep
 from streams.repos.handlers.takedowns import ask_relays, has_say
 from streams.repos.lifecycle import follows, unit_of_work
 from streams.repos.lifecycle.repo_txn import RepoTxn
@@ -14,6 +14,7 @@ from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.requests import Reason
 from streams.repos.tables import indexes, troubles
+from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.rows import SEP, Keyspace, unstamp
 from streams.runtime.api.scans import Scans
@@ -42,13 +43,20 @@ class ScanKind(StrEnum):
     MISSED = "missed"  # and for those that the host's last pass left out
     HOST_BACK = "host-back"
     SWEEP_ALL = "sweep-all"  # head checks whatever the listings say
+    CHAINS = "chains"  # and without backfill, only where a chain has begun
     PLAN = "plan"  # a place in the sweep interval for each unlisted repo that lacks one
     # A worker of format 1 does not keep the index of troubles, so it is mended from both sides.
     TROUBLED = "troubled"
     RETRIED = "retried"
 
 
-_LATER_KINDS = (ScanKind.SWEEP_ALL, ScanKind.PLAN, ScanKind.TROUBLED, ScanKind.RETRIED)
+_LATER_KINDS = (
+    ScanKind.SWEEP_ALL,
+    ScanKind.CHAINS,
+    ScanKind.PLAN,
+    ScanKind.TROUBLED,
+    ScanKind.RETRIED,
+)
 
 
 class _ScanPlan(NamedTuple):
@@ -65,9 +73,20 @@ def start_scan(step: Step, kind: ScanKind, host: str = "", *, at: float | None =
     _scans_of(kind).start(step, kind + SEP + host, step.now if at is None else at)
 
 
+def start_sweep(step: Step, sweep: Sweep) -> None:
+    config, kind = config_of(step), ScanKind.SWEEP
+    if config.no_backfill and not config.jetstreams and sweep.reason == "new-source":
+        kind = ScanKind.CHAINS  # as at the first start, when nothing can have been missed
+    elif config.no_backfill or config.jetstreams:
+        kind = ScanKind.SWEEP_ALL  # listings lead to no checks, or only now and then
+    start_scan(step, kind, at=sweep.at)
+
+
 def start_upkeep(step: Step) -> None:
     """Give rows what a worker of format 1, or one with other settings, has left them without."""
-    for kind in (ScanKind.PLAN, ScanKind.TROUBLED, ScanKind.RETRIED):
+    if not config_of(step).no_backfill:  # under which few repos have a sweep to plan
+        start_scan(step, ScanKind.PLAN)
+    for kind in (ScanKind.TROUBLED, ScanKind.RETRIED):
         start_scan(step, kind)
 
 
@@ -153,6 +172,9 @@ def _plan(settings: Settings, step: Step, kind: ScanKind, host: str, at: float) 
             indexes.LAST_LISTED, indexes.UNLISTED + SEP, _check, picks_repo=unchecked
         ),
         ScanKind.SWEEP_ALL: _ScanPlan(indexes.LISTS, tracked, _check, picks_repo=unchecked),
+        ScanKind.CHAINS: _ScanPlan(
+            indexes.LISTS, tracked, _check, picks_repo=lambda r: unchecked(r) and not r.unchained
+        ),
         ScanKind.PLAN: _ScanPlan(
             indexes.LAST_LISTED, indexes.UNLISTED + SEP, lambda _txn: None, picks_repo=unplanned
         ),

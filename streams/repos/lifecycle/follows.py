@@ -25,5 +25,5 @@ def tell_firehose(txn: RepoTxn) -> None:
 def on_following(txn: RepoTxn, answer: Following) -> None:
     repo = txn.repo
     repo.followed_by(answer.partition)
-    if repo.tracked and repo.state is not State.PENDING:
+    if repo.tracked and repo.state is not State.PENDING and not txn.by_chain_alone:
         txn.check(Priority.BULK)  # its backfill could not wait, and a frame may have been dropped

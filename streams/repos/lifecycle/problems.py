@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streams.messages import Cause
-from streams.repos.tables import troubles
+from streams.repos.tables import conditions, troubles
 from streams.runtime.api.step import Table
 from streams.views.problems import Problem, Problems
 
@@ -63,4 +63,16 @@ def problems(table: Table, params: Mapping[str, Any]) -> Problems:
             items.append(
                 Problem(kind=kind, since=since, message=message, remedy=remedy, count=count)
             )
+    items += [
+        Problem(
+            kind="where-fails",
+            subject=condition,
+            since=trial.since,
+            message=f"The condition {condition} has failed on every record, so none is kept.",
+            remedy=f"On {trial.uri}: {trial.error.rstrip('.')}. Text goes in single quotes, and "
+            "`field || ''` stands in for a missing one. Mend it with `standpipe config set where`.",
+            count=trial.failures,
+        )
+        for condition, trial in conditions.always_failing(table)
+    ]
     return Problems(items=items)

@@ -16,7 +16,12 @@ from streams.runtime.api.step import Step
 from streams.settings import Settings
 from streams.views.repos import State
 
-_PRIORITIES = {Reason.HAND: Priority.HAND, Reason.FILTER: Priority.BULK}
+_PRIORITIES = {
+    Reason.HAND: Priority.HAND,
+    Reason.FILTER: Priority.BULK,
+    Reason.WHERE: Priority.BULK,
+}
+_FOR_HISTORY = (Reason.FIRST, Reason.FILTER)
 
 
 class RepoTxn:
@@ -75,8 +80,11 @@ class RepoTxn:
         repo = self.repo
         if priority is None:
             priority = _PRIORITIES.get(reason, Priority.REPAIR)
-        if reason in (Reason.FIRST, Reason.FILTER):
+        if repo.no_backfill and self._goes_without(reason):
+            return
+        if reason in _FOR_HISTORY:
             repo.lack_history(tid_at(self.step.now))
+        repo.await_chain(first=False)
         if repo.inactive:
             repo.invalidate_copy()  # so it is fetched when the account returns
         elif repo.state is State.SYNCING:
@@ -84,6 +92,31 @@ class RepoTxn:
         else:
             repo.want_resync(self.request(priority, target=target, reason=reason))
             self.move(Trigger.BROKE, reason)
+
+    def _goes_without(self, reason: Reason) -> bool:
+        """Without backfill, do what stands in for an export, and say whether that is enough."""
+        repo = self.repo
+        if reason is Reason.FILTER:
+            if repo.has_copy and not repo.resync:
+                repo.end_history(repo.rev, self.step.now)
+            repo.lack_history(tid_at(self.step.now))
+            return True
+        if reason is Reason.FIRST and not repo.records:  # or those may be stale, and are repaired
+            repo.end_history(tid_at(self.step.now), self.step.now)
+            repo.await_chain(first=True)
+            repo.date_history_by_hints()
+            self.move(Trigger.FOLLOWED, "it is followed from now on")
+            if repo.announced or repo.heard_of:
+                self.check_status()  # news of the account has been passed over
+            else:
+                repo.adopt_status(repo.under_takedowns(HostingStatus.ACTIVE))
+            return True
+        return repo.unchained and reason is Reason.RETURN
+
+    @property
+    def by_chain_alone(self) -> bool:
+        """Whether the repo's PDS is to be left alone while its commits follow each other."""
+        return self.repo.no_backfill and not self.by_hints
 
     def go_live_only(self) -> None:
         """History cannot be had for the present, so deliver what is signed and proven."""

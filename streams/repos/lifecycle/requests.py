@@ -51,11 +51,16 @@ def advance(txn: RepoTxn) -> float | None:
     return min(times, default=None)
 
 
+def wants_handle(repo: Repo) -> bool:
+    """A PDS often answers for its handles, so without backfill one is checked only on news."""
+    return repo.tracked and (not repo.no_backfill or repo.heard_of or repo.announced != "")
+
+
 def wants_lookup(repo: Repo) -> bool:
     if repo.refresh:
         return True
     if repo.tracked:
-        return not (repo.tombstoned or (repo.key and repo.watched))
+        return not (repo.tombstoned or (repo.key and (repo.watched or not wants_handle(repo))))
     # A signal check at the PDS that listed the DID needs no look-up.
     return (
         repo.candidate and not repo.key and bool(repo.held or repo.signal or not repo.listed_host)
@@ -120,7 +125,7 @@ def _look_up(txn: RepoTxn) -> float | None:
         deadline=now,
         priority=Priority.REPAIR if repo.refresh and repo.tracked else Priority.BULK,
         fresh=repo.refresh or retry is not None,
-        watch=repo.tracked,
+        watch=wants_handle(repo),
     )
     repo.start_lookup(sent)
     _send_lookup(txn, sent)

@@ -28,7 +28,7 @@ def by_directory(config: Config) -> bool:
 def sweep(txn: RepoTxn) -> float | None:
     """Call for the repo's check if that is due, and return the time of the next."""
     repo, now, interval = txn.repo, txn.step.now, txn.settings.sweep_interval
-    if not _is_swept(repo):
+    if not _is_swept(txn):
         repo.plan_sweep(0)
         return None
     if not 0 < repo.sweep_at <= now + interval * intervals_between_checks(txn):
@@ -67,13 +67,15 @@ def long_unchecked(txn: RepoTxn) -> bool:
     return txn.step.now > txn.repo.checked_at + longest * (1 + _place(txn.repo)) / 2
 
 
-def _is_swept(repo: Repo) -> bool:
-    if not repo.tracked:
+def _is_swept(txn: RepoTxn) -> bool:
+    repo = txn.repo
+    if not repo.tracked or (repo.unchained and txn.by_chain_alone):
         return False
     if repo.resync and repo.resync.reason is Reason.FIRST:
         return repo.live_only
     patched = not (repo.has_copy or repo.resync or repo.inactive)
-    return patched or repo.incomplete or group_of(repo) == UNLISTED
+    unlisted = txn.by_hints if repo.no_backfill else group_of(repo) == UNLISTED
+    return patched or repo.incomplete or unlisted
 
 
 def _place(repo: Repo) -> float:

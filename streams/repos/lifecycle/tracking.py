@@ -7,12 +7,12 @@ from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.position import Purge
 from streams.repos.model.requests import Reason
 from streams.repos.model.states import Trigger
-from streams.repos.tables import buffer
+from streams.repos.tables import buffer, records
 from streams.repos.tables.collections import collections_of
 from streams.runtime.api.config import config_of
 from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step
-from streams.scope import Mode, Scope
+from streams.scope import Mode, Scope, matches
 from streams.views.repos import State
 
 
@@ -107,6 +107,7 @@ def set_tracking(txn: RepoTxn, trigger: Trigger, why: str) -> None:
         return
     # The record index stays, so tracking the repo again emits only the difference.
     repo.invalidate_copy()
+    repo.await_chain(first=False)
     repo.match_signal("")
     repo.note_maybe_empty(())
     repo.described(0)
@@ -119,7 +120,8 @@ def set_tracking(txn: RepoTxn, trigger: Trigger, why: str) -> None:
         txn.step.send("lookups", repo.did, Forget(did=repo.did).encode())
     if repo.candidate:
         repo.forget_tombstone()
-        txn.check(Priority.BULK)
+        if not repo.no_backfill:
+            txn.check(Priority.BULK)
     else:
         repo.drop_lookups()
 
@@ -146,10 +148,18 @@ def _refilter(txn: RepoTxn, old: Scope) -> None:
     # After an interrupted export, the index may hold collections that are not yet listed.
     if before - now or not repo.has_copy:
         repo.start_purge(Purge.UNWANTED)
-    if now - before or (txn.scope.filter.dropped_by(old.filter) and not _knows_collections(txn)):
+    new = txn.scope.filter
+    lifted = [each.pattern for each in new.narrowed_by(old.filter)]
+    may_have_more = (lifted or new.dropped_by(old.filter)) and not _knows_collections(txn)
+    if now - before or may_have_more or any(matches(lifted, name) for name in now):
         txn.resync(Reason.FILTER)
+    # The index holds no values, so a new condition can only be tried on a fresh read.
+    added = (each.pattern for each in old.filter.narrowed_by(new))
+    if any(records.holds(txn.step, repo.did, pattern) for pattern in added):
+        txn.resync(Reason.WHERE)
 
 
 def _knows_collections(txn: RepoTxn) -> bool:
     """Whether signed commits vouch for all that the collection index says of the repo."""
-    return not (txn.repo.partial or txn.repo.incomplete or txn.by_hints)
+    repo = txn.repo
+    return not (repo.partial or repo.incomplete or repo.skips_history or txn.by_hints)

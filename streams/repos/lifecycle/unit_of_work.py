@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from streams.repos.lifecycle import backfills
 from streams.repos.lifecycle.follows import tell_firehose
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.requests import advance
@@ -10,6 +11,7 @@ from streams.repos.lifecycle.sweeps import sweep
 from streams.repos.lifecycle.tracking import reconcile
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.tables import indexes
+from streams.runtime.api.config import config_of
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
 from streams.settings import Settings
@@ -28,15 +30,24 @@ def edit_repo(step: Step, settings: Settings, did: str, repo: Repo | None) -> It
 
 def begin(step: Step, settings: Settings, did: str, repo: Repo | None) -> RepoTxn:
     txn = RepoTxn(step, settings, repo or Repo(did=did), new=repo is None)
+    off = config_of(step).no_backfill
     if repo is None:
         txn.repo.adopt_scope(txn.scope.version)
-    elif repo.scope_version != txn.scope.version:
+        txn.repo.go_without_backfill(off=off)
+        return txn
+    if off and not repo.no_backfill:
+        backfills.turn_off(txn)
+    if repo.scope_version != txn.scope.version:
         reconcile(txn)
+    if repo.no_backfill and not off:
+        backfills.turn_on(txn)
     return txn
 
 
 def finish(txn: RepoTxn, *, not_before: float = 0) -> None:
     repo, step = txn.repo, txn.step
+    if repo.on_trial:
+        backfills.drop_idle_candidate(txn)
     if repo.tracked != (txn.before.keys.group != ""):
         tell_firehose(txn)
     if repo.hints:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from streams.repos.model.position import PositionPart
+from streams.atproto.syntax import tid_seconds
+from streams.repos.model.position import KEY_LEAD, PositionPart, is_time, tid_at
 
 
 class HintedPath(NamedTuple):
@@ -27,6 +28,12 @@ class HintsPart(PositionPart):
         for path, new in paths.items():
             old = self.hints.get(path, new)
             self.hints[path] = HintedPath(max(old.rev, new.rev), min(old.reads, new.reads))
+
+    def date_history_by_hints(self) -> None:
+        """Without backfill, history is what came before the first change that we hear of."""
+        if self.unchained and self.hints:
+            times = [tid_seconds(each.rev) for each in self.hints.values() if is_time(each.rev)]
+            self.lack_history(tid_at(min([self.hints_since, *times]) - KEY_LEAD))
 
     def take_hints(self) -> dict[str, HintedPath]:
         taken, self.hints, self.hints_since, self.hints_due = self.hints, {}, 0, 0

@@ -8,6 +8,8 @@ from msgspec import field
 from streams.repos.model.hosting import HostingPart
 
 MAX_VALUELESS = 200
+MAX_ABSENT = 64
+KEY_LEAD = 1  # seconds by which a new record's key may precede its commit's rev
 _TID_DIGITS = "234567abcdefghijklmnopqrstuvwxyz"
 
 
@@ -15,6 +17,11 @@ def tid_at(seconds: float) -> str:
     """The highest TID of that microsecond."""
     number = int(seconds * 1e6) << 10 | 1023
     return "".join(_TID_DIGITS[number >> shift & 31] for shift in range(60, -1, -5))
+
+
+def is_time(rev: str) -> bool:
+    """Some hosts count their commits instead."""
+    return rev > tid_at(1.6e9)
 
 
 class Purge(StrEnum):
@@ -42,6 +49,10 @@ class PositionPart(HostingPart):
     records: int = 0
     export_id: int = field(default=0, name="exported")  # of the last that was completed
     history_until: str = ""  # a TID: wanted records from before it have yet to be fetched
+    no_backfill: bool = False  # the row agrees with `--backfill none`
+    unchained: bool = False  # so the first verified commit starts its chain
+    # The latest paths that consumers are known not to hold, though history might have had them
+    absent: tuple[str, ...] = ()
     held: int = 0
     held_bytes: int = 0
     held_since: float = 0
@@ -95,7 +106,21 @@ class PositionPart(HostingPart):
         self.history_until = min(self.history_until or until, until)
 
     def history_read(self) -> None:
-        self.history_until = ""
+        self.history_until, self.absent = "", ()
+
+    def end_history(self, rev: str, now: float) -> None:
+        """Without backfill: the copy has all that came after `rev`, and may lack the rest."""
+        self.history_until = rev if is_time(rev) else tid_at(now - KEY_LEAD)
+
+    def go_without_backfill(self, *, off: bool) -> None:
+        self.no_backfill, self.unchained = off, False
+
+    def await_chain(self, *, first: bool) -> None:
+        self.unchained = first
+
+    def note_absent(self, path: str) -> None:
+        if path not in self.absent:
+            self.absent = (*self.absent[1 - MAX_ABSENT :], path)
 
     def described(self, at: float) -> None:
         self.described_at = at

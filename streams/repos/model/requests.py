@@ -24,6 +24,7 @@ class Reason(StrEnum):
     SYNC = "sync"
     HEAD = "head"  # a head check found another commit
     FILTER = "filter"  # more of its collections are wanted
+    WHERE = "where"  # a new condition must be tried on its records
     RETURN = "return"  # the account is served again
     FAULT = "fault"  # a handler raised
     HINT = "hint"  # hints name more paths than one range holds, or those cannot be read

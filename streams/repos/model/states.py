@@ -10,6 +10,7 @@ The rest varies apart from the state, and `StateMachine` names each condition:
     identity   unresolved -> resolved <-> tombstoned;  foreign
     hosting    served -> awaits_confirmation -> confirmed -> inactive -> served
     copy       has_copy or not;  mendable -> awaits_export -> live_only;  incomplete
+    history    skips_history: unchained -> has_copy
     backlog    parked, purging, draining: has_backlog
     requests   failed
 
@@ -36,6 +37,7 @@ class Trigger(Enum):
     SYNCED = auto()
     BROKE = auto()  # it may no longer match the repo
     MENDED = auto()  # late commits closed the gap
+    FOLLOWED = auto()  # there is no backfill, so nothing is to be fetched
     UNSERVED = auto()  # the account became inactive
 
 
@@ -58,6 +60,7 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
         Trigger.WANTED: State.PENDING,
         Trigger.EXPORT_ASKED: State.SYNCING,
         Trigger.BROKE: State.PENDING,  # its first export is still to come, and mends anything
+        Trigger.FOLLOWED: State.ACTIVE,
         Trigger.UNSERVED: State.ACTIVE,
     },
     State.SYNCING: {
@@ -113,6 +116,11 @@ class StateMachine(RequestsPart):
         return self.state is State.DISCOVERED
 
     @property
+    def on_trial(self) -> bool:
+        """A write may yet make it tracked, and no backfill would bring what follows that write."""
+        return self.no_backfill and self.state is State.DISCOVERED
+
+    @property
     def unresolved(self) -> bool:
         """No look-up has found its key, or its tombstone."""
         return not (self.key or self.tombstoned)
@@ -140,6 +148,11 @@ class StateMachine(RequestsPart):
     def has_copy(self) -> bool:
         """The record index is that of a commit, which the next can follow."""
         return self.root != ""
+
+    @property
+    def skips_history(self) -> bool:
+        """Consumers may hold records that `events` never had, and that are not to be fetched."""
+        return self.no_backfill and self.history_until != ""
 
     @property
     def awaits_export(self) -> bool:

@@ -8,6 +8,7 @@ from streams.atproto.repo.commits import Change, Proof
 from streams.messages import Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.model.requests import Reason
+from streams.repos.sync.changes import change_at, index_changes
 from streams.repos.sync.events import RecordChange, emit_records
 from streams.repos.tables import records
 from streams.repos.tables.collections import collections_of, set_collections
@@ -20,30 +21,34 @@ def wanted_changes(txn: RepoTxn, proof: Proof, frame: CommitFrame) -> list[Recor
     Raises `Invalid` if they are too large for one step: many paths can share one block, and its
     JSON can be six times its size.
     """
-    wants = txn.scope.filter.wants
+    wanted = txn.scope.filter
     inverted = proof.inverted and not txn.repo.incomplete
     previous = {op.path: op.prev for op in reversed(frame.ops)} if inverted else {}
     changes: list[RecordChange] = []
     room = MAX_COMMIT_RECORDS_BYTES
     for change in proof.changes:
-        if not wants(change.path.partition("/")[0]):
+        path = change.path
+        if not wanted.wants(collection := path.partition("/")[0]):
             continue
-        action = change.action if inverted else _action_by_index(txn, change)
-        if action is not None:
-            record = _json(txn, change)
-            changes.append((action, change.path, change.cid, record, previous.get(change.path)))
-            room -= len(record or b"")
-            if room < 0:
-                limit = f"{MAX_COMMIT_RECORDS_BYTES:,} bytes of records as JSON"
-                raise Invalid(Fault.TOO_LARGE, f"The frame has more than {limit}.")
+        record = _json(txn, change)
+        room -= len(record or b"")
+        if room < 0:
+            limit = f"{MAX_COMMIT_RECORDS_BYTES:,} bytes of records as JSON"
+            raise Invalid(Fault.TOO_LARGE, f"The frame has more than {limit}.")
+        if inverted and not wanted.conditions_on(collection):
+            changes.append((change.action, path, change.cid, record, previous[path]))
+            continue
+        is_new = inverted and change.action == "create"
+        indexed = None if is_new else records.find(txn.step, txn.repo.did, path)
+        if found := change_at(txn, path, change.cid, record, indexed):
+            changes.append((*found[:4], None if found[0] == "create" else previous.get(path)))
     return changes
 
 
 def apply_commit(txn: RepoTxn, proof: Proof, changes: list[RecordChange], seen: float) -> None:
     """Emit a commit's wanted changes, and bring both indexes up to it."""
     step, repo = txn.step, txn.repo
-    for _, path, cid, _, _ in changes:
-        records.change(step, repo.did, repo.rev, path, cid)
+    index_changes(txn, changes, repo.rev)
     emit_records(step, repo, changes, live=True, seen=seen)
     _update_collections(txn, proof)
     if proof.bad_paths:
@@ -57,15 +62,6 @@ def adopt_described(txn: RepoTxn, present: list[str]) -> None:
     names = collections_of(txn.step, repo.did) - set(repo.maybe_empty).difference(present)
     set_collections(txn.step, repo, names.union(present) if repo.partial else names)
     repo.note_maybe_empty(())
-
-
-def _action_by_index(txn: RepoTxn, change: Change) -> str | None:
-    indexed = records.find(txn.step, txn.repo.did, change.path)
-    if change.cid is None:
-        return None if indexed is None else "delete"
-    if indexed is None:
-        return "create"
-    return None if indexed == records.digest(change.cid) else "update"
 
 
 def _json(txn: RepoTxn, change: Change) -> bytes | None:
@@ -93,7 +89,10 @@ def _update_collections(txn: RepoTxn, proof: Proof) -> None:
     names, maybe_empty = before | written, set(repo.maybe_empty) - written - shrunk
     for collection in shrunk:
         remains = proof.holds(collection)
-        if remains is None or (racing and not remains):
+        if remains is None and repo.no_backfill:
+            if not repo.history_until:
+                maybe_empty.add(collection)  # which is asked about if backfill is turned on
+        elif remains is None or (racing and not remains):
             maybe_empty.add(collection)
             repo.want_describe(repo.describe or txn.request(Priority.BULK, wait=txn.settings.grace))
         elif remains:

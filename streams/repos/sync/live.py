@@ -142,6 +142,7 @@ def _judge(txn: RepoTxn, frame: SignedFrame, arrival: Arrival) -> FrameOutcome:
         proof = prove(frame, commit, blocks)
     except Invalid as error:
         dead_letter(txn.step, frame.did, error.fault, str(error), arrival.message)
+        _date_history(txn, frame, arrival)
         return _unproven(txn, commit, arrival)
     return _on_commit(txn, frame, commit, proof, arrival)
 
@@ -198,6 +199,7 @@ def _on_commit(
     repo = txn.repo
     if not repo.tracked and not _promote(txn, proof):
         return FrameOutcome.NO_SIGNAL
+    _date_history(txn, frame, arrival)
     if proof.inverted:
         make_strict(txn.step, repo.pds)
     if wait := _must_wait(txn, arrival):
@@ -211,7 +213,7 @@ def _on_commit(
     if repo.live_only:
         if commit.rev <= repo.rev and not repo.moved:
             return FrameOutcome.SUPERSEDED  # by part of an export, or by a range
-    elif not _follows(repo, frame):
+    elif not (repo.unchained or _follows(repo, frame)):
         txn.resync(Reason.GAP, target=commit.rev)
         return FrameOutcome.HELD_GAP
     try:
@@ -226,6 +228,14 @@ def _on_commit(
     return FrameOutcome.APPLIED if proof.inverted else FrameOutcome.APPLIED_LENIENT
 
 
+def _date_history(txn: RepoTxn, frame: CommitFrame, arrival: Arrival) -> None:
+    """Without backfill, history is what came before the first commit that we see."""
+    if txn.repo.unchained:
+        txn.repo.end_history(
+            min(frame.since or "", frame.rev), arrival.message.time or txn.step.now
+        )
+
+
 def _follows(repo: Repo, frame: CommitFrame) -> bool:
     if frame.prev_data is None:
         return frame.since == repo.rev
@@ -238,6 +248,10 @@ def _on_sync(
     """The PDS says that history broke, or that it did not."""
     repo = txn.repo
     newer = commit.rev > repo.max_rev
+    if repo.unchained and newer and frame.rev == commit.rev:
+        repo.end_history(commit.rev, txn.step.now)
+        _reach(txn, commit)
+        return FrameOutcome.APPLIED
     if cid_text(commit.root) == repo.root:
         if newer:
             _reach(txn, commit)  # a key rotation or a clean migration: nothing to fetch
@@ -252,6 +266,9 @@ def _on_sync(
 
 
 def _reach(txn: RepoTxn, commit: SignedCommit) -> None:
+    if txn.repo.unchained:
+        txn.repo.await_chain(first=False)
+        txn.repo.checked(txn.step.now)  # no sweep that was called for earlier concerns this chain
     txn.repo.restart_revs(commit.rev)
     txn.reach(commit.rev, cid_text(commit.cid), "" if txn.repo.live_only else cid_text(commit.root))
 

@@ -114,9 +114,10 @@ def find(table: Table, did: str, path: str) -> bytes | None:
     return None if chunk is None else _unpack(chunk[1]).get(path)
 
 
-def holds(table: Table, did: str, collection: str) -> bool:
-    """Whether any record of a collection is indexed."""
-    after, end = f"{collection}/", f"{collection}/{END}"
+def holds(table: Table, did: str, pattern: str) -> bool:
+    """Whether any record is indexed of a collection, or of those that fit a prefix."""
+    after = pattern[:-1] if pattern.endswith("*") else f"{pattern}/"
+    end = after + END
     while after < end:
         window = read(table, did, after, end)
         if window.entries:
