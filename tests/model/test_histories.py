@@ -30,8 +30,8 @@ def nothing(*_, **__):
     return None
 
 
-def without_deletes(step, repo, changes, *, live):
-    events.emit_records(step, repo, [each for each in changes if each[0] != "delete"], live=live)
+def without_deletes(step, repo, changes, **how):
+    events.emit_records(step, repo, [each for each in changes if each[0] != "delete"], **how)
 
 
 def last_page(body, name):
@@ -50,7 +50,7 @@ BUGS = {
     ),
     "the chain is not checked": ("streams.repos.sync.live._follows", lambda *_: True, "missing"),
     "a resync emits no deletes": (
-        "streams.repos.handlers.backfill.emit_read",
+        "streams.repos.sync.merge.emit_read",
         without_deletes,
         "should not be there",
     ),
