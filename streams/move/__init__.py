@@ -1,0 +1,1 @@
+"""Copying a stopped deployment to other topics, other partition counts, or a backup file."""
