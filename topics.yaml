@@ -24,7 +24,7 @@ topics:
     key: a record's AT URI, an account's DID, or DID#synced; partitioned by DID
     message: one change of a record or account, as JSON; a tombstone follows each delete
     writers: [repos]
-    readers: [repos, gateway]
+    readers: [repos, gateway, database]
     compact: {after: 72h, within: 7d, tombstones: 30d}
 
   dead-letters:
@@ -36,17 +36,17 @@ topics:
     max_bytes: 2GB
 
   config:
-    key: the name of a setting document
-    message: the current configuration, and the settings of the last start
-    writers: [admin]
-    readers: [gateway]
+    key: the name of a setting document, or deployment/ID
+    message: the current configuration, and the settings of the last start; or a database's mark
+    writers: [admin, database]
+    readers: [gateway, database]
     compact: {after: 1h, within: 7d, tombstones: 1d}
 
   owners:
     key: ROLE/PARTITION, worker/ROLE/NAME or secret/ID
     message: a worker's address; or the secret that workers share when none is set
-    writers: [firehose, hosts, identity, repos]
-    readers: [firehose, hosts, identity, repos, gateway]
+    writers: [firehose, hosts, identity, repos, database]
+    readers: [firehose, hosts, identity, repos, gateway, database]
     compact: {after: 1h, within: 7d, tombstones: 1d}
 
   consumer-groups:

@@ -187,6 +187,12 @@ GIVEN_UP = _counter("repos_failed", "Times that a repo's attempts ran out.")
 WHERE = _counter("where_records", "Records judged by --where: true, false or failed.", "outcome")
 HINTS = _counter("hints", "What became of each hint.", "outcome")
 
+# database
+
+DATABASE_EVENTS = _counter("database_events", "Events written to the database.")
+DATABASE_INVALID = _counter("database_invalid_records", "Records written that a lexicon rejects.")
+DATABASE_UP = _gauge("database_up", "1 while this worker can write to the database.")
+
 # gateway
 
 PROBLEMS = _gauge("problems", "Conditions that keep wanted records from a consumer.", "kind")
@@ -194,6 +200,7 @@ GROUP_LAG = _gauge("group_lag_events", "About how many events a group has yet to
 GROUP_HORIZON = _gauge(
     "group_tombstone_life_used", "A group's lag in time, as a share of tombstones' life.", "group"
 )
+DATABASE_LAG = _highest("database_lag_seconds", "For how long the database has been behind.")
 DELIVERED = _counter("delivered", "Events sent to consumers.", "channel")
 REDELIVERED = _counter("redelivered", "Events sent again for want of an ack.", "channel")
 UNACKED = _gauge("unacked_events", "Events in the delivery window that await an ack.")

@@ -41,6 +41,8 @@ def _facts(found: InstanceStatus, url: str) -> Iterator[tuple[str, object]]:
         yield "Held frames", f"{totals.held:,}" if totals.held else ""
         yield "Records", f"{totals.records:,}"
         yield "Events", summary.events(totals, found.events_per_second)
+    if found.database:
+        yield "Database", summary.database(found.database)
     yield "Delivery", _delivery(found.delivery)
     if groups := found.consumer_groups:
         yield from (("Consumer group", summary.group(each)) for each in groups.items)

@@ -40,6 +40,8 @@ class Panel:
                 ("Records", f"{totals.records:,}"),
                 ("Events", summary.events(totals, status.events_per_second)),
             ]
+        if status.database:
+            rows.append(("Database", summary.database(status.database)))
         sources = summary.followed(status)
         rows += [("Source", f"{view.source}: {summary.source(view)}") for view in sources]
         if status.troubled_hosts:

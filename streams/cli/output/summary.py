@@ -2,6 +2,7 @@
 
 from streams.cli.output.humanize import ago, counted, span
 from streams.gateway.http.schemas import Backfill, ConsumerGroup, InstanceStatus
+from streams.views.database import DatabaseView
 from streams.views.firehose import SourceState, SourceView
 from streams.views.repos import RepoTotals
 
@@ -57,6 +58,11 @@ def group(view: ConsumerGroup) -> str:
     return f"{view.group}: about {events} and {span(view.lag_seconds)} behind"
 
 
+def database(view: DatabaseView) -> str:
+    behind = f", about {counted(view.lag_events, 'event')} to write" if view.lag_events else ""
+    return f"{view.name}: {view.state.replace('-', ' ')}{behind}"
+
+
 def line(status: InstanceStatus) -> str:
     """All that matters, for a log."""
     parts = list(status.problems)
@@ -66,6 +72,8 @@ def line(status: InstanceStatus) -> str:
         parts.append(f"records {status.repos.records:,}")
         parts.append(f"events {events(status.repos, status.events_per_second)}")
     parts += [f"{view.source} {source(view)}" for view in followed(status)]
+    if status.database:
+        parts.append(f"database {database(status.database)}")
     if status.troubled_hosts:
         parts.append(f"{counted(len(status.troubled_hosts), 'host')} in trouble")
     return "; ".join(parts)

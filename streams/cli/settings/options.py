@@ -74,6 +74,8 @@ _METAVARS = {
     "worker_bind": "HOST:PORT",
     "broker": "HOST:PORT",
     "data_dir": "DIR",
+    "database": "FILE|URL",
+    "lexicons": "DIR",
     "workers": "ROLE=N",
     "partitions": "ROLE=N",
     "host_rate": "HOST=N",

@@ -7,6 +7,7 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from streams.scope import Activity, BackfillMethod, Condition, Did, Discovery, Mode, Origin, Pattern
+from streams.views.database import DatabaseView
 from streams.views.firehose import SourceView
 from streams.views.hosts import HostView, JobView, ListingView
 from streams.views.problems import Problem
@@ -353,4 +354,5 @@ class InstanceStatus(BaseModel):
     troubled_hosts: list[TroubledHost] | None
     delivery: DeliveryStatus
     consumer_groups: ConsumerGroups | None = None
+    database: DatabaseView | None = Field(default=None, description="Null without --database.")
     history: list[Sample]

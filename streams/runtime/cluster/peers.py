@@ -130,6 +130,17 @@ class Peers:
         answers = await asyncio.gather(*map(read, list(self._registry.workers.values())))
         return [problem for answer in answers for problem in answer]
 
+    async def statuses(self, role: str) -> list[WorkerStatus]:
+        """What each worker of a role that answers says of itself."""
+
+        async def read(worker: Announcement) -> WorkerStatus | None:
+            with suppress(Unavailable):
+                return await self._status(worker)
+            return None
+
+        workers = [each for each in self._registry.workers.values() if each.role == role]
+        return [answer for answer in await asyncio.gather(*map(read, workers)) if answer]
+
     async def _status(self, worker: Announcement) -> WorkerStatus:
         return WorkerStatus.model_validate_json(await self._call(worker, "status", PROBE_TIMEOUT))
 

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from streams.runtime.kafka.topics import declared
 
-PRINCIPALS = ("firehose", "hosts", "identity", "repos", "gateway", "admin")
+PRINCIPALS = ("firehose", "hosts", "identity", "repos", "gateway", "database", "admin")
 _GATEWAY_GROUPS = ("channel", "webhook")
 # What `verify`, `topics rebuild` and a change of configuration read, besides the gateway's topics.
 _ADMIN_READS = {"repos-state-changelog", "snapshots", "heads", "retries", "identity-commands"}
@@ -33,6 +33,8 @@ def acls(principal: str, prefix: str) -> list[Acl]:
     if principal in declaration.partitions:
         granted.append(Acl("group", prefix + principal, False, ("Read",)))
         granted.append(Acl("transactional-id", f"{prefix}{principal}-", True, ("Write",)))
+    elif principal == "database":
+        granted.append(Acl("group", prefix + principal, False, ("Read",)))
     else:
         granted += [Acl("group", prefix + name, False, ("Read",)) for name in _GATEWAY_GROUPS]
         granted.append(Acl("transactional-id", f"{prefix}admin", True, ("Write",)))
