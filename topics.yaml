@@ -1,8 +1,8 @@
 # Every topic that Standpipe uses. Names are given without the deployment's prefix.
 #
 # Topics that feed one role share that role's partition count, and a message goes to the
-# partition given by murmur2 of its key, as Java clients do. A count cannot change once the
-# topics exist; `--partitions ROLE=N` sets it for a new deployment.
+# partition given by murmur2 of its key, as Java clients do. `--partitions ROLE=N` sets a
+# count for a new deployment, and `standpipe move` copies a deployment to other counts.
 format: 1
 
 partitions:

@@ -263,7 +263,7 @@ class KafkaSettings(SettingsGroup):
         pattern=r"^[A-Za-z0-9._-]{0,200}$",
     )
     partitions: Annotated[dict[StatefulRole, PositiveInt], _Pairs] = _about(
-        {}, "A role's partition count, as ROLE=N. It cannot change later."
+        {}, "A role's partition count, as ROLE=N. `standpipe move` changes it later."
     )
     replication: PositiveInt | None = _about(
         None, "Replicas of each new topic; by default three, if the cluster allows it."

@@ -24,7 +24,7 @@ settings:
 kafka:
   brokers: [] # required: HOST:PORT of one or more
   topicPrefix: standpipe.
-  # Counts by role, as in `repos: 16`. They cannot change once the topics exist.
+  # Counts by role, as in `repos: 16`. Once the topics exist, `standpipe move` changes them.
   partitions: {}
   replication: null # the broker's default
   minIsr: null # the broker's default

@@ -45,6 +45,7 @@ SECTIONS = {
         "worker": ("commands.worker", "Run one role."),
         "apply": ("commands.apply", "Apply topics and start-up settings, for workers."),
         "topics": ("commands.topics", "Plan or apply topics, or list each role's ACLs."),
+        "move": ("commands.move", "Repartition, go to another broker, back up or restore."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

@@ -130,7 +130,7 @@ async def _make_topics(settings: KafkaSettings, *, half_made: bool) -> None:
         else:
             await provision.plan(settings)  # so that what it refuses leaves no mark behind
             await unfinished.mark(admin, settings)
-    for note in (await provision.apply(settings)).notes:
+    for note in (await provision.apply(settings, moving=True)).notes:
         log.warning("%s", note)
 
 

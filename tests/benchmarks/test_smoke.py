@@ -57,6 +57,13 @@ def test_copied_rows_are_taken_for_tracked_repos(figures):
     assert (million["Tracked repos"], million["Retries waiting"]) == (2004, 200)
 
 
+@pytest.mark.slow
+def test_a_deployment_is_repartitioned_backed_up_and_restored(figures):
+    columns = figures("move --repos 8")
+    assert columns["Restore"]["Messages"] > 800
+    assert columns["Back up"]["File MB"] > 0
+
+
 def test_an_event_is_counted_once_wherever_the_socket_splits_it():
     event = b'{"live":true,"did":"did:plc:a","rev":"3n5j5zlnvz72n","collection":"a.b.c","rkey":"k"}'
     for cut in range(len(event)):

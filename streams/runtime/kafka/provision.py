@@ -11,7 +11,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from streams.runtime.errors import BrokerUnreachable, TopicsUnfit
 from streams.runtime.kafka import clients
-from streams.runtime.kafka.admin import configs
+from streams.runtime.kafka.admin import configs, unfinished
 from streams.runtime.kafka.admin.planning import Plan, Planner, TopicChange
 from streams.runtime.kafka.partition_logs import PartitionLogs
 from streams.runtime.kafka.topics import GROUPS_TOPIC, declared, holds_state, partition_counts
@@ -25,6 +25,7 @@ _SETTLE_TIMEOUT = 60
 async def check(settings: KafkaSettings) -> dict[str, int]:
     """Each topic's partition count. Raises `TopicsUnfit` if one is missing or has changed."""
     async with _session(settings) as admin:
+        await unfinished.refuse_if_marked(admin, settings)
         existing = await _existing(admin, settings)
     counts = partition_counts(settings, {name: len(parts) for name, parts in existing.items()})
     if missing := [name for name in counts if name not in (*existing, GROUPS_TOPIC)]:
@@ -40,16 +41,20 @@ async def check(settings: KafkaSettings) -> dict[str, int]:
 async def plan(settings: KafkaSettings) -> Plan:
     """What `apply` would do."""
     async with _session(settings) as admin:
+        await unfinished.refuse_if_marked(admin, settings)
         await _refuse_if_lost(admin, settings)
         return await Planner(admin, settings).plan(await _existing(admin, settings))
 
 
-async def apply(settings: KafkaSettings, *, rebuild: bool = False) -> Plan:
+async def apply(settings: KafkaSettings, *, rebuild: bool = False, moving: bool = False) -> Plan:
     """Make the changes, and return them once every partition has a leader. Safe to race.
 
-    Only with `rebuild` does it make a topic again whose content a deployment has lost.
+    Only with `rebuild` does it make a topic again whose content a deployment has lost, and only
+    with `moving` does it touch the target of a move that has not finished.
     """
     async with _session(settings) as admin:
+        if not moving:
+            await unfinished.refuse_if_marked(admin, settings)
         await (_clear_lost if rebuild else _refuse_if_lost)(admin, settings)
         planner = Planner(admin, settings)
         planned = await planner.plan(await _existing(admin, settings))

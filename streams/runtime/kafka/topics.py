@@ -136,8 +136,8 @@ def _changed_count(settings: KafkaSettings, name: str, found: int, wanted: int) 
     keep = f"keep --partitions {role}={found}, or " if role in settings.partitions else ""
     return (
         f"Topic {settings.topic_prefix}{name} has {found} partitions where {wanted} are wanted, "
-        "and a count cannot change because each key would be parted from its state and its "
-        f"history: {keep}sync afresh under a new --topic-prefix and move consumers to it."
+        "and a count cannot change in place, which would part each key from its state: "
+        f"{keep}copy the deployment with `standpipe move --partitions` and a new --to-topic-prefix."
     )
 
 

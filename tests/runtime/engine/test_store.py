@@ -161,5 +161,12 @@ def test_an_idle_table_that_keeps_up_does_not_go_stale(state_dir):
     )
 
 
+@pytest.mark.parametrize(("changelog_id", "lost"), [("ours", True), ("moved", False)])
+def test_a_shorter_changelog_has_lost_its_tail_unless_it_is_another(state_dir, changelog_id, lost):
+    restorer = reopened(state_dir, HISTORY)
+    follow(restorer, [checkpoint(changelog_id, 0)])
+    assert restorer.lost_tail is lost
+
+
 def test_a_checkpoint_record_is_stored_under_the_names_that_every_release_reads():
     assert checkpoint("00ff", 7)[1] == b'{"v":1,"lineage":"00ff","watermarks":{"frames":7}}'

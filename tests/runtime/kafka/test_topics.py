@@ -70,7 +70,7 @@ async def test_apply_is_safe_to_race_and_to_repeat(kafka, prefix):
         lambda: len(client.list_topics().topics[prefix + "frames"].partitions) > 2
     )
     for action in (provision.check, provision.apply):
-        with pytest.raises(TopicsUnfit, match=r"frames has 3 partitions .* new --topic-prefix"):
+        with pytest.raises(TopicsUnfit, match=r"frames has 3 partitions .* `standpipe move "):
             await action(unasked)
 
 
