@@ -66,7 +66,7 @@ class Hint(Message):
 
     type: Literal["hint"] = "hint"
     did: Did
-    kind: Literal["commit", "sync", "identity", "account"]
+    kind: Literal["commit", "sync", "identity", "account", "wait"]  # the last is a writer's
     rev: Name = ""
     paths: list[Name] = Field(default=[], max_length=MAX_HINT_PATHS)  # of a commit
     deleted: bool = False  # every one of `paths`, or the account, is said to be deleted

@@ -128,7 +128,15 @@ def _view(table: Table, repo: Repo) -> RepoView:
         next_attempt=repo.wake if waits else None,
         transitions=history.transitions,
         caveats=list(_caveats(repo)) if repo.tracked else [],
+        synced_rev=_synced_rev(repo),
+        key=repo.key,
     )
+
+
+def _synced_rev(repo: Repo) -> str:
+    if not repo.tracked or (repo.history_until and not (repo.live_only or repo.no_backfill)):
+        return ""
+    return repo.rev if repo.has_copy else min(repo.rev, repo.max_rev)
 
 
 def _waits(repo: Repo) -> Iterator[str]:

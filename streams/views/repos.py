@@ -78,6 +78,8 @@ class RepoView(BaseModel):
     transitions: list[Transition]
     caveats: list[str] = []  # sentences on how the copy falls short, such as missing history
     history_until: str = ""  # a TID: under `--backfill none`, records from before it may be missing
+    synced_rev: str = ""  # `events` lacks no wanted change up to it; with hints, `rev` may be ahead
+    key: str = ""  # that signs it, as a multikey
 
 
 class RepoTotals(BaseModel):

@@ -9,8 +9,8 @@ from enum import StrEnum
 
 from streams import metrics
 from streams.atproto.limits import MAX_COLLECTIONS
-from streams.atproto.syntax import is_far_future, is_path, is_tid
-from streams.messages import MAX_HINT_PATHS, Cause, Hint, JobFailed, JobKind, Page, decode
+from streams.atproto.syntax import is_far_future, is_path, is_tid, tid_seconds
+from streams.messages import MAX_HINT_PATHS, Cause, Hint, JobFailed, JobKind, Page, Priority, decode
 from streams.repos.handlers.takedowns import ask_relays
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.floods import forget_requests, note_request
@@ -18,6 +18,7 @@ from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import MAX_ERROR, sign_of_life
 from streams.repos.lifecycle.tracking import introduce, set_tracking
 from streams.repos.model.hints import HintedPath
+from streams.repos.model.position import KEY_LEAD, is_time, tid_at
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.requests import Reason, SentJob
 from streams.repos.model.states import Trigger
@@ -46,6 +47,7 @@ class HintOutcome(StrEnum):
     HEAD_CHECK = "head-check"
     RANGE = "range"
     OVERFLOW = "overflow"
+    WAIT = "wait"
     # For each path, once it has been read
     PROVEN = "proven"
     UNPROVEN = "unproven"  # the PDS never reached its rev
@@ -97,6 +99,8 @@ def _route(txn: RepoTxn, hint: Hint) -> HintOutcome:
     sign_of_life(txn, news=hint.kind != "commit")
     if hint.kind in ("identity", "account"):
         repo.hear_of_account()
+    if hint.kind == "wait":
+        return _on_wait(txn, hint.rev)
     if hint.kind == "identity":
         repo.want_refresh()
         return HintOutcome.LOOKUP
@@ -112,6 +116,23 @@ def _route(txn: RepoTxn, hint: Hint) -> HintOutcome:
     if is_tid(hint.rev) and hint.rev <= repo.max_rev and not repo.moved:
         return HintOutcome.DUPLICATE
     return _note_paths(txn, hint)
+
+
+def _on_wait(txn: RepoTxn, rev: str) -> HintOutcome:
+    """A writer waits for `rev`. Only a commit, or a read of all that is wanted, can show it."""
+    repo = txn.repo
+    if repo.unchained and is_tid(rev) and is_time(rev):  # that write is not history
+        repo.lack_history(tid_at(tid_seconds(rev) - KEY_LEAD))
+    in_sync = repo.has_copy and not repo.resync
+    if repo.inactive:
+        txn.check(Priority.HAND)
+    elif in_sync and rev <= repo.rev:
+        return HintOutcome.DUPLICATE
+    elif in_sync and not txn.by_hints:
+        txn.check(Priority.HAND, target=rev)  # unless its frame comes within the grace period
+    else:
+        txn.resync(Reason.HINT, priority=Priority.HAND)
+    return HintOutcome.WAIT
 
 
 def _note_paths(txn: RepoTxn, hint: Hint) -> HintOutcome:

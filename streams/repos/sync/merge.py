@@ -1,6 +1,8 @@
 """Emits how a stretch of an export differs from the same stretch of the record index."""
 
+from streams.messages import Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.model.requests import Reason
 from streams.repos.sync.ages import key_time
 from streams.repos.sync.changes import change_at
 from streams.repos.sync.events import RecordChange, emit_read
@@ -41,12 +43,20 @@ def emit_differences(
         else:  # its key tells no time, so the gap may have hidden it
             found.append(("create", path, cid, record, None))
         new[path] = digest
-    emit_read(step, repo, gone, live=False, repair=True)
+    live = _is_waited_for(txn)
+    emit_read(step, repo, gone, live=live, repair=not live)
     emit_read(step, repo, dropped + history, live=False)
-    emit_read(step, repo, found, live=False, repair=True)
+    emit_read(step, repo, found, live=live, repair=not live)
     if gone or dropped or history or found:
         repo.owe_synced()
     return new
+
+
+def _is_waited_for(txn: RepoTxn) -> bool:
+    """A read for a writer who waits repairs nothing: it overtakes the hints of live changes."""
+    job = txn.repo.job
+    cause = job and (job.request.reason, job.request.priority)
+    return txn.by_hints and cause == (Reason.HINT, Priority.HAND)
 
 
 def _deletes(
