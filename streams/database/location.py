@@ -47,9 +47,11 @@ class DatabaseLocation:
         """A session that can change nothing, and whose statements may take `timeout` seconds."""
         return self._connect(timeout, writing=False)
 
-    def writer(self, timeout: float = 2) -> SqlSession:
-        """A session that waits `timeout` seconds for a lock. It makes a SQLite file if need be."""
-        return self._connect(timeout, writing=True)
+    def writer(
+        self,
+    ) -> SqlSession:
+        """It makes a SQLite file if need be. On PostgreSQL, writers wait for each other's locks."""
+        return self._connect(10 if self.url else 2, writing=True)
 
     def _connect(self, timeout: float, *, writing: bool) -> SqlSession:
         if self.url is None:

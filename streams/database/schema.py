@@ -177,7 +177,10 @@ def meta(session: SqlSession) -> dict[str, str]:
     return dict(session.rows("SELECT name, value FROM standpipe_meta"))
 
 
-def set_meta(session: SqlSession, name: str, value: str) -> None:
+def set_meta(session: SqlSession, name: str, value: str | None) -> None:
+    if value is None:
+        session.rows("DELETE FROM standpipe_meta WHERE name = ?", (name,))
+        return
     session.rows(
         "INSERT INTO standpipe_meta VALUES (?, ?) "
         "ON CONFLICT (name) DO UPDATE SET value = excluded.value",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import uvloop
+from pydantic import SecretStr
 
 from streams import logs
 from streams.cli.connect import instance_file, kafka
@@ -33,6 +34,8 @@ log = logging.getLogger(__name__)
         "discovery",
         "backfill",
         "allow_narrowing",
+        "database",
+        "lexicons",
         "relay",
         "jetstream",
         "plc",
@@ -59,6 +62,7 @@ def run(raw: RawSettings) -> None:
     \b
       standpipe run --app xyz.statusphere.status
       standpipe run --did atproto.com
+      standpipe run --app 'com.example.*' --database app.db
 
     --app stands for --signal and --collection with its pattern, --discovery directory, --backfill
     auto, --single-process, and Bluesky's Jetstreams unless --relay or --jetstream is given.
@@ -75,6 +79,8 @@ def run(raw: RawSettings) -> None:
     preflight.check_grants(settings)
     settings = _with_absolute_paths(settings)
     with instance_file.claimed(settings.data_dir), Progress(settings) as progress:
+        with kafka.plain_errors():
+            settings = _with_database_checked(settings)
         settings = preflight.with_free_ports(settings)
         supervisor = Supervisor(settings, named, progress)
         del named
@@ -88,6 +94,26 @@ def _with_absolute_paths(settings: Settings) -> Settings:
     """Absolute paths mean the same to a command in another directory."""
     paths = {name: value.resolve() for name, value in settings if isinstance(value, Path)}
     return settings.model_copy(update=paths)
+
+
+def _with_database_checked(settings: Settings) -> Settings:
+    if not settings.database:
+        if settings.lexicons or "database" in settings.workers:
+            flag = "--lexicons" if settings.lexicons else "--workers database"
+            raise UsageError(f"{flag} is of no use without --database.")
+        return settings
+    from streams.database.lexicons.catalog import Lexicons
+    from streams.database.location import DatabaseLocation
+
+    Lexicons.read(settings.lexicons)
+    location = DatabaseLocation.parse(settings.database)
+    if location.url:
+        return settings
+    if settings.workers.get("database", 1) > 1:
+        raise UsageError("SQLite takes one writer at a time: for more --workers, use PostgreSQL.")
+    if (file := Path(location.name)).is_dir() or not file.parent.is_dir():
+        raise UsageError(f"--database {file} must name a file in a folder that exists.")
+    return settings.model_copy(update={"database": SecretStr(location.name)})
 
 
 async def until_signal(work: Coroutine[Any, Any, None], force: Callable[[], None]) -> None:

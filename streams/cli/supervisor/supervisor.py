@@ -76,6 +76,8 @@ class Supervisor:
         counts: dict[str, int] = {
             role: settings.workers.get(role, 1) for role in get_args(RoleName)
         }
+        if not settings.database:
+            counts.pop("database", None)
         self._workers: list[SupervisedWorker] = [
             kind(role, number, settings.data_dir)
             for role, count in counts.items()
@@ -115,6 +117,11 @@ class Supervisor:
             self.settings = await with_few_partitions(self.settings)
         await apply_all(self.settings, self._accounts, alone=True)
         self._accounts = {}
+        if self.settings.database:
+            from streams.database.worker import set_up
+
+            self._progress.stage("Preparing the database")
+            await set_up(self.settings)
         self._progress.stage("Starting workers")
 
     async def _spawn_all(self) -> None:

@@ -75,6 +75,10 @@ def _load(role: str) -> Serve:
         from streams.gateway.server import serve_until
 
         return serve_until
+    if role == "database":
+        from streams.database.worker import write_until
+
+        return write_until
 
     from streams.runtime.worker.process import work_until
 

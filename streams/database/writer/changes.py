@@ -41,7 +41,7 @@ class NewAccount(Struct, gc=False):
     is_active: bool
 
 
-class _RecordBody(Struct, gc=False):
+class _RecordFields(Struct, gc=False):
     did: str
     collection: str
     rkey: str
@@ -50,12 +50,12 @@ class _RecordBody(Struct, gc=False):
     record: Raw = _NO_VALUE
 
 
-class _EventBody(Struct, gc=False):
-    record: _RecordBody | None = None
+class _EventFields(Struct, gc=False):
+    record: _RecordFields | None = None
     identity: NewAccount | None = None
 
 
-_decode = msgspec.json.Decoder(_EventBody).decode
+_decode = msgspec.json.Decoder(_EventFields).decode
 
 
 class Changes:
@@ -87,7 +87,7 @@ class Changes:
         except (ValueError, RecursionError, msgspec.DecodeError):
             self.unreadable.append(message)
 
-    def _add_record(self, body: _RecordBody, event: bytes) -> None:
+    def _add_record(self, body: _RecordFields, event: bytes) -> None:
         did, collection, rkey, rev = body.did, body.collection, body.rkey, body.rev
         uri = f"at://{did}/{collection}/{rkey}"
         if "\0" in f"{uri}{rev}{body.cid}" or len(uri) > 2048:

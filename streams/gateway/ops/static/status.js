@@ -18,6 +18,9 @@ const SEVERITIES = {
   banned: "bad", failed: "bad", refused: "bad",
 };
 const VERDICTS = { "in-topic": "good", refused: "bad", "filtered-out": "warn", unknown: "warn" };
+const DATABASE_STATES = {
+  "up-to-date": "good", "catching-up": "quiet", starting: "quiet", refilling: "warn", validating: "warn",
+};
 const STATES = [
   "active", "syncing", "pending", "discovered", "desynchronized", "failed",
   "no-signal", "excluded", "untracked",
@@ -245,6 +248,16 @@ function showDelivery({ mode, sockets, unacked, backlog }) {
   ]));
 }
 
+function showDatabase(database) {
+  byId("database-part").hidden = !database;
+  if (!database) return;
+  const { name, state, lag_events: events } = database;
+  fill("database", [row(
+    name,
+    badge(state.replaceAll("-", " "), DATABASE_STATES[state] ?? "bad"),
+    element("p", "quiet", events ? `About ${plural(events, "event")} to write` : ""))]);
+}
+
 function showGroups(groups) {
   showRows("groups", groups?.items, "None has read the topic yet.", (group) => {
     const { lag_events: events, lag_seconds: seconds, tombstone_life_used: used } = group;
@@ -298,6 +311,7 @@ function show(status) {
   showChart(status.history);
   showBackfill(status.backfill, status.repos);
   showDelivery(status.delivery);
+  showDatabase(status.database);
   showGroups(status.consumer_groups);
   showRows("sources", status.sources, "None is configured.", (source) => row(
     source.source,
