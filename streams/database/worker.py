@@ -13,7 +13,7 @@ from aiohttp import web
 
 from streams import metrics
 from streams.database.engines.thread import SessionThread
-from streams.database.errors import DatabaseFailure, DatabaseRefused
+from streams.database.errors import DatabaseRefused
 from streams.database.lexicons.catalog import Lexicons
 from streams.database.location import DatabaseLocation
 from streams.database.writer import lineage, validation
@@ -54,7 +54,7 @@ async def set_up(settings: Settings) -> None:
                 await database.call(validation.install, lexicons, time.time())
         except DatabaseRefused:
             raise
-        except (DatabaseFailure, *KAFKA_ERRORS) as error:
+        except KAFKA_ERRORS as error:  # of which a `DatabaseFailure` is one
             log.debug("Cannot tell yet whose the database is: %r", error)
 
 

@@ -43,7 +43,7 @@ def _is_identifier(text: str) -> bool:
 
 def _is_at_uri(text: str) -> bool:
     parts = text.removeprefix("at://").split("/")
-    tests = (_is_identifier, syntax.is_nsid, syntax.is_record_key)
+    tests = [FORMATS[name] for name in ("at-identifier", "nsid", "record-key")]
     fits = text.startswith("at://") and len(parts) <= len(tests)
     return fits and all(test(part) for test, part in zip(tests, parts, strict=False))
 

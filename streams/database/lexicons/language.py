@@ -139,7 +139,8 @@ class LexBlob(LexType):
     max_size: int | None = None
 
     def check(self, value: Any, known: Definitions) -> None:
-        _expect(type(value) is dict and type(kind := value.get("mimeType")) is str, "a blob")
+        _expect(type(value) is dict and type(value.get("mimeType")) is str, "a blob")
+        kind = value["mimeType"]
         if value.keys() != {"cid", "mimeType"}:  # the form that old records have
             size, is_blob = value.get("size"), value.get("$type") == "blob"
             _expect(is_blob and type(size) is int and _is_link(value.get("ref")), "a blob")
