@@ -23,7 +23,7 @@ from streams import where
 from streams.scope import BackfillMethod, Conditions, Did, Discovery, Mode, Origin, Pattern
 
 StatefulRole = Literal["firehose", "hosts", "identity", "repos"]
-RoleName = Literal["firehose", "hosts", "identity", "repos", "gateway"]
+RoleName = Literal["firehose", "hosts", "identity", "repos", "gateway", "database"]
 
 # A renamed setting keeps its former spelling, as a flag, a variable, a key and an argument.
 FORMER_NAMES = {"pace": "commit_interval"}
