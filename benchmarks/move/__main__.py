@@ -51,11 +51,12 @@ def _repo(random: Random) -> Iterator[Output]:
             f"app.bsky.feed.like/3l{text(11)}",
             _CID + random.randbytes(32),
             (like % (text(52), text(24), text(11))).encode(),
+            None,
         )
         for _ in range(_RECORDS)
     ]
     emit_records(step, repo, changes, live=False)
-    digests = {path: records.digest(cid) for _, path, cid, _ in changes}
+    digests = {path: records.digest(cid) for _, path, cid, *_ in changes}
     records.replace(step, records.read(step, repo.did, "", records.END), digests)
     indexes.save(step, repo, indexes.IndexEntry(), "filled")
     yield from step.outputs
