@@ -1,5 +1,7 @@
 """`standpipe apply`: topics and start-up settings, for workers that `run` does not start."""
 
+import click
+
 from streams import logs
 from streams.cli.connect import kafka
 from streams.cli.connect.startup import apply_all
@@ -21,8 +23,11 @@ from streams.settings import ScopeSettings
     more=options.EVERY_SETTING,
     tap_flags=True,
 )
+@click.option(
+    "--rollback", is_flag=True, help="Keep the present scope if this one would delete records."
+)
 @options.wait
-def apply(raw: RawSettings, wait: float) -> None:
+def apply(raw: RawSettings, rollback: bool, wait: float) -> None:
     """Make the topics, and apply the settings that differ from the previous start's.
 
     Workers never do either, so run this before them and again whenever the settings change. What
@@ -33,4 +38,4 @@ def apply(raw: RawSettings, wait: float) -> None:
     raw.warn()
     kafka.need_broker(settings, "apply")
     named = accounts.named(settings.did, settings.dids_file, "--did")
-    kafka.complete(apply_all(settings, named, wait))
+    kafka.complete(apply_all(settings, named, wait, rollback=rollback))

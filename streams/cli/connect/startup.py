@@ -21,12 +21,20 @@ log = logging.getLogger(__name__)
 
 
 async def apply_all(
-    settings: Settings, named: Mapping[str, str], wait: float = 0, *, alone: bool = False
+    settings: Settings,
+    named: Mapping[str, str],
+    wait: float = 0,
+    *,
+    alone: bool = False,
+    rollback: bool = False,
 ) -> Config:
     """Apply the topics, then the start-up settings with the accounts in `named`.
 
-    With `alone`, the caller starts every worker itself, so none is of an older release.
+    With `alone`, the caller starts every worker itself, so none is of an older release. With
+    `rollback`, a scope that would delete records is left out, whatever leave it once had.
     """
+    if rollback:
+        settings = settings.model_copy(update={"allow_narrowing": False})
     made = await kafka.patiently(lambda: provision.apply(settings), wait, BrokerUnreachable)
     if created := sum(change.action == "create" for change in made.changes):
         log.info("Created %d topics with the prefix %r", created, settings.topic_prefix)
@@ -51,9 +59,16 @@ async def apply_all(
             config = await control.transact(plan)
         except startup_diff.Narrowing as refusal:
             log.info("The filter is narrower: looking in the topic for records that would go")
-            if not await narrowing.is_harmless(settings, refusal.old, refusal.new):
+            if await narrowing.is_harmless(settings, refusal.old, refusal.new):
+                settings = settings.model_copy(update={"allow_narrowing": True})
+            elif rollback:
+                log.warning(
+                    "The rollback keeps the wider scope, since the earlier one would delete "
+                    "records: to narrow it, apply that one again with --allow-narrowing."
+                )
+                settings = startup_diff.with_previous_scope(before, settings)
+            else:
                 raise
-            settings = settings.model_copy(update={"allow_narrowing": True})
             config = await control.transact(plan)
     if warning := startup_diff.left_out(before, settings):
         log.warning("%s", warning)

@@ -108,6 +108,21 @@ def plan(
     return ConfigUpdate(config, {**changed, **stale}, commands)
 
 
+def with_previous_scope(documents: Documents, settings: Settings) -> Settings:
+    """The settings, but for those that choose records, which are as at the previous start."""
+    previous = _previous(documents) or Start.of(settings)
+    kept = {
+        "full_network": previous.mode is Mode.FULL,
+        "index_only": previous.mode is Mode.INDEX,
+        "signal": previous.signals,
+        "collection": previous.collections,
+        "where": previous.where,
+        "discovery": previous.discovery,
+        "directory": previous.directories,
+    }
+    return settings.model_copy(update=kept)
+
+
 def left_out(documents: Documents, settings: Settings) -> str:
     """A warning if this start lacks options that the previous one had, or else nothing."""
     previous, start = _previous(documents), Start.of(settings)

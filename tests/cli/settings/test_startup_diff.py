@@ -193,3 +193,18 @@ def test_a_long_list_fits_small_documents_of_which_an_edit_rewrites_one(site):
     assert max(map(len, site.start(dids).documents.values())) < 10_000
     change = site.start([*dids, A])
     assert (len(change.documents), commands(change)) == (1, [Track(did=A)])
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [{"collection": [LIKE]}, {"where": [f"{POST}=text"]}, {"index_only": True}],
+)
+def test_a_rollback_can_keep_the_scope_and_take_back_the_rest(site, earlier):
+    site.start(full_network=True, relay=["https://new.example.com"], drop_unwanted=True)
+    scope, old = site.config.scope, Settings(**earlier, relay=["https://old.example.com"])
+    change = startup_diff.plan(
+        site.documents, startup_diff.with_previous_scope(site.documents, old), {}
+    )
+    assert (change.config.scope, change.config.sources) == (scope, old.relay)
+    with pytest.raises(startup_diff.Narrowing):
+        startup_diff.plan(site.documents | change.documents, old, {})
