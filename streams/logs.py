@@ -138,6 +138,8 @@ def set_up(settings: "Settings", process: str) -> None:
     handler = _StandardError()
     formatter = JsonFormatter if settings.log_format == "json" else TextFormatter
     handler.setFormatter(formatter(process))
+    # aiokafka drops a connection whose opening is cancelled, as by a stop, and then complains.
+    handler.addFilter(lambda record: not str(record.msg).startswith("Unclosed AIOKafkaConnection"))
     level = _LEVELS[settings.log_level]
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)
     logging.getLogger("streams").setLevel(level)

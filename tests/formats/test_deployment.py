@@ -4,6 +4,7 @@ import pytest
 
 from streams.messages import Untrack
 from streams.repos.role import build
+from streams.runtime.engine.changelog import CHECKPOINT, CheckpointRecord
 from streams.runtime.testing import Cluster
 from streams.settings import Settings
 from streams.simulator.fold import Fold
@@ -57,6 +58,10 @@ def test_a_worker_restores_it_and_can_delete_every_record(version, kafka, prefix
     )
     for topic in ("config", "events", "repos-state-changelog"):
         produce(kafka, prefix + topic, recorded(version, topic))
+    # The inputs were not recorded, but must reach as far as the table has read them.
+    checkpoint = dict(recorded(version, "repos-state-changelog"))[CHECKPOINT]
+    for topic, offset in CheckpointRecord.model_validate_json(checkpoint).offsets.items():
+        produce(kafka, prefix + topic, [(b"read", None)] * offset)
     purges = [(did, Untrack(did=did, purge=True).encode()) for did in before.identities]
     produce(kafka, prefix + "repos-commands", purges)
 
@@ -68,3 +73,4 @@ def test_a_worker_restores_it_and_can_delete_every_record(version, kafka, prefix
     with app:
         app.wait_for(lambda: len(deleted()) >= len(held))
         assert deleted() == held
+        assert "lost writes" not in app.log()

@@ -30,7 +30,7 @@ class Refetching(Row):
     """The repos that differed and are not mended yet. `after` is how far they were last checked."""
 
     since: float
-    count: int = 0
+    repos: int = 0
     after: str = ""
 
 
@@ -83,7 +83,7 @@ def _mend_window(
     if stale and not _DIFFERED.has(step, did):
         _DIFFERED.add(step, did)
         row = _REFETCHING.get(step) or Refetching(since=step.now)
-        _REFETCHING.put(step, "", row.model_copy(update={"count": row.count + 1}))
+        _REFETCHING.put(step, "", row.model_copy(update={"repos": row.repos + 1}))
         RECOUNT.set(step, "", step.now)
 
 
@@ -92,15 +92,15 @@ def on_recount(step: Step, _subject: str) -> None:
     row = _REFETCHING.get(step)
     if row is None:
         return
-    before, left = row, row.count
+    before, left = row, row.repos
     dids = _DIFFERED.names(step, after=row.after, limit=SLICE)
     for did in dids:
         repo = REPOS.get(step, did)
         if not (repo and (repo.resync or repo.purging or repo.candidate)):
             _DIFFERED.delete(step, did)
             left -= 1
-    row = Refetching(since=row.since, count=left, after=dids[-1] if len(dids) == SLICE else "")
-    if not row.count:
+    row = Refetching(since=row.since, repos=left, after=dids[-1] if len(dids) == SLICE else "")
+    if not row.repos:
         _REFETCHING.delete(step, "")
         return
     if row != before:
@@ -120,6 +120,6 @@ def problems(table: Table, _params: Mapping[str, Any]) -> Problems:
         "fetched again.",
         remedy="None is needed while the count falls. `standpipe repos --queue resync` "
         "shows which still wait.",
-        count=row.count,
+        count=row.repos,
     )
     return Problems(items=[problem])

@@ -69,6 +69,12 @@ def delete(app, topic):
     client.delete_topics([topic])[topic].result(60)
 
 
+def kill(app):
+    port = int(app.broker.rpartition(":")[2])
+    app.kill()
+    wait_until(lambda: is_free(port), what="the broker to die")
+
+
 def last_offset(app):
     return max(each.offset for each in read_topic(app.broker, "f.events") if each.partition == 0)
 
@@ -80,7 +86,7 @@ def change_every_repo(net, name):
 
 
 def test_a_power_cut_that_takes_different_tails_is_noticed_and_mended(app, net):
-    kafka, port = app.data_dir / "kafka", int(app.broker.rpartition(":")[2])
+    kafka = app.data_dir / "kafka"
     assert {partition_for(did, 2) for did in net.dids} == {0, 1}
     change_every_repo(net, "kept")
     wait_right(app)
@@ -95,8 +101,7 @@ def test_a_power_cut_that_takes_different_tails_is_noticed_and_mended(app, net):
     wait_right(app)
     consumed = last_offset(app)
 
-    app.kill()
-    wait_until(lambda: is_free(port), what="the broker to die")
+    kill(app)
     damage.cut_back(events | changelog, less=damage.MARKER)
     damage.cut_back(config)
     app.start()
@@ -111,9 +116,10 @@ def test_a_power_cut_that_takes_different_tails_is_noticed_and_mended(app, net):
 
 
 def test_an_ordinary_restart_finds_no_loss(app, net):
-    said, (worker,) = app.log().count("has lost writes"), app.workers()
-    worker.kill()
+    said = app.log().count("has lost writes")
+    kill(app)
     change_every_repo(net, "later")
+    app.start()
     wait_right(app)
     assert app.log().count("has lost writes") == said
 
@@ -147,7 +153,7 @@ def test_verify_finds_and_mends_what_someone_else_wrote_or_never_came(app, net):
 
 def test_events_deleted_while_running_is_named_and_so_is_an_empty_one_in_its_place(app):
     def told(words):
-        return any(words in each["message"] for each in problems(app))
+        return any(words in each for each in problems(app))
 
     delete(app, "f.events")
     app.wait_for(lambda: told("Topic f.events has been deleted"), 60)
