@@ -3,9 +3,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 MINUTES ?= 10
+JOBS ?= 3
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The tests of one file share an instance, so they stay together.
+PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command 'make lock'
 
@@ -18,11 +21,11 @@ demo: $(VENV)/.product ## Sync a simulated network and check the result
 	@$(BIN)/standpipe demo $(ARGS)
 
 test: $(VENV)/.dev ## Run the quicker tests, which need only Python
-	$(BIN)/pytest -m 'not slow' $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
 
 test-all: $(VENV)/.dev ## Run every test, installing the other programs that they need
 	tests/tools/install
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
