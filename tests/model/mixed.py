@@ -6,6 +6,8 @@ from dataclasses import replace
 from streams.simulator.model.profiles import MIXED
 from tests.model.history import SIZES, SWEEP_INTERVAL, History
 
+METHODS = ("describeRepo", "getLatestCommit", "getRepo", "getRecord", "getBlocks")
+
 
 class MixedHistory(History):
     """Ranges, hints, directories, dropped frames and relays' takedowns, and changes among them."""
@@ -35,6 +37,11 @@ class MixedHistory(History):
             net.set_profile(pds, profile)
             if profile == "bridgy-fed":  # as if every repo were old
                 pds.profile = replace(pds.profile, export_max_age=-1)
+            pds.max_url_length = random.choice((16_000, 500))
+            if profile != "bridgy-fed" and random.random() < 0.4:
+                method, status = random.choice(METHODS), random.choice((401, 404, 500, 501))
+                net.fault(pds, "missing", method=method, status=status)
+                self.log.append(f"{pds.name} answers {method} with {status}")
         net.relay.directory = random.choice(("exact", "collectiondir", "lightrail"))
         # Only a sweep finds the restored backups that a legacy Jetstream does not tell of.
         net.jetstream.version = random.choice(("v2", "legacy")) if self.lossy else "v2"
@@ -75,6 +82,15 @@ class MixedHistory(History):
             self.log.append(f"relay_take_down {did}")
             net.relay_take_down(did)
             self.machine.advance(120)
+
+    def problems(self):
+        """Some hosts call a deleted account deactivated, and only records are worth a witness."""
+        harmless = {
+            f"{did}: the status is deactivated, not deleted"
+            for did in self.net.dids
+            if self.net.host(self.net.truth(did).pds).profile.inactive_repo == "deactivated"
+        }
+        return [each for each in super().problems() if each not in harmless]
 
     def _wrongly_indexed(self, tracked):
         """Hints do not tell of unwanted collections: only a sweep does."""

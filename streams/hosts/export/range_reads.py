@@ -16,14 +16,13 @@ from streams.hosts.export.block_file import open_blocks
 from streams.hosts.export.downloads import Downloads
 from streams.hosts.export.paging import paginate_ranges
 from streams.hosts.export.publish import send_pages, spec_for
-from streams.hosts.export.spool import Spooled
 from streams.hosts.jobs.results import on_outcome
 from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.range_read import RangeRead
 from streams.hosts.scheduling.admission import SMALL_EXPORT_BYTES
 from streams.hosts.scheduling.scheduler import Scheduler
 from streams.net.client import Client
-from streams.net.outcomes import Outcome, Reply
+from streams.net.outcomes import Failure, Outcome, Reply
 from streams.runtime.api.role import PartitionContext
 from streams.runtime.api.step import Step
 
@@ -45,26 +44,35 @@ class RangeReads:
     async def run(
         self, partition_context: PartitionContext, attempt: Attempt, read: RangeRead
     ) -> None:
-        """Make a read's next request. After its last, send its pages."""
+        """Make a read's next requests. After its last, send its pages."""
         read.on_close = partial(self._forget, read)
-        outcome = await self._client.get(attempt.url, timeout=attempt.timeout, via=attempt.via)
-        ended = time.time()
-        self._scheduler.answered(attempt, outcome)
-        if isinstance(outcome, Reply):
-            metrics.RANGE_BYTES.add(amount=len(outcome.body))
-        record = partial(
-            on_outcome, context=self._context, attempt=attempt, outcome=outcome, ended=ended
-        )
         try:
             async with self._downloads.spooling(partition_context, attempt):
-                if attempt.is_for_read(outcome):
-                    await self._advance(attempt, read, outcome, ended)
+                outcome, ended = await self._ask(attempt, read)
+                self._scheduler.answered(attempt, outcome)
+                record = partial(
+                    on_outcome, context=self._context, attempt=attempt, outcome=outcome, ended=ended
+                )
                 await self._commit(partition_context, attempt, read, record)
                 return
         except BaseException:
             read.query = None
             raise
         read.query = None  # the spool failed it, so it begins again
+
+    async def _ask(self, attempt: Attempt, read: RangeRead) -> tuple[Outcome, float]:
+        """Returns the last outcome, and its time."""
+        while True:
+            outcome = await self._client.get(attempt.url, timeout=attempt.timeout, via=attempt.via)
+            ended = time.time()
+            if not attempt.is_for_read(outcome):
+                return outcome, ended
+            await self._advance(attempt, read, outcome, ended)
+            if isinstance(outcome, Failure):
+                return outcome, ended
+            metrics.RANGE_BYTES.add(amount=len(outcome.body))
+            if outcome.refused or not self._scheduler.go_on(attempt, outcome, ended):
+                return outcome, ended
 
     async def _advance(
         self, attempt: Attempt, read: RangeRead, outcome: Outcome, at: float
@@ -73,7 +81,7 @@ class RangeReads:
         large = read.size + arrived > SMALL_EXPORT_BYTES
         crowded = self.bytes_in_memory > MEMORY_BYTES and not attempt.work.urgent
         if large or crowded or read in self._files:
-            await asyncio.to_thread(_take, read, outcome, at, self._spool(attempt, read).car)
+            await self._take_in_spool(attempt, read, outcome, at)
         else:
             read.take(outcome, at)
             self.bytes_in_memory += read.size - self._in_memory.get(read, 0)
@@ -97,18 +105,26 @@ class RangeReads:
                     lambda step: record(step) and send_pages(step, self._context, attempt, *small)
                 )
                 return
-            await asyncio.to_thread(_take, read, None, 0, self._spool(attempt, read).car)
+            await self._take_in_spool(attempt, read, None, 0)
         self._scheduler.admission.fetched(attempt, read.size)
         if await partition_context.submit(record):
             self._scheduler.observed(attempt)
             files = self._files[read]
             await self._downloads.verify_in_pool(partition_context, attempt, files, read.size)
 
-    def _spool(self, attempt: Attempt, read: RangeRead) -> Spooled:
+    async def _take_in_spool(
+        self, attempt: Attempt, read: RangeRead, outcome: Outcome | None, at: float
+    ) -> None:
         if read not in self._files:
             self._files[read] = self._downloads.files_for(attempt)
             self.bytes_in_memory -= self._in_memory.pop(read, 0)
-        return self._files[read]
+        loop = asyncio.get_running_loop()
+        thread = loop.run_in_executor(None, _take, read, outcome, at, self._files[read].car)
+        try:
+            await asyncio.shield(thread)
+        except asyncio.CancelledError:
+            await asyncio.wait([thread])  # or it would make the file again once that is removed
+            raise
 
     def _forget(self, read: RangeRead) -> None:
         self.bytes_in_memory -= self._in_memory.pop(read, 0)

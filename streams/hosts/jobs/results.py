@@ -35,6 +35,8 @@ def on_outcome(
     host = attempt.host
     label = outcome.kind.value if isinstance(outcome, Failure) else _status_label(outcome.status)
     step.count(metrics.REQUESTS, attempt.method, label)
+    for method, status in attempt.earlier:
+        step.count(metrics.REQUESTS, method, _status_label(status))
     if is_proxy_fault(outcome):
         return False  # no news of the host, and the work keeps its place
     step.urgent |= attempt.work.urgent

@@ -1,6 +1,6 @@
-"""One attempt at a piece of queued work: one request."""
+"""One attempt at a piece of queued work: one request, or a few in a row of a read by ranges."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from streams.hosts.model.queue import Work
 from streams.hosts.model.range_read import RangeRead
@@ -19,7 +19,8 @@ class Attempt:
     url: str
     timeout: float  # in all for a small request; without progress for an export
     started: float
-    read: RangeRead | None = None  # of which this is one request
+    read: RangeRead | None = None
+    earlier: list[tuple[str, int]] = field(default_factory=list)  # requests: method and status
     grant: str = ""  # the fingerprint of the grant that it was sent with
     withdrawn: bool = False
 

@@ -1,7 +1,7 @@
 """Reading part of a repo by `getRecord` and `getBlocks`: which request comes next. No I/O.
 
-A read lives in memory, and each of its requests is an attempt at its job, which stays queued until
-the read is over. After a crash it begins again.
+A read lives in memory, and its requests are attempts at its job, which stays queued until the read
+is over. After a crash it begins again.
 
 The host keeps only the blocks of its present tree, and one unknown CID may fail a whole call. So
 after a failure the commit is read again, and the walk goes on from there with the blocks at hand.

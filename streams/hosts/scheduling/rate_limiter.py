@@ -11,7 +11,8 @@ from streams.hosts.model.range_read import GET_BLOCKS, RangeRead
 from streams.hosts.model.ways import Way
 from streams.messages import Priority
 from streams.net import throttle
-from streams.net.rate_limits import Budget
+from streams.net.outcomes import Reply
+from streams.net.rate_limits import Budget, budget_after
 from streams.settings import HostSettings
 
 # Results that may await a checkpoint, for each of a host's connections.
@@ -84,6 +85,18 @@ def allowed_at(
         last_start = lane.last_start if urgent else host.last_start
         allowed = max(allowed, last_start + _UNPROVEN_INTERVAL)
     return max(allowed, host.proxy_pause, host.last_start + fixed_interval(host, settings))
+
+
+def has_room(
+    host: LiveHost, state: HostState, reply: Reply, settings: HostSettings, now: float
+) -> bool:
+    """Whether a host is so far from every limit that a request need not wait for a checkpoint."""
+    held = host.uncommitted_faults or state.banned or state.paused_until > now
+    if held or fixed_interval(host, settings):
+        return False
+    budget = budget_after(None, reply, settings, now)
+    # Others are sent by the stored budget, which lacks the requests that did not wait.
+    return budget is None or not budget.start_at(now, 2 * settings.host_concurrency, now)
 
 
 def fixed_interval(host: LiveHost, settings: HostSettings) -> float:

@@ -26,6 +26,7 @@ from streams.hosts.scheduling.rate_limiter import (
     Rank,
     allowed_at,
     fixed_interval,
+    has_room,
     timeout_for,
 )
 from streams.messages import Priority
@@ -40,6 +41,7 @@ from streams.settings import Settings
 
 _READ_AHEAD = 16
 _IDLE_SECONDS = 60.0
+_REQUESTS_IN_A_ROW = 32
 _MANY_READS = 1024  # with more under way, a busy lane begins no other
 
 
@@ -127,6 +129,26 @@ class Scheduler:
         if (self._small or self._exports) and (change := self.admission.next_change()):
             times.append(change)
         return min(times, default=None)
+
+    def go_on(self, attempt: Attempt, reply: Reply, now: float) -> bool:
+        """Turn an attempt to its read's next request, if that may follow at once.
+
+        A walk that waited for a checkpoint after each request would be outrun by a busy repo.
+        """
+        lane, query = self._lane_of(attempt), attempt.read and attempt.read.query
+        if (
+            not (lane and query)
+            or attempt.withdrawn
+            or len(attempt.earlier) + 1 >= _REQUESTS_IN_A_ROW
+        ):
+            return False
+        state = host_state_of(self._tables[attempt.partition], attempt.host)
+        if not has_room(lane.host, state, reply, self._settings, now):
+            return False
+        attempt.earlier.append((attempt.method, reply.status))
+        attempt.method, attempt.url = query
+        attempt.timeout = timeout_for(attempt.work, attempt.method, state, self._settings)
+        return True
 
     def answered(self, attempt: Attempt, outcome: Outcome) -> None:
         """The request is over. After bad news, its host gets no other until that is committed."""

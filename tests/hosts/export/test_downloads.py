@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from streams.hosts.export import downloads, paging, publish
+from streams import metrics
+from streams.hosts.export import downloads, paging, publish, range_reads
 from streams.hosts.export.verifier_pool import HUGE_BYTES, VerifierDied, Verifiers
 from streams.hosts.export.verifier_process import VerifyRequest
+from streams.hosts.jobs import results
 from streams.hosts.role import Hosts
 from streams.hosts.scheduling import admission
 from streams.messages import Cancel, Cause, DeadLetter, HostBack, Job, JobFailed, JobKind, Page
@@ -19,6 +21,7 @@ from streams.runtime.api.step import MAX_BYTES
 from streams.runtime.testing import Cluster
 from streams.scope import Filter
 from streams.settings import Settings
+from streams.simulator.model.hosts import RateLimit
 from streams.simulator.server import Simulator
 from tests.hosts.harness import signing_key
 from tests.support.instance import network_settings
@@ -120,6 +123,26 @@ async def test_where_exports_are_refused_a_repo_comes_by_ranges(sim, tmp_path, p
         await rig.synced(did)
         await async_wait_until(lambda: rig.files() == [] and rig.admission.spool_bytes == 0)
     assert len(processes) == (size == "large")
+
+
+@pytest.mark.parametrize("limit", [None, "budget", "rate"])
+async def test_a_walk_waits_for_checkpoints_only_near_a_limit(sim, tmp_path, monkeypatch, limit):
+    pds, recorded = sim.network.host(sim.network.truth(sim.large).pds), []
+    rig = Rig(sim, tmp_path, host_rate={pds.url: 50} if limit == "rate" else {})
+    monkeypatch.setattr(pds, "rate_limit", RateLimit(20, 1) if limit == "budget" else None)
+    rig.net.fault(pds, "missing", method="getRepo", status=501)
+
+    def on_outcome(step, **named):
+        recorded.append(named["attempt"])
+        return results.on_outcome(step, **named)
+
+    monkeypatch.setattr(range_reads, "on_outcome", on_outcome)
+    async with rig.cluster.running():
+        rig.export(sim.large)
+        await rig.synced(sim.large)
+    walk = [each.status for each in pds.requests if each.method != "getRepo"]
+    assert (set(walk), len(recorded)) == ({200}, len(walk) if limit else 1)
+    assert rig.cluster.count(metrics.REQUESTS, "getBlocks", "ok") == len(walk) - 1 > 7
 
 
 async def test_cancelling_a_large_read_by_ranges_removes_its_file(sim, tmp_path, held_up):
