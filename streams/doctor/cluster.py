@@ -18,7 +18,7 @@ from streams.runtime.kafka.topics import GROUPS_TOPIC, declared
 from streams.settings import Settings
 
 # A coordinator waits this long for a frozen broker to take a transaction's marker, at the most.
-_BROKERS_TIMEOUT_MS = 15_000
+_BROKERS_TIMEOUT_MS = 10_000
 TRANSACTION_WAIT = 20
 _COORDINATORS_TOPICS = ("__transaction_state", "__consumer_offsets")
 _GRANT = "Grant what `standpipe topics acls` lists."
