@@ -43,7 +43,7 @@ def of_dids(dids: Collection[str]) -> str:
     Its order and LIMIT keep it on the index by DID, whatever order the query around it has.
     """
     return (
-        "(SELECT created, record_id, did FROM standpipe_links "
+        "(SELECT created, record_id, did, TRUE AS active FROM standpipe_links "
         f"WHERE target_id = ? AND active = TRUE AND did IN ({marks(dids)}) "
         f"ORDER BY did, created LIMIT {2**62})"
     )

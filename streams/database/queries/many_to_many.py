@@ -125,13 +125,13 @@ def _plan(session: SqlSession, wanted: PairFilter) -> _Plan | None:
         # The LIMIT keeps each engine from choosing its index by the conditions around it.
         which = "wide = TRUE" if kept else "active = TRUE"
         links = (
-            "(SELECT record_id, did FROM standpipe_links "
+            "(SELECT record_id, did, active FROM standpipe_links "
             f"WHERE target_id = ? AND {which} LIMIT {2**62})"
         )
     # Subqueries, and a `+ 0`, leave only one way to join: from the subject's links outward.
     joined = (
         f"(SELECT o.target_id + 0 AS other_id, l.did, l.record_id FROM {links} l "
-        "CROSS JOIN standpipe_links o WHERE o.record_id = l.record_id AND o.active IS TRUE "
+        "CROSS JOIN standpipe_links o WHERE o.record_id = l.record_id AND l.active "
         "AND (SELECT path FROM standpipe_targets WHERE id = o.target_id) = ?"
         + (f" AND o.target_id + 0 IN ({marks(others)})" if others else "")
         + ") joined"
