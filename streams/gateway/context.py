@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from streams.database.queries.pool import QueryPool
 from streams.gateway.delivery.dispatcher import Delivery
 from streams.gateway.subscribe.endpoint import Subscribers
 from streams.gateway.watch.groups import GroupWatch
@@ -9,6 +10,7 @@ from streams.gateway.watch.problems import ProblemLedger, RoleProblems
 from streams.gateway.watch.rates import TotalsHistory
 from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
+from streams.runtime.kafka.partition_logs import PartitionLogs
 from streams.settings import Settings
 
 
@@ -23,3 +25,5 @@ class Gateway:
     roles: RoleProblems
     problems: ProblemLedger
     subscribers: Subscribers
+    logs: PartitionLogs
+    database: QueryPool | None

@@ -6,11 +6,13 @@ import os
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from functools import cache, partial
 
 from aiohttp import web
 
+from streams.database.location import DatabaseLocation
+from streams.database.queries.pool import QueryPool
 from streams.gateway.api import (
     collections,
     configuration,
@@ -21,7 +23,9 @@ from streams.gateway.api import (
     repos,
     status,
     tap,
+    wait,
 )
+from streams.gateway.api.queries import links, records
 from streams.gateway.context import Gateway
 from streams.gateway.delivery.channel import Channel
 from streams.gateway.delivery.dispatcher import Delivery
@@ -42,6 +46,7 @@ from streams.gateway.worker_queries import WorkerQueries
 from streams.runtime.cluster.control import Control
 from streams.runtime.cluster.peers import Peers
 from streams.runtime.errors import ConfigurationError
+from streams.runtime.kafka.partition_logs import PartitionLogs
 from streams.settings import Settings, address, is_hostless
 from streams.tasks import until_one_ends
 
@@ -54,16 +59,19 @@ ROUTES = [
         failures,
         configuration,
         repos,
+        wait,
         hosts,
         dead_letters,
         replay,
         collections,
+        records,
+        links,
         tap,
     )
     for route in part.routes
 ]
 # Those that --public-bind serves too.
-PUBLIC_ROUTES = [*collections.routes]
+PUBLIC_ROUTES = [*collections.routes, *records.routes, *links.routes]
 
 
 async def serve(settings: Settings) -> None:
@@ -76,7 +84,13 @@ async def serve(settings: Settings) -> None:
 
 async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
     check_exposure(settings)
-    async with Peers(settings) as peers, Control(settings) as control:
+    location = DatabaseLocation.parse(settings.database) if settings.database else None
+    async with (
+        Peers(settings) as peers,
+        Control(settings) as control,
+        PartitionLogs(settings) as logs,
+        QueryPool(location) if location else nullcontext() as database,
+    ):
         workers, delivery = WorkerQueries(peers), Delivery(settings)
         subscribers = Subscribers(settings)
         gateway = Gateway(
@@ -89,6 +103,8 @@ async def serve_until(settings: Settings, stop: asyncio.Event) -> None:
             RoleProblems(workers),
             ProblemLedger(time.time()),
             subscribers,
+            logs,
+            database,
         )
         admin = _admin_application(gateway, Channel(delivery))
         public = public_application(settings)

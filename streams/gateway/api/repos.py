@@ -109,6 +109,16 @@ async def why(gateway: Gateway, params: schemas.Subject) -> Why:
     return answer
 
 
+async def explained(gateway: Gateway, repo: RepoView, seconds: float) -> str:
+    """The summary of `why`, with such detail as can be had in time."""
+    answer, lookup = Why(summary="", repo=repo, host=None, jobs=[], dead_letters=[]), None
+    with suppress(*KAFKA_ERRORS, TimeoutError):
+        async with asyncio.timeout(seconds):
+            lookup, _ = await asyncio.gather(_lookup(gateway, repo), _add_host(gateway, answer))
+    last_error = f" Its last error was: {repo.error.rstrip('.')}." if repo.error else ""
+    return summary(answer, lookup) + last_error
+
+
 def summary(found: Why, lookup: LookupView | None) -> str:
     repo, host = found.repo, found.host
     name = repo.did if repo.handle in ("", INVALID_HANDLE) else repo.handle

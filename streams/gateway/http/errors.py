@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
+from streams.database.errors import DatabaseFailure
 from streams.runtime.cluster.peers import BadQuery, Unavailable
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka.clients import KAFKA_ERRORS
@@ -15,7 +16,13 @@ log = logging.getLogger(__name__)
 
 MAX_BODY = 4 * 1024 * 1024
 # XRPC clients expect a name with every error.
-_XRPC_NAMES = {400: "InvalidRequest", 501: "MethodNotImplemented", 503: "ServiceUnavailable"}
+_XRPC_NAMES = {
+    400: "InvalidRequest",
+    405: "InvalidRequest",
+    500: "InternalServerError",
+    501: "MethodNotImplemented",
+    503: "ServiceUnavailable",
+}
 
 
 class HttpError(Exception):
@@ -70,7 +77,7 @@ def refusal_for(request: web.Request, error: Exception) -> HttpError:
             return HttpError(400, "The body is not encoded as its headers say.")
         case BadQuery():
             return HttpError(400, str(error))
-        case Unavailable():
+        case Unavailable() | DatabaseFailure():
             return HttpError(503, str(error))
         case _ if isinstance(error, KAFKA_ERRORS):
             return HttpError(503, outage(error))

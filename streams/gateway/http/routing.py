@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_origin, get_type_hints
 
+import orjson
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
@@ -16,6 +17,13 @@ from streams.gateway.http.errors import HttpError, explain
 
 Handler = Callable[..., Awaitable[BaseModel | None]]
 H = TypeVar("H", bound=Handler)
+
+
+class SplicedModel(BaseModel):
+    """An answer with JSON in it that is passed on unparsed, as an `orjson.Fragment`."""
+
+    def present_fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Route:
         answer = await self.handler(gateway, **arguments)
         if answer is None:
             return web.Response()
+        if isinstance(answer, SplicedModel):
+            return web.json_response(body=orjson.dumps(answer, SplicedModel.present_fields))
         return web.json_response(text=answer.model_dump_json(exclude_none=self.omit_none))
 
 

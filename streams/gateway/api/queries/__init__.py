@@ -1,0 +1,1 @@
+"""Queries on the database, under the names and in the shapes that clients already use."""
