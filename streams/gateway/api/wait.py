@@ -103,8 +103,8 @@ class _RevWait:
         if (repo := self._repo) is None:
             return "The `repos` role has not taken it up: `standpipe status` says why."
         summary = await explained(self._gateway, repo, _EXPLAIN_SECONDS)
-        if repo.active and repo.state is State.ACTIVE and not repo.waiting_for:
-            return f"{summary} The newest rev that its PDS has shown is {repo.rev}."
+        if repo.active and repo.synced_rev:
+            return f"The copy has reached rev {repo.synced_rev}. {summary}"
         return summary
 
     async def _in_repos(self) -> RepoView | None:
