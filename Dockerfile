@@ -1,9 +1,10 @@
 # The full image has the C compiler that faust-streaming needs on ARM.
 FROM python:3.13-trixie AS build
 WORKDIR /src
-COPY requirements.lock ./
+# This lock file has the extras too: msk, parquet and postgres.
+COPY requirements-image.lock ./
 RUN python -m venv --without-pip /opt/standpipe
-RUN python -m pip --python /opt/standpipe install --no-cache-dir --no-deps -r requirements.lock
+RUN python -m pip --python /opt/standpipe install --no-cache-dir --no-deps -r requirements-image.lock
 COPY pyproject.toml README.md LICENSE topics.yaml ./
 COPY streams streams
 RUN python -m pip --python /opt/standpipe install --no-cache-dir --no-deps .
@@ -22,6 +23,6 @@ ENV PATH=/opt/standpipe/bin:$PATH \
     STANDPIPE_DATA_DIR=/data \
     XDG_CACHE_HOME=/dev/null
 USER 10001:10001
-EXPOSE 2480 2481
+EXPOSE 2480 2481 2482
 ENTRYPOINT ["standpipe"]
 CMD ["--help"]

@@ -1,7 +1,8 @@
 # docker compose up                              syncs a simulated network
 # docker compose --env-file compose/live.env up  syncs the real one
 #
-# On 127.0.0.1: the gateway on 2480, Kafka on 19092, Prometheus on 9090 and Grafana on 3000.
+# On 127.0.0.1: the gateway on 2480, its public port on 2482, Kafka on 19092, PostgreSQL on 15432,
+# Prometheus on 9090 and Grafana on 3000.
 name: standpipe
 
 x-standpipe: &standpipe
@@ -15,6 +16,9 @@ x-standpipe: &standpipe
 x-settings: &settings
   STANDPIPE_BROKER: redpanda:9092
   STANDPIPE_CLUSTER_SECRET: ${CLUSTER_SECRET:-standpipe}
+
+x-database: &database
+  STANDPIPE_DATABASE: postgresql://standpipe:${DATABASE_PASSWORD:-standpipe}@postgres:5432/standpipe
 
 x-worker: &worker
   <<: *standpipe
@@ -58,6 +62,20 @@ services:
       timeout: 10s
       start_period: 1m
 
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: standpipe
+      POSTGRES_PASSWORD: ${DATABASE_PASSWORD:-standpipe}
+    ports: ["127.0.0.1:15432:5432"]
+    volumes: [postgres:/var/lib/postgresql/data]
+    shm_size: 256m
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=standpipe]
+      interval: 5s
+      start_period: 1m
+
   simulator:
     <<: *standpipe
     scale: ${SIMULATORS:-1}
@@ -88,14 +106,29 @@ services:
     <<: *worker
     command: [worker, repos, --wait, "60"]
 
+  database:
+    <<: *worker
+    command: [worker, database, --wait, "60"]
+    depends_on:
+      apply: {condition: service_completed_successfully}
+      postgres: {condition: service_healthy}
+    environment:
+      <<: [*settings, *database]
+      STANDPIPE_WORKER_BIND: 0.0.0.0:2481
+      STANDPIPE_LEXICONS: ${LEXICONS:+/lexicons}
+    # Compose has no optional mount: without $LEXICONS, nothing reads the folder that stands in.
+    volumes:
+      - {type: bind, source: "${LEXICONS:-./compose}", target: /lexicons, read_only: true}
+
   gateway:
     <<: *worker
     command: [worker, gateway]
     environment:
-      <<: *settings
+      <<: [*settings, *database]
       STANDPIPE_BIND: 0.0.0.0:2480
+      STANDPIPE_PUBLIC_BIND: 0.0.0.0:2482
       STANDPIPE_ADMIN_PASSWORD: ${ADMIN_PASSWORD:-standpipe}
-    ports: ["127.0.0.1:2480:2480"]
+    ports: ["127.0.0.1:2480:2480", "127.0.0.1:2482:2482"]
     volumes: []
     healthcheck:
       <<: *healthcheck
@@ -126,4 +159,5 @@ services:
 
 volumes:
   redpanda:
+  postgres:
   prometheus:

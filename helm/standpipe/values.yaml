@@ -10,8 +10,8 @@ image:
   pullSecrets: [] # names of Secrets
 
 # What to sync. Only the hook reads this, so a change restarts no worker. The keys are app, did,
-# dids_file, signal, full_network, index_only, collection, exclude, discovery, backfill and
-# allow_narrowing.
+# dids_file, signal, full_network, index_only, collection, where, exclude, discovery, backfill
+# and allow_narrowing. `where` is a list of COLLECTION=EXPRESSION.
 scope: {}
 
 # Any other setting, for every pod: `--host-concurrency 4` is `host_concurrency: 4`.
@@ -26,15 +26,23 @@ kafka:
   topicPrefix: standpipe.
   # Counts by role, as in `repos: 16`. Once the topics exist, `standpipe move` changes them.
   partitions: {}
-  replication: null # the broker's default
-  minIsr: null # the broker's default
+  replication: null # 3, where the cluster allows it
+  minIsr: null # 2, where there are three replicas
   tls:
     enabled: false
     caSecret: "" # a Secret with ca.crt, if the image does not trust the broker's authority
     clientSecret: "" # a Secret with tls.crt and tls.key, for mutual TLS
   sasl:
-    mechanism: "" # PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512
-    existingSecret: "" # a Secret with username and password
+    mechanism: "" # PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER
+    existingSecret: "" # a Secret with username and password, or OAuth's client id and secret
+    # The rest is for OAUTHBEARER.
+    tokenUrl: "" # an OIDC token endpoint
+    scope: ""
+    # Has Kubernetes give each pod a token for this audience: for the broker, or with tokenUrl, for
+    # that server in place of a secret.
+    serviceAccountAudience: ""
+    extensions: {} # such as Confluent Cloud's logicalCluster and identityPoolId
+    awsRegion: "" # IAM on Amazon MSK, as the role of `serviceAccountName`
 
 auth:
   # A Secret with admin-password and cluster-secret. Without one, both are generated at install.
@@ -45,7 +53,7 @@ grants:
 
 # Each role also takes `settings` and `saslSecret` (a Kafka login of its own), and its own
 # `nodeSelector`, `tolerations` and `affinity`. No CPU limit is set: a throttled worker holds its
-# transactions open.
+# transactions open. A role with one replica stops when its node dies.
 roles:
   firehose:
     replicas: 1
@@ -61,14 +69,14 @@ roles:
     storage: 10Gi # the table, and the spool of exports
     settings:
       verifiers: 2 # a container sees every core of its node
-    autoscaling: {enabled: false, maxReplicas: 4, backlogPerReplica: 10000}
+    autoscaling: {enabled: false, maxReplicas: 4, backlogPerReplica: 500}
   identity:
     replicas: 1
     resources:
       requests: {cpu: 100m, memory: 192Mi}
       limits: {memory: 512Mi}
     storage: 2Gi
-    autoscaling: {enabled: false, maxReplicas: 2, backlogPerReplica: 10000}
+    autoscaling: {enabled: false, maxReplicas: 2, backlogPerReplica: 500}
   repos:
     replicas: 1
     resources:
@@ -86,6 +94,32 @@ gateway:
     type: ClusterIP
     port: 2480
     annotations: {}
+
+# The gateway's second port, which serves only what is public and read-only, with no password.
+public:
+  enabled: false
+  service:
+    type: ClusterIP
+    port: 2482
+    annotations: {}
+  ingress:
+    enabled: false
+    className: ""
+    host: ""
+    tlsSecret: ""
+    annotations: {}
+
+# Keeps the records in PostgreSQL, from which the gateway answers queries. It also takes what a role
+# does, but for `storage`.
+database:
+  existingSecret: "" # a Secret with the postgresql:// URL; without one there is no database
+  secretKey: url
+  lexiconsConfigMap: "" # a ConfigMap with a NAME.json for each lexicon
+  replicas: 1 # at most one for each partition of `repos`
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  autoscaling: {enabled: false, maxReplicas: 4, backlogPerReplica: 100000}
 
 # The hook that applies topics and start-up settings before each install, upgrade and rollback.
 apply:
@@ -107,6 +141,8 @@ podDisruptionBudget:
 spread:
   topologyKeys: [kubernetes.io/hostname, topology.kubernetes.io/zone]
   whenUnsatisfiable: ScheduleAnyway
+  # Keys over which they must be spread: a pod waits rather than leave its role in one place.
+  required: []
 
 networkPolicy:
   enabled: true
@@ -117,9 +153,11 @@ networkPolicy:
   metricsFrom:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
-  # The brokers, as peers. Naming them also restricts egress: to them, DNS, the release's own pods
-  # and, for all but `repos`, public addresses.
+  publicFrom: [] # who may reach the public port; empty is everyone
+  # The brokers and any token server, as peers. Naming them also restricts egress: to them, DNS, the
+  # release's own pods and, for all but `repos` and the database's writers, public addresses.
   kafkaTo: []
+  databaseTo: [] # PostgreSQL, as peers; needed with kafkaTo
   extraEgress: [] # rules for a private relay, PDS or webhook
 
 ingress:
@@ -143,7 +181,7 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
-# For roles.*.autoscaling, which needs KEDA and the ServiceMonitor.
+# For `autoscaling`, which needs KEDA and the ServiceMonitor.
 keda:
   prometheusUrl: ""
 

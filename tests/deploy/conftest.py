@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.postgres import postgres  # noqa: F401
 from tests.support.shared import ROOT
 
 INSTALLED_AT = "/opt/standpipe"

@@ -5,6 +5,7 @@ Only what a container would have to itself is replaced: its ports and its mounte
 
 import os
 import re
+import socket
 import subprocess
 
 import httpx
@@ -13,12 +14,16 @@ from streams.broker.ports import free_port
 from streams.broker.tether import tethered
 from tests.support.waiting import wait_until
 
+# A pod's address, as in an IPv6-only cluster where this machine allows it.
+POD_IP = "::1" if socket.has_dualstack_ipv6() else "127.0.0.1"
+
 
 class Container:
     """`argv` is looked up in `image`, a virtual environment; `mounts` maps paths to local ones."""
 
     def __init__(self, image, folder, argv, environment, mounts):
         self.ports = {}
+        self._host = "127.0.0.1"
         self._mounts = mounts
         self._root = folder / "root"
         self._root.mkdir(parents=True, exist_ok=True)
@@ -47,7 +52,7 @@ class Container:
 
     def url(self, port):
         """Where the container's `port` is on this machine."""
-        return f"http://127.0.0.1:{self.ports[port]}"
+        return str(httpx.URL(scheme="http", host=self._host, port=self.ports[port]))
 
     def wait_for_200(self, port, path):
         def answers():
@@ -79,6 +84,9 @@ class Container:
     def _local(self, value):
         if listening := re.fullmatch(r"0\.0\.0\.0:(\d+)", value):
             return f"127.0.0.1:{self.ports.setdefault(int(listening[1]), free_port())}"
+        if listening := re.fullmatch(r":(\d+)", value):
+            self._host = POD_IP
+            return f":{self.ports.setdefault(int(listening[1]), free_port())}"
         for path, folder in self._mounts.items():
             if value == path or value.startswith(f"{path}/"):
                 folder.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import secrets
+import shutil
 import ssl
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from streams.broker.ports import free_port
 from streams.broker.tether import tethered
-from tests.deploy.containers import Container, stop_all
+from tests.deploy.containers import POD_IP, Container, stop_all
 from tests.support.shared import program
 from tests.support.waiting import wait_until
 
@@ -23,6 +24,7 @@ GROUPS = {
     "statefulsets": "apis/apps/v1",
     "deployments": "apis/apps/v1",
     "jobs": "apis/batch/v1",
+    "configmaps": "api/v1",
     "pods": "api/v1",
     "secrets": "api/v1",
     "services": "api/v1",
@@ -176,6 +178,11 @@ class Node:
         self._reconcile()
         return helm.returncode == 0
 
+    def url(self, service):
+        """Where a pod behind a Service is."""
+        [port] = self._objects("services")[service]["spec"]["ports"]
+        return self._resolved(f"http://{service}:{port['port']}")
+
     def secret(self, name):
         data = self._objects("secrets")[name]["data"]
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
@@ -223,6 +230,9 @@ class Node:
         argv = [*container.get("command", ["standpipe"]), *container["args"]]
         environment = {each["name"]: self._value(name, each) for each in container.get("env", [])}
         mounts = {m["mountPath"]: folder / m["name"] for m in container.get("volumeMounts", [])}
+        for volume in pod["spec"].get("volumes", []):
+            if source := volume.get("configMap"):
+                _project(self._objects("configmaps")[source["name"]], folder / volume["name"])
         return Container(self._image, folder, list(map(self._resolved, argv)), environment, mounts)
 
     def _value(self, pod_name, variable):
@@ -230,8 +240,8 @@ class Node:
         if secret := source.get("secretKeyRef"):
             return self.secret(secret["name"])[secret["key"]]
         if field := source.get("fieldRef"):
-            return {"metadata.name": pod_name, "status.podIP": "127.0.0.1"}[field["fieldPath"]]
-        return variable["value"]
+            return {"metadata.name": pod_name, "status.podIP": POD_IP}[field["fieldPath"]]
+        return variable["value"].replace("$$", "$")
 
     def _resolved(self, text):
         """Replace a Service's URL with that of a pod which it selects."""
@@ -243,6 +253,16 @@ class Node:
                     local = pod.url(_port(template, port["targetPort"]))
                     text = text.replace(f"http://{service_name}:{port['port']}", local)
         return text
+
+
+def _project(config_map, folder):
+    """Lay a ConfigMap out as a kubelet does: links, through a link, into a hidden folder."""
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "..2026_01_01").mkdir(parents=True)
+    (folder / "..data").symlink_to("..2026_01_01")
+    for name, text in config_map["data"].items():
+        (folder / "..data" / name).write_text(text)
+        (folder / name).symlink_to(f"..data/{name}")
 
 
 def _port(template, name):

@@ -8,7 +8,9 @@ import yaml
 
 from streams import __version__
 from streams.cli.settings import implied, loader
+from streams.runtime.kafka.login import issuers
 from streams.settings import ScopeSettings
+from tests.monitoring.test_alerts import promtool
 from tests.support.shared import ROOT, program
 
 pytestmark = pytest.mark.slow
@@ -16,6 +18,9 @@ pytestmark = pytest.mark.slow
 CHART = ROOT / "helm" / "standpipe"
 ONE_APP = CHART / "examples" / "one-app.yaml"
 WHOLE_NETWORK = CHART / "examples" / "whole-network.yaml"
+APP_DATABASE = CHART / "examples" / "app-database.yaml"
+POSTGRES = {"podSelector": {"matchLabels": {"app": "postgres"}}}
+KUBE = {"serviceAccountAudience": "kafka"}
 WORKLOADS = {"StatefulSet", "Deployment", "Job"}
 
 
@@ -43,7 +48,7 @@ def settings_of(workload):
     """What the product makes of a pod's variables. A referenced value stands as its source."""
     variables = pod_of(workload)["containers"][0]["env"]
     environment = {
-        each["name"]: each.get("value")
+        each["name"]: each.get("value", "").replace("$$", "$")
         or "/".join(sorted(next(iter(each["valueFrom"].values())).values()))
         for each in variables
     }
@@ -52,12 +57,12 @@ def settings_of(workload):
     return implied.settings_of(layer)
 
 
-@pytest.mark.parametrize("example", [ONE_APP, WHOLE_NETWORK], ids=lambda path: path.stem)
+@pytest.mark.parametrize("example", sorted(ONE_APP.parent.iterdir()), ids=lambda path: path.stem)
 def test_example_lints_and_gives_every_pod_valid_settings(example):
     linted = helm("lint", "--strict", CHART, f"--values={example}")
     assert linted.returncode == 0, linted.stdout
     workloads = [each for (kind, _), each in render(example).items() if kind in WORKLOADS]
-    assert len(workloads) == 6
+    assert len(workloads) == 7 + (example == APP_DATABASE)
     for workload in workloads:
         assert settings_of(workload).broker.startswith("kafka")
         assert pod_of(workload)["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
@@ -130,9 +135,127 @@ def test_without_persistence_tables_live_in_an_empty_dir():
 def test_autoscaled_role_leaves_its_replicas_to_keda():
     objects = render(WHOLE_NETWORK)
     assert "replicas" not in objects["StatefulSet", "repos"]["spec"]
-    assert objects["StatefulSet", "hosts"]["spec"]["replicas"] == 4
+    assert objects["StatefulSet", "firehose"]["spec"]["replicas"] == 2
     scaled = objects["ScaledObject", "repos"]["spec"]
     assert (scaled["minReplicaCount"], scaled["maxReplicaCount"]) == (8, 16)
+
+
+def test_each_role_scales_on_the_work_that_more_pods_would_do(tmp_path):
+    database = {"existingSecret": "pg", "autoscaling": {"enabled": True}}
+    objects = render(WHOLE_NETWORK, database=database, networkPolicy={"databaseTo": [POSTGRES]})
+    samples = [
+        ("queue_depth", "hosts", 'queue="export"', 9000),
+        ("queue_depth", "hosts", 'queue="describe"', 500),
+        ("stage_backlog_messages", "hosts", 'topic="jobs"', 3),
+        ("queue_depth", "identity", 'queue="lookups"', 7000),
+        ("queue_depth", "repos", 'queue="retries"', 1000),  # these wait for a time, not for a pod
+        ("stage_backlog_messages", "repos", 'topic="frames"', 40),
+        ("group_lag_events", "gateway", 'group="standpipe.database",pod="a"', 60),
+        ("group_lag_events", "gateway", 'group="standpipe.database",pod="b"', 60),
+        ("group_lag_events", "gateway", 'group="another"', 800),
+    ]
+    series = [
+        {
+            "series": f'standpipe_{name}{{namespace="default",service="standpipe-{role}",{more}}}',
+            "values": str(value),
+        }
+        for name, role, more, value in samples
+    ]
+    checks = [
+        {
+            "expr": objects["ScaledObject", role]["spec"]["triggers"][0]["metadata"]["query"],
+            "exp_samples": [{"labels": "{}", "value": value}],
+        }
+        for role, value in {"hosts": 9503, "identity": 7000, "repos": 40, "database": 60}.items()
+    ]
+    cases = {"tests": [{"interval": "1m", "input_series": series, "promql_expr_test": checks}]}
+    (tmp_path / "cases.yaml").write_text(json.dumps(cases))
+    promtool("test", "rules", tmp_path / "cases.yaml")
+    assert objects["ScaledObject", "database"]["spec"]["scaleTargetRef"]["kind"] == "Deployment"
+
+
+@pytest.mark.parametrize("example", [ONE_APP, WHOLE_NETWORK], ids=lambda path: path.stem)
+def test_hosts_reaches_its_most_pods_before_listings_pause(example):
+    objects = render(
+        example,
+        roles={"hosts": {"autoscaling": {"enabled": True}}},
+        serviceMonitor={"enabled": True},
+        keda={"prometheusUrl": "http://prometheus:9090"},
+    )
+    scaled = objects["ScaledObject", "hosts"]["spec"]
+    needed = scaled["maxReplicaCount"] * int(scaled["triggers"][0]["metadata"]["threshold"])
+    assert needed <= settings_of(objects["StatefulSet", "hosts"]).max_pending
+
+
+def test_no_role_of_the_production_example_can_be_all_on_one_node():
+    objects = render(WHOLE_NETWORK)
+    for (kind, name), each in objects.items():
+        if kind in ("StatefulSet", "Deployment"):
+            least = each["spec"].get("replicas")
+            assert (least or objects["ScaledObject", name]["spec"]["minReplicaCount"]) >= 2
+            spread = pod_of(each)["topologySpreadConstraints"]
+            [hard] = [rule for rule in spread if rule["whenUnsatisfiable"] == "DoNotSchedule"]
+            assert (hard["topologyKey"], hard["minDomains"]) == ("kubernetes.io/hostname", 2)
+
+
+def test_conditions_reach_the_hooks_whole():
+    where = ["com.example.note=contains(text, '$(HOME), $$5')", 'com.example.tag="a b" == `1`']
+    objects = render(scope={"where": where, "backfill": "none"})
+    for hook in ("apply", "rollback"):
+        applied = settings_of(objects["Job", hook])
+        assert (sorted(applied.where), applied.backfill) == (where, "none")
+
+
+@pytest.mark.parametrize(
+    ("sasl", "issuer"),
+    [
+        ({"tokenUrl": "https://id.example.com/token", "existingSecret": "id"}, "TokenServer"),
+        (
+            {"tokenUrl": "https://id.example.com/token", "existingSecret": "id", **KUBE},
+            "TokenServer",
+        ),
+        (KUBE | {"extensions": {"logicalCluster": "lkc-1"}}, "TokenFile"),
+        ({"awsRegion": "eu-west-1"}, "MskSigner"),
+    ],
+)
+def test_each_kind_of_token_reaches_every_pod(sasl, issuer):
+    objects = render(APP_DATABASE, kafka={"sasl": {"mechanism": "OAUTHBEARER", **sasl}})
+    for workload in (each for (kind, _), each in objects.items() if kind in WORKLOADS):
+        pod, settings = pod_of(workload), settings_of(workload)
+        assert type(issuers.of(settings)).__name__ == issuer
+        assert settings.sasl_extension == sasl.get("extensions", {})
+        if file := settings.sasl_token_file:
+            mounts = {m["mountPath"]: m["name"] for m in pod["containers"][0]["volumeMounts"]}
+            [volume] = [v for v in pod["volumes"] if v["name"] == mounts[str(file.parent)]]
+            token = {"serviceAccountToken": {"path": file.name, "audience": "kafka"}}
+            assert volume["projected"]["sources"] == [token]
+
+
+def test_the_public_ingress_reaches_only_the_public_port():
+    objects = render(APP_DATABASE)
+    assert ("Ingress", "gateway") not in objects
+    [path] = objects["Ingress", "public"]["spec"]["rules"][0]["http"]["paths"]
+    [port] = objects["Service", "public"]["spec"]["ports"]
+    assert path["backend"]["service"] == {
+        "name": "standpipe-public",
+        "port": {"name": port["name"]},
+    }
+    assert port["targetPort"] == "public"
+    admin, public = objects["NetworkPolicy", "gateway"]["spec"]["ingress"]
+    assert admin["from"]
+    assert public == {"ports": [{"port": "public"}]}
+
+
+def test_only_the_writers_and_the_gateway_get_the_database():
+    objects = render(
+        WHOLE_NETWORK, database={"existingSecret": "pg"}, networkPolicy={"databaseTo": [POSTGRES]}
+    )
+    told = {
+        n for (kind, n), each in objects.items() if kind in WORKLOADS and settings_of(each).database
+    }
+    let = {name for (_, name), each in objects.items() if json.dumps(POSTGRES) in json.dumps(each)}
+    assert told == let == {"database", "gateway"}
+    assert "ipBlock" not in json.dumps(objects["NetworkPolicy", "database"])
 
 
 def test_only_the_gateway_admits_consumers_and_repos_has_no_way_out():
@@ -165,6 +288,15 @@ def test_alerts_and_dashboard_are_shipped_unchanged():
         ({"roles": {"repo": {"replicas": 2}}}, "repo"),
         ({"roles": {"repos": {"autoscaling": {"enabled": True}}}}, "serviceMonitor.enabled"),
         ({"ingress": {"enabled": True}}, "ingress.host"),
+        ({"public": {"ingress": {"enabled": True}}}, "public.enabled"),
+        ({"kafka": {"sasl": {"mechanism": "OAUTHBEARER"}}}, "kafka.sasl.tokenUrl"),
+        ({"kafka": {"sasl": {"awsRegion": "eu-west-1"}}}, "OAUTHBEARER"),
+        ({"settings": {"database": "postgresql://in:the@clear"}}, "database"),
+        ({"database": {"lexiconsConfigMap": "mine"}}, "database.existingSecret"),
+        (
+            {"database": {"existingSecret": "pg"}, "networkPolicy": {"kafkaTo": [POSTGRES]}},
+            "networkPolicy.databaseTo",
+        ),
     ],
 )
 def test_wrong_values_are_refused_by_name(values, named):

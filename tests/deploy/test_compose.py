@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 import yaml
 
@@ -22,15 +23,15 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-ROLES = ["firehose", "hosts", "identity", "repos", "gateway"]
+ROLES = ["firehose", "hosts", "identity", "repos", "database", "gateway"]
 SIMULATOR_PORTS = range(4000, 4008)
 
 
-def project(*options):
+def project(*options, **variables):
     done = subprocess.run(
         [program("docker-compose"), *options, "config", "--format=json"],
         cwd=ROOT,
-        env={"PATH": os.environ["PATH"]},
+        env={"PATH": os.environ["PATH"], **variables},
         capture_output=True,
         text=True,
     )
@@ -50,7 +51,7 @@ def mounted_files(service):
 
 def test_ports_are_on_loopback_and_redpanda_is_the_one_that_tests_use(services):
     published = [port for service in services.values() for port in service.get("ports", [])]
-    assert [port["host_ip"] for port in published] == ["127.0.0.1"] * 4
+    assert [port["host_ip"] for port in published] == ["127.0.0.1"] * 6
     assert services["redpanda"]["image"] == REDPANDA_IMAGE
 
 
@@ -65,6 +66,23 @@ def test_one_switch_selects_the_real_network_and_its_own_volumes():
         assert (settings.discovery, settings.backfill) == ("directory", "auto")
         assert settings.jetstream == implied.BLUESKY_JETSTREAMS
         assert not {"relay", "plc", "handle_resolver", "allow_private_hosts"} & layer.keys()
+
+
+def test_the_database_is_the_one_that_postgres_makes_and_lexicons_are_optional(services, tmp_path):
+    chosen = project(DATABASE_PASSWORD="mine", LEXICONS=str(tmp_path))["services"]
+    server = chosen["postgres"]["environment"]
+    for role in ("database", "gateway"):
+        url = httpx.URL(chosen[role]["environment"]["STANDPIPE_DATABASE"])
+        assert (url.host, url.password) == ("postgres", server["POSTGRES_PASSWORD"])
+        assert url.username == url.path[1:] == server["POSTGRES_USER"]
+    writer = chosen["database"]
+    assert mounted_files(writer) == {writer["environment"]["STANDPIPE_LEXICONS"]: tmp_path}
+    assert not services["database"]["environment"]["STANDPIPE_LEXICONS"]
+
+
+def test_the_image_has_every_extra(image):
+    check = "import aws_msk_iam_sasl_signer, psycopg, pyarrow.parquet"
+    subprocess.run([image / "bin" / "python", "-c", check], check=True)
 
 
 def test_prometheus_has_the_alerts_and_scrapes_every_role(services, tmp_path):
@@ -104,10 +122,16 @@ def consecutive_ports():
 
 
 @pytest.fixture
-def start(services, image, kafka, prefix, tmp_path):
+def database_url(postgres):
+    return postgres.create_database()
+
+
+@pytest.fixture
+def start(services, image, kafka, prefix, database_url, tmp_path):
     """Start a service, with this machine's addresses in place of those on Compose's network."""
     shift = wait_until(consecutive_ports) - SIMULATOR_PORTS[0]
     addresses = {"redpanda:9092": kafka, "0.0.0.0": "127.0.0.1", "simulator": "127.0.0.1"}
+    addresses[services["database"]["environment"]["STANDPIPE_DATABASE"]] = database_url
     for port in SIMULATOR_PORTS:
         addresses[str(port)] = str(port + shift)
         addresses[f"http://simulator:{port}"] = f"http://127.0.0.1:{port + shift}"
@@ -131,7 +155,7 @@ def start(services, image, kafka, prefix, tmp_path):
 
 
 @pytest.mark.timeout(600)
-def test_services_sync_the_simulator(services, start, image, kafka, prefix):
+def test_services_sync_the_simulator(services, start, image, kafka, prefix, database_url):
     simulator = start("simulator")
     apply = start("apply")
     assert apply.wait() == 0, apply.log()
@@ -159,5 +183,11 @@ def test_services_sync_the_simulator(services, start, image, kafka, prefix):
             )
 
         wait_until(right, 120, "the simulator's truth")
+        count = sum(map(len, fold_of(events).records.values()))
+
+    with psycopg.connect(database_url, autocommit=True) as reader:
+        wait_until(
+            lambda: reader.execute("SELECT count(*) FROM records").fetchone() == (count,), 120
+        )
 
     stop_all([*workers.values(), simulator])

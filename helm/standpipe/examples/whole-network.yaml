@@ -1,4 +1,5 @@
 # Every record of every repo, with a standby for each table, on a secured three-broker cluster.
+# It goes on when a node dies: every role has two pods or more, which may not all share a node.
 image:
   repository: registry.example.com/standpipe
 
@@ -38,6 +39,7 @@ roles:
       requests: {cpu: 2, memory: 2Gi}
       limits: {memory: 4Gi}
     storage: 20Gi
+    autoscaling: {enabled: true, maxReplicas: 8, backlogPerReplica: 2500}
   identity:
     replicas: 2
     resources:
@@ -46,6 +48,7 @@ roles:
     storage: 60Gi
     settings:
       table_cache_bytes: 512MiB
+    autoscaling: {enabled: true, maxReplicas: 4, backlogPerReplica: 2500}
   repos:
     replicas: 8
     resources:
@@ -58,6 +61,9 @@ roles:
 
 gateway:
   replicas: 2
+
+spread:
+  required: [kubernetes.io/hostname]
 
 networkPolicy:
   gatewayFrom:

@@ -30,21 +30,42 @@
 {{- define "standpipe.secretVariable" }}
 - name: STANDPIPE_{{ index . 0 }}
   valueFrom:
-    secretKeyRef: {name: {{ index . 1 | quote }}, key: {{ index . 2 }}}
+    secretKeyRef: {name: {{ index . 1 | quote }}, key: {{ index . 2 | quote }}}
+{{- end -}}
+
+{{/* How a worker's peers reach it. With no host, it listens on IPv4 and IPv6 alike. */}}
+{{- define "standpipe.workerVariables" -}}
+- name: STANDPIPE_ADVERTISE_HOST
+  valueFrom:
+    fieldRef: {fieldPath: status.podIP}
+- {name: STANDPIPE_WORKER_BIND, value: ":2481"}
+{{- include "standpipe.secretVariable" (list "CLUSTER_SECRET" (include "standpipe.authSecret" .) "cluster-secret") }}
 {{- end -}}
 
 {{/* What every component that talks to Kafka is told. */}}
 {{- define "standpipe.environment" -}}
 {{- $values := .root.Values -}}
 {{- $kafka := $values.kafka -}}
+{{- $sasl := $kafka.sasl -}}
 {{- $settings := dict
   "broker" (join "," $kafka.brokers | required "Set kafka.brokers to your Kafka's HOST:PORT.")
   "topic_prefix" $kafka.topicPrefix
   "partitions" $kafka.partitions
   "replication" $kafka.replication
   "min_isr" $kafka.minIsr
-  "sasl_mechanism" $kafka.sasl.mechanism
+  "sasl_mechanism" $sasl.mechanism
+  "sasl_token_url" $sasl.tokenUrl
+  "sasl_scope" $sasl.scope
+  "sasl_extension" $sasl.extensions
+  "sasl_aws_region" $sasl.awsRegion
 -}}
+{{- $byToken := or $sasl.tokenUrl $sasl.serviceAccountAudience $sasl.awsRegion -}}
+{{- if ne (not $byToken) (ne $sasl.mechanism "OAUTHBEARER") -}}
+  {{- fail "kafka.sasl.mechanism OAUTHBEARER goes with kafka.sasl.tokenUrl, serviceAccountAudience or awsRegion." -}}
+{{- end -}}
+{{- if $sasl.serviceAccountAudience -}}
+  {{- $_ := set $settings "sasl_token_file" "/etc/standpipe/kafka-token/token" -}}
+{{- end -}}
 {{- if $kafka.tls.enabled -}}
   {{- $_ := set $settings "broker_tls" true -}}
 {{- end -}}
@@ -64,10 +85,12 @@
   {{- end -}}
 {{- end -}}
 {{- include "standpipe.variables" $settings }}
-{{- if $kafka.sasl.mechanism }}
-{{- $login := .values.saslSecret | default $kafka.sasl.existingSecret | required (printf "SASL needs kafka.sasl.existingSecret, or a saslSecret for %s." .name) }}
+{{- if or $sasl.tokenUrl (and $sasl.mechanism (not $byToken)) }}
+{{- $login := .values.saslSecret | default $sasl.existingSecret | required (printf "SASL needs kafka.sasl.existingSecret, or a saslSecret for %s." .name) }}
 {{- include "standpipe.secretVariable" (list "SASL_USERNAME" $login "username") }}
+{{- if not $sasl.serviceAccountAudience }}
 {{- include "standpipe.secretVariable" (list "SASL_PASSWORD" $login "password") }}
+{{- end }}
 {{- end }}
 {{- with $values.extraEnv }}
 {{ toYaml . }}

@@ -8,6 +8,11 @@
 {{- .Values.auth.existingSecret | default (include "standpipe.name" .) -}}
 {{- end -}}
 
+{{/* The components that keep running, with spaces between. */}}
+{{- define "standpipe.components" -}}
+{{- keys .Values.roles | sortAlpha | join " " }} gateway{{ if .Values.database.existingSecret }} database{{ end -}}
+{{- end -}}
+
 {{/* Selects every pod of the release. */}}
 {{- define "standpipe.release" -}}
 app.kubernetes.io/name: standpipe
@@ -22,7 +27,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end -}}
 
 {{/*
-The templates below take a component: a dict of `root` (the chart's context), `name` (a role,
+The templates below take a component: a dict of `root` (the chart's context), `name` (such as a role,
 "apply" or "test") and `values` (that component's part of the values).
 */}}
 

@@ -32,13 +32,33 @@ imagePullSecrets:
 
 {{- define "standpipe.spread" -}}
 topologySpreadConstraints:
-  {{- range .root.Values.spread.topologyKeys }}
+  {{- $spread := .root.Values.spread }}
+  {{- range concat $spread.topologyKeys $spread.required | uniq }}
   - topologyKey: {{ quote . }}
     maxSkew: 1
-    whenUnsatisfiable: {{ $.root.Values.spread.whenUnsatisfiable }}
+    {{- if has . $spread.required }}
+    whenUnsatisfiable: DoNotSchedule
+    minDomains: 2 # or a cluster with one such place would count as evenly filled
+    {{- else }}
+    whenUnsatisfiable: {{ $spread.whenUnsatisfiable }}
+    {{- end }}
+    nodeTaintsPolicy: Honor # a dead node is no place to keep room on
     labelSelector:
       matchLabels: {{- include "standpipe.selector" $ | nindent 8 }}
   {{- end }}
+{{- end -}}
+
+{{/* For Prometheus to find a worker's pods by. */}}
+{{- define "standpipe.workerService" -}}
+apiVersion: v1
+kind: Service
+metadata: {{- include "standpipe.metadata" . | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "standpipe.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: 2481, targetPort: http}
 {{- end -}}
 
 {{- define "standpipe.container" -}}
@@ -81,6 +101,9 @@ readinessProbe:
 - {name: {{ $folder }}, mountPath: /etc/standpipe/{{ $folder }}, readOnly: true}
 {{- end }}
 {{- end }}
+{{- if .root.Values.kafka.sasl.serviceAccountAudience }}
+- {name: kafka-token, mountPath: /etc/standpipe/kafka-token, readOnly: true}
+{{- end }}
 {{- with .root.Values.extraVolumeMounts }}
 {{ toYaml . }}
 {{- end }}
@@ -92,6 +115,12 @@ readinessProbe:
 {{- if $secret }}
 - {name: {{ $folder }}, secret: {secretName: {{ quote $secret }}}}
 {{- end }}
+{{- end }}
+{{- with .root.Values.kafka.sasl.serviceAccountAudience }}
+- name: kafka-token
+  projected:
+    sources:
+      - serviceAccountToken: {path: token, audience: {{ quote . }}}
 {{- end }}
 {{- with .root.Values.extraVolumes }}
 {{ toYaml . }}

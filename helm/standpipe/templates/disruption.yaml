@@ -1,5 +1,5 @@
 {{- if .Values.podDisruptionBudget.enabled }}
-{{- range $role := append (keys .Values.roles | sortAlpha) "gateway" }}
+{{- range $role := include "standpipe.components" . | splitList " " }}
 {{- $component := dict "root" $ "name" $role }}
 ---
 apiVersion: policy/v1

@@ -1,15 +1,7 @@
 {{- range $role, $values := .Values.roles }}
 {{- $component := dict "root" $ "name" $role "values" $values }}
 ---
-apiVersion: v1
-kind: Service
-metadata: {{- include "standpipe.metadata" $component | nindent 2 }}
-spec:
-  clusterIP: None
-  publishNotReadyAddresses: true
-  selector: {{- include "standpipe.selector" $component | nindent 4 }}
-  ports:
-    - {name: http, port: 2481, targetPort: http}
+{{ include "standpipe.workerService" $component }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -36,12 +28,8 @@ spec:
             - name: STANDPIPE_MEMBER_ID
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            - name: STANDPIPE_ADVERTISE_HOST
-              valueFrom:
-                fieldRef: {fieldPath: status.podIP}
-            - {name: STANDPIPE_WORKER_BIND, value: "0.0.0.0:2481"}
             - {name: STANDPIPE_DATA_DIR, value: /data}
-            {{- include "standpipe.secretVariable" (list "CLUSTER_SECRET" (include "standpipe.authSecret" $) "cluster-secret") | trim | nindent 12 }}
+            {{- include "standpipe.workerVariables" $ | nindent 12 }}
             {{- include "standpipe.environment" $component | trim | nindent 12 }}
           {{- include "standpipe.probes" . | nindent 10 }}
           volumeMounts:
