@@ -5,7 +5,7 @@ The tests share one instance. Each makes its trouble on a PDS of its own.
 
 import time
 from email.utils import formatdate
-from itertools import pairwise
+from itertools import pairwise, product
 
 import psutil
 import pytest
@@ -145,6 +145,8 @@ def test_each_kind_of_failure_has_its_own_first_delay(crawl):
         net.fault(pds, "gzip-bomb", did=oversize)
         net.fault(pds, "bad-json", did=garbled, method="describeRepo")
         net.fault(pds, "status", did=other, status=500)
+        for did, method in product((oversize, garbled), ("getRecord", "getBlocks")):
+            net.fault(pds, "missing", did=did, method=method, status=501)  # no second way
     crawl.synced([cut])
     assert len(net.requests("getRepo", did=cut)) == 2
     for did, delay in {unresolved: 60, oversize: 300, garbled: 600, other: 900}.items():

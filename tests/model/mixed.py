@@ -27,7 +27,9 @@ class MixedHistory(History):
             self.chaos.fault_rate = 0  # a damaged frame is a lost hint
             mishap = net.hints
             net.hints = lambda _fault, on: mishap("repeated", on)
-            net.write_unreadable = net.create  # Jetstream drops what it cannot decode
+            # Jetstream drops what it cannot decode, and tells of its own relay's takedowns alone.
+            net.write_unreadable, take_down = net.create, net.relay_take_down
+            net.relay_take_down = lambda did, _relay=None: take_down(did)
 
     def _prepare_hosts(self):
         random, net = self.random, self.net

@@ -9,6 +9,7 @@ from streams.hosts.context import HostsContext
 from streams.hosts.crawl.parse import Unparsable, is_cid_text, json_object
 from streams.hosts.jobs import fallback, handlers
 from streams.hosts.model import queue
+from streams.hosts.model.host_state import host_state_of
 from streams.hosts.model.queue import Work, WorkKind
 from streams.hosts.model.ways import INACTIVE, Way
 from streams.messages import Head
@@ -73,7 +74,9 @@ def _on_status(
         send_head(step, host, job, "active")
     elif job.kind is WorkKind.HEAD and Way.LATEST_COMMIT not in job.tried:
         job.known_active = True
-        fallback.go_on(step, context, host, job, Way.LATEST_COMMIT)
+        lacks = host_state_of(step, host).lacking(step.now)
+        direct = Way.LATEST_COMMIT not in lacks or Way.RANGES in job.tried
+        fallback.go_on(step, context, host, job, Way.LATEST_COMMIT if direct else Way.RANGES)
     else:
         fallback.end(step, context, host, job)
 

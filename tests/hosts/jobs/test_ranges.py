@@ -195,3 +195,32 @@ def test_with_no_way_the_job_is_unserved():
     assert read(bench) == []
     [failure] = bench.failures()
     assert (failure.unserved, failure.disowned) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("method", "kind"),
+    [
+        ("getRepo", JobKind.EXPORT),
+        ("describeRepo", JobKind.DESCRIBE),
+        ("getRepoStatus", JobKind.HEAD),
+        ("getLatestCommit", JobKind.HEAD),
+    ],
+)
+def test_what_a_host_lacks_is_asked_for_once_an_hour(method, kind):
+    bench = bench_with(5, 5, backfill="export")
+    bench.net.fault(bench.pds, "missing", method=method, status=501)
+    for _ in range(4):
+        bench.job(bench.did, kind)
+        bench.advance(1300)
+    assert len(bench.pages() + bench.described() + bench.heads()) == 4
+    assert len(bench.asked(method)) == 2
+
+
+def test_a_walk_follows_a_redirect_to_the_host_that_has_the_repo():
+    bench = bench_with(150)
+    front = bench.net.pdses[1]
+    bench.net.fault(front, "redirect", to=bench.pds)
+    bench.job(bench.did, JobKind.EXPORT, host=front.url, filter=WANTED)
+    bench.run()
+    assert_whole(bench, bench.pages())
+    assert len(front.requests) == 1
