@@ -11,6 +11,7 @@ from streams.atproto.limits import MAX_FUTURE_SECONDS
 from streams.messages import Head, JobKind, Priority
 from streams.repos.handlers import takedowns
 from streams.repos.handlers.takedowns import TAKEN_DOWN
+from streams.repos.lifecycle.floods import note_request
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
 from streams.repos.lifecycle.tracking import set_tracking
@@ -96,6 +97,8 @@ def on_unserved(txn: RepoTxn, job: SentJob, status: HostingStatus) -> None:
     if outdated:
         if job.kind is JobKind.EXPORT:
             repo.let_export_check()
+        elif job.kind is JobKind.RANGE:
+            note_request(txn, job.kind)  # it is read again at once, though the check may wait
     else:
         repo.drop_check()
         repo.checked(job.sent)
