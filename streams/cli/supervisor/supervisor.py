@@ -77,7 +77,7 @@ class Supervisor:
             role: settings.workers.get(role, 1) for role in get_args(RoleName)
         }
         if not settings.database:
-            counts.pop("database", None)
+            del counts["database"]
         self._workers: list[SupervisedWorker] = [
             kind(role, number, settings.data_dir)
             for role, count in counts.items()

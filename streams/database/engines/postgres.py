@@ -113,6 +113,17 @@ class PostgresSession(SqlSession):
         found: list[list[Any]] = orjson.loads(self._over_batch(sql, columns, rows)[0][0] or "[]")
         return found
 
+    def insert(self, table: str, columns: Columns, rows: Sequence[SqlRow]) -> None:
+        if not rows:
+            return
+        sql = f"COPY {table} ({', '.join(columns)}) FROM STDIN"
+        try:
+            with self._connection.cursor().copy(sql.encode()) as copy:
+                for row in rows:
+                    copy.write_row(row)
+        except psycopg.Error as error:
+            raise self._failure(error) from error
+
     def new_ids(self, table: str, count: int) -> Sequence[int]:
         sequence = f"(SELECT pg_get_serial_sequence('{table}', 'id')::regclass)"
         sql = f"SELECT json_agg(nextval({sequence}))::text FROM generate_series(1, ?::int)"

@@ -39,8 +39,9 @@ class SqlSession(ABC):
     ) -> list[list[Any]]:
         """`SELECT values FROM source` over such a `batch`, in no order."""
 
+    @abstractmethod
     def insert(self, table: str, columns: Columns, rows: Sequence[SqlRow]) -> None:
-        self.bulk(f"INSERT INTO {table} ({', '.join(columns)}) SELECT * FROM batch", columns, rows)
+        """Add rows in the quickest way. Only inside a transaction is that all or nothing."""
 
     @abstractmethod
     def new_ids(self, table: str, count: int) -> Sequence[int]:

@@ -88,6 +88,12 @@ class SqliteSession(SqlSession):
         sql = f"SELECT json_group_array(json_array({values})) FROM {source}"
         return [row for (part,) in self._in_parts(sql, columns, rows) for row in orjson.loads(part)]
 
+    def insert(self, table: str, columns: Columns, rows: Sequence[SqlRow]) -> None:
+        # OR FAIL spares a copy of each page that a statement changes. But it would also overrule
+        # an OR IGNORE in a user's trigger.
+        verb = "INSERT OR FAIL" if table.startswith("standpipe_") else "INSERT"
+        self.bulk(f"{verb} INTO {table} ({', '.join(columns)}) SELECT * FROM batch", columns, rows)
+
     def new_ids(self, table: str, count: int) -> Sequence[int]:
         first = self.rows(f"SELECT coalesce(max(id), 0) + 1 FROM {table}")[0][0]
         return range(first, first + count)

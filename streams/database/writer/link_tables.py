@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from itertools import permutations
+from operator import itemgetter
 from typing import NamedTuple
 
 from streams.database.engines.session import SqlRow, SqlSession
@@ -82,7 +83,7 @@ def replace(session: SqlSession, old: list[RecordLinks], new: list[RecordLinks])
     _correct_dids(session, authors)
 
     # 3. Add the new, and forget a target that nothing links to.
-    session.insert("standpipe_links", _LINK, new_links)
+    session.insert("standpipe_links", _LINK, sorted(new_links, key=itemgetter(1)))
     _replace_pairs(session, old_pairs, new_pairs)
     unused = [(each.id,) for each in targets.values() if not each.stored]
     _delete(session, "standpipe_targets", {"id": "bigint"}, unused)
@@ -114,7 +115,7 @@ def _add_to_targets(
         "INSERT INTO standpipe_targets AS t ({}) SELECT * FROM batch WHERE TRUE ON CONFLICT ({}) "
         f"{_ADD_COUNTS}, stored = t.stored + excluded.stored"
     )
-    keys = sorted(deltas)
+    keys = sorted(deltas, key="\0".join)
     if session.dialect == "sqlite":
         sql = upsert.format(", ".join(_TARGET), ", ".join(_TARGET_KEY))
         session.bulk(sql, _TARGET, [(*key, *deltas[key]) for key in keys])
