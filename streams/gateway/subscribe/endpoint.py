@@ -183,7 +183,7 @@ class Subscribers:
     async def _send(self, sender: Sender, hello: asyncio.Event) -> None:
         await hello.wait()
         try:
-            await sender.run(self._settings)
+            await sender.run()
         except TooSlow as error:
             reason = f"{error}. Reconnect with your cursor."
             raise Closing(WSCloseCode.POLICY_VIOLATION, "ConsumerTooSlow", reason) from None

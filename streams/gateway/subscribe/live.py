@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 from streams.consumer.transactions import (
     Boundary,
@@ -16,7 +16,11 @@ from streams.consumer.transactions import (
 from streams.gateway.subscribe.messages import Chunk, Outgoing
 from streams.gateway.subscribe.recent import RecentChunks
 from streams.gateway.subscribe.timeline import CHUNK_BYTES, REWIND_MS, Timeline
+from streams.runtime.kafka import clients
+from streams.runtime.kafka.admin import configs
+from streams.runtime.kafka.admin.tombstones import FRESH_FOR
 from streams.runtime.kafka.reader import Offsets
+from streams.runtime.kafka.topics import declared, limit, overrides
 from streams.settings import Settings
 from streams.views.problems import Problem
 
@@ -49,6 +53,8 @@ class LiveReader:
         self._failing_since: dict[int, float] = {}
         self._clocks: Problem | None = None
         self._clocks_until = 0.0
+        self._config = declared().topics["events"].config() | overrides(settings)["events"]
+        self._config_until = 0.0
         self.task = asyncio.create_task(self._run())
 
     async def follow(self, offer: Offer, *, history: bool) -> tuple[Offsets, int]:
@@ -59,6 +65,19 @@ class LiveReader:
             return await refused
         finally:
             self._waiting[history].pop(offer, None)
+
+    async def kept_ms(self, *, history: bool) -> float:
+        """For how long `events` keeps every change, or with `history`, at least every delete."""
+        if time.monotonic() > self._config_until:
+            topic = self._settings.topic_prefix + "events"
+            with suppress(configs.TopicForbidden):  # then what we ask for must do
+                async with clients.admin(self._settings) as admin:
+                    for found in (await configs.describe(admin, [topic])).values():
+                        self._config |= found.in_force
+            self._config_until = time.monotonic() + FRESH_FOR
+        name = "delete.retention.ms" if history else "min.compaction.lag.ms"
+        compacted = "compact" in self._config["cleanup.policy"]
+        return limit(self._config[name if compacted else "retention.ms"])
 
     def problems(self, now: float) -> Iterator[Problem]:
         for number, since in self._failing_since.items():

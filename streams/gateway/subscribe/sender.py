@@ -23,8 +23,6 @@ from streams.gateway.subscribe.options import SubscribeOptions
 from streams.gateway.subscribe.replays import Replays
 from streams.gateway.subscribe.timeline import CHUNK_BYTES, Timeline, resume_time
 from streams.runtime.kafka.reader import Offsets
-from streams.runtime.kafka.topics import declared, overrides
-from streams.settings import Settings
 
 WRITE_SECONDS = 20  # for a client to take one write
 BEHIND_SECONDS = 300  # for a client that was live, and wants no history, to be live again
@@ -62,10 +60,10 @@ class Sender:
         self._in_step = False  # with the live reader: it is neither ahead in offsets nor in time
         self._deadline = math.inf
 
-    async def run(self, settings: Settings) -> None:
+    async def run(self) -> None:
         """Raises `TooSlow`, `LogChanged`, or one of `KAFKA_ERRORS`."""
         if self._cursor is not None:
-            await self._seek(self._cursor, settings)
+            await self._seek(self._cursor)
         while True:
             if self._reader.recent.reaches(self._sent):
                 await self._from_memory()
@@ -73,18 +71,19 @@ class Sender:
                 async with self._replays.place():
                     await self._from_kafka()
 
-    async def _seek(self, cursor: int, settings: Settings) -> None:
+    async def _seek(self, cursor: int) -> None:
         now, log = time.time() * 1000, self._reader.log
         since = resume_time(cursor)
         if offsets := self._reader.recent.offsets_since(since):
             self._sent = offsets
             return
-        kept = _kept_ms(settings, history=self._history)
         async with self._replays.place():
+            kept = await self._reader.kept_ms(history=self._history)
             start = await log.seek(since)
             whole = await log.seek(int(now - kept)) if since < now - kept else start
         self._sent, self._since = {number: at.offset for number, at in start.items()}, since
-        if (cursor or not self._history) and any(whole[n].offset > self._sent[n] for n in whole):
+        from_the_start = self._history and not cursor  # with no copy, it can have missed nothing
+        if not from_the_start and any(whole[n].offset > self._sent[n] for n in whole):
             lost = "deletes may be" if self._history else "all but each record's last change may be"
             message = f"The cursor is over {kept / 3.6e6:,g} hours old: {lost} missing."
             self._transport.write(frame(outdated_cursor(since * 1000, message), self._compression))
@@ -182,9 +181,3 @@ class Sender:
                 await self._drain()
         except TimeoutError:
             raise TooSlow(f"it has read too little for {WRITE_SECONDS} s") from None
-
-
-def _kept_ms(settings: Settings, *, history: bool) -> int:
-    """For how long `events` has all that such a client needs."""
-    config = declared().topics["events"].config() | overrides(settings)["events"]
-    return int(config["delete.retention.ms" if history else "min.compaction.lag.ms"])

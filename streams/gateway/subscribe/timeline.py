@@ -52,6 +52,7 @@ class Timeline:
         self._lanes = {n: _Lane(at.offset, max(at.time, since), since) for n, at in start.items()}
         self._patient = patient
         self._newest, self._heard_at = 0, 0.0  # the latest commit, and when that was fetched
+        self._safe_us = 0  # all that is yet to be taken was or will be committed after this
         self._last_us = 0
 
     @property
@@ -100,7 +101,7 @@ class Timeline:
         number = min(heads)[1]
         lane = self._lanes[number]
         committed_at, end, size, records = lane.queue.popleft()
-        safe_us = int(min(committed_at, bound)) * 1000
+        self._safe_us = max(self._safe_us, int(min(committed_at, bound)) * 1000)
         chunk = Chunk(
             records,
             partition=number,
@@ -108,8 +109,8 @@ class Timeline:
             end=end,
             size=size + _RECORD_BYTES,
             committed_at=committed_at,
-            first_us=max(self._last_us + 1, safe_us),
-            limit_us=max(self._last_us, safe_us + _CREEP_US),
+            first_us=max(self._last_us + 1, self._safe_us),
+            limit_us=self._safe_us + _CREEP_US,
         )
         self.broken_by = max(0, resume_time(self._last_us) - committed_at)
         lane.position, self._last_us = end, chunk.last_us
