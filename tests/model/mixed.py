@@ -83,12 +83,13 @@ class MixedHistory(History):
         if did and self.random.random() < 0.3:
             self.log.append(f"relay_take_down {did}")
             net.relay_take_down(did)
-            self.machine.advance(120)
+            self.machine.advance(300)
 
     def problems(self):
-        """Some hosts call a deleted account deactivated, and only records are worth a witness."""
+        """Some hosts call any inactive account deactivated. Records that stay are still wrong."""
         harmless = {
-            f"{did}: the status is deactivated, not deleted"
+            f"{did}: the status is deactivated, not {status}"
+            for status in ("deleted", "takendown")
             for did in self.net.dids
             if self.net.host(self.net.truth(did).pds).profile.inactive_repo == "deactivated"
         }

@@ -55,9 +55,9 @@ def on_setback(
 
 
 def on_listing(step: Step, context: HostsContext, host: str, job: Work, body: bytes) -> None:
-    """Pick a witness from a page of the host's repos. A host with no others needs none."""
+    """Pick a witness from a page of the host's repos. With none active, the page is enough."""
     try:
-        entries, cursor = read_page(body, "repos")
+        entries, _ = read_page(body, "repos")
     except Unparsable:
         end(step, context, host, job)
         return
@@ -68,7 +68,7 @@ def on_listing(step: Step, context: HostsContext, host: str, job: Work, body: by
         job.witness = active[0]
         go_on(step, context, host, job, Way.WITNESS)
     else:
-        end(step, context, host, job, disowned=not cursor)
+        end(step, context, host, job, disowned=True)
 
 
 def end(step: Step, context: HostsContext, host: str, job: Work, *, disowned: bool = False) -> None:
