@@ -265,6 +265,18 @@ def test_a_lost_block_costs_only_itself_and_the_repo_says_so(node, backfill):
     assert (world.wrong(), world.view().caveats) == ([], [])
 
 
+def test_hints_for_an_account_that_is_gone_do_not_hammer_its_host():
+    world = World().start(hints=True)
+    net = world.net
+    for _ in range(6):  # so that its next head check has to wait
+        net.forge_hint(world.did, "account")
+        world.advance(4)
+    net.create(world.did, NOTE)
+    net.delete_account(world.did)
+    world.advance(600)
+    assert (world.wrong(), world.asked("getRecord") < 30) == ([], True)
+
+
 def test_one_repos_errors_hold_up_no_other():
     world = World()
     world.net.fault(world.pds, "status", did=world.did)
