@@ -51,6 +51,25 @@ def test_a_host_that_the_relay_calls_offline_costs_four_requests_a_day_until_it_
     assert bench.pds.url in bench.returns()
 
 
+@pytest.mark.parametrize("status", [200, 403, 404, 500])
+def test_so_does_one_whose_address_now_serves_something_else(bench, status):
+    bench.pds.listed_status, parked = "offline", Reply("", status, body=b"<html>")
+    bench.replies["listRepos"] = lambda attempt: attempt.host == bench.pds.url and parked
+    bench.configure(bench.net.relay)
+    bench.advance(23 * HOUR - 60)
+    assert (len(bench.asked("listRepos", bench.pds)), troubled(bench)) == (4, [])
+    bench.pds.listed_status, bench.replies = "active", {}
+    bench.advance(120)
+    assert bench.found(bench.pds) == bench.dids
+
+
+def test_a_pds_that_never_gives_a_first_page_does_not_keep_the_crawl_from_ending(bench):
+    bench.net.fault(bench.pds, "missing", method="listRepos", status=404)
+    bench.configure(bench.net.relay)
+    bench.advance(HOUR / 2)
+    assert bench.listing(bench.pds).state == "resting"
+
+
 @pytest.mark.parametrize(("listed", "hours"), [(False, 0.8), (True, 31)])
 def test_another_host_is_trouble_until_it_has_stayed_dead(bench, listed, hours):
     if listed:

@@ -197,7 +197,10 @@ def on_timer(step: Step, context: HostsContext, key: str) -> None:
 def resume(
     step: Step, context: HostsContext, host: str, again: Timer, *states: ListingState
 ) -> None:
-    """Let a host's listings go on that wait in one of `states`. A full step sets `again`."""
+    """Let a host's listings go on that wait in one of `states`, or rest because it was offline.
+
+    A full step sets `again`.
+    """
     for listing in listings_of(step, host):
         if step.full:
             again.set(step, host, step.now)

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 MAX_PAGES = 10_000
 MAX_SOURCE_PAGES = 1_000_000  # for a host that the operator named
 MAX_EMPTY_PAGES = 1000
+_FIRST_PAGE_RETRIES = 10
 
 _NOT_SERVED = frozenset({400, 401, 404, 501})
 _NOT_A_PDS = _NOT_SERVED | {403, 405, 410}
@@ -47,7 +48,7 @@ def on_fetched(step: Step, context: HostsContext, page: PageFetched) -> None:
     if page.cause in (Cause.HOST, Cause.REFUSED):
         listings.wait_behind(step, listing, Blocked(page.cause, page.detail, page.retry_at))
     elif page.status != 200 and not not_served(listing.method, page.status):
-        listings.retry(step, context, listing, page.detail)
+        _retry(step, context, listing, page.detail)
     elif listing.name == listings.SERVER:
         _identify(step, context, listing, page)
     elif page.status != 200:
@@ -55,6 +56,19 @@ def on_fetched(step: Step, context: HostsContext, page: PageFetched) -> None:
         listings.rest(step, context, listing, ListingState.NOT_SERVED)
     else:
         _read(step, context, listing, page)
+
+
+def _retry(step: Step, context: HostsContext, listing: Listing, error: str) -> None:
+    """What is left of a PDS may be a proxy's error page or a parked domain, which ban nothing."""
+    host, settings = listing.host, context.settings
+    offline = sources.said_offline(step, host)
+    hopeless = listing.failures >= _FIRST_PAGE_RETRIES and not sources.is_chosen(step, host)
+    if listing.pages or not (offline or hopeless):
+        listings.retry(step, context, listing, error)
+        return
+    listing.error, listing.offline = error, True
+    rest = settings.dead_ban_max_delay if offline else settings.sweep_interval
+    listings.wait(step, listing, ListingState.RESTING, step.now + rest)
 
 
 def _identify(step: Step, context: HostsContext, listing: Listing, page: PageFetched) -> None:
@@ -75,7 +89,7 @@ def _read(step: Step, context: HostsContext, listing: Listing, page: PageFetched
     try:
         entries, cursor = read_page(page.body, "hosts" if of_hosts else "repos")
     except Unparsable as error:
-        listings.retry(step, context, listing, str(error))
+        _retry(step, context, listing, str(error))
         return
     if of_hosts:
         _name_hosts(step, listing.host, entries)
@@ -107,9 +121,7 @@ def _read(step: Step, context: HostsContext, listing: Listing, page: PageFetched
 
 
 def _limit_passed(step: Step, listing: Listing) -> str:
-    config = config_of(step)
-    chosen = listing.host in (*config.sources, *config.directories)
-    most = MAX_SOURCE_PAGES if chosen else MAX_PAGES
+    most = MAX_SOURCE_PAGES if sources.is_chosen(step, listing.host) else MAX_PAGES
     if listing.empty_pages >= MAX_EMPTY_PAGES:
         return f"{MAX_EMPTY_PAGES:,} empty pages in a row"
     return f"{most:,} pages" if listing.pages >= most else ""

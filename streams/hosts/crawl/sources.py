@@ -35,6 +35,16 @@ def listed_host(step: Step, host: str) -> ListedHost:
     return LISTED_HOSTS.get(step, host) or ListedHost()
 
 
+def is_chosen(step: Step, host: str) -> bool:
+    """Whether the operator named a host, rather than the network."""
+    config = config_of(step)
+    return host in config.sources or host in config.directories
+
+
+def said_offline(step: Step, host: str) -> bool:
+    return listed_host(step, host).offline and not is_chosen(step, host)
+
+
 def on_configure(step: Step, context: HostsContext, message: Configure) -> None:
     config = message.config
     old = adopt_config(step, config)
@@ -69,6 +79,7 @@ def on_named(step: Step, context: HostsContext, message: Named) -> None:
         return
     if row.offline and not message.offline:
         probe_now(step, context, message.host)
+        listings.resume(step, context, message.host, SCAN)
     others = [source for source in row.named_by[-_MAX_NAMED_BY:] if source != message.source]
     row.pds, row.named_by, row.offline = True, (*others, message.source), message.offline
     LISTED_HOSTS.put(step, message.host, row)
@@ -97,7 +108,7 @@ def reconcile(step: Step, context: HostsContext, host: str) -> None:
     """Make a host's row and listings what the configuration and the triggers call for."""
     config, row = config_of(step), listed_host(step, host)
     row.named_by = tuple(source for source in row.named_by if source in config.sources)
-    if not (row.named_by or host in config.sources or host in config.directories):
+    if not (row.named_by or is_chosen(step, host)):
         LISTED_HOSTS.delete(step, host)
         if not REFUSAL_COUNTS.get(step, host):
             REJECTED_GRANTS.delete(step, host)

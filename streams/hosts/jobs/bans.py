@@ -8,8 +8,7 @@ import logging
 
 from streams import metrics
 from streams.hosts.context import BATCH, HostsContext
-from streams.hosts.crawl import listings
-from streams.hosts.crawl.sources import listed_host
+from streams.hosts.crawl import listings, sources
 from streams.hosts.jobs import fallback, handlers, refusals
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import (
@@ -25,7 +24,6 @@ from streams.hosts.model.ways import failing
 from streams.messages import Ban, Cause, HostBack, Priority, Unban
 from streams.net.throttle import lift
 from streams.net.urls import xrpc
-from streams.runtime.api.config import config_of
 from streams.runtime.api.rows import SEP
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
@@ -172,12 +170,11 @@ def on_probe_answered(step: Step, context: HostsContext, host: str, probe: Work)
 
 def _judge_offline(step: Step, context: HostsContext, host: str, state: HostState) -> None:
     """Decide whether a banned host is in trouble or just gone. A source is never just gone."""
-    config, said_offline = config_of(step), listed_host(step, host).offline
+    said_offline = sources.said_offline(step, host)
     has_answered = any(each.passes or each.pages for each in listings.listings_of(step, host))
     patience = 0 if said_offline else _PATIENCE_ONCE_LISTED if has_answered else _PATIENCE
-    chosen = host in (*config.sources, *config.directories)
-    state.dead = not chosen and step.now - state.banned_since >= patience
-    if state.dead and said_offline and not has_answered:  # the relay will say when it is back
+    state.dead = not sources.is_chosen(step, host) and step.now - state.banned_since >= patience
+    if said_offline and not has_answered:  # the relay will say when it is back
         state.banned_until = step.now + context.settings.dead_ban_max_delay
     save(step, context, host, state)
 

@@ -6,7 +6,7 @@ from streams import metrics
 from streams.atproto.data.cid import cid_text
 from streams.atproto.errors import Fault
 from streams.hosts.context import HostsContext
-from streams.hosts.crawl import pages
+from streams.hosts.crawl import pages, sources
 from streams.hosts.crawl.parse import Unparsable
 from streams.hosts.jobs import answers, bans, fallback, handlers, refusals
 from streams.hosts.model import queue
@@ -119,7 +119,8 @@ def _on_own_outcome(
         elif outcome.refused and way not in (Way.LISTING, Way.WITNESS):
             if not job.via:
                 refusals.note_grant(step, host, attempt.grant)
-            if way or not pages.not_served(attempt.method, outcome.status):
+            optional = pages.not_served(attempt.method, outcome.status)
+            if way or not (optional or sources.said_offline(step, host)):
                 refusals.refuse(step, context, host, job, outcome.detail)
                 return False
     if way is None:
