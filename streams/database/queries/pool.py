@@ -34,7 +34,7 @@ class QueryPool:
     """It connects when it is first asked, and again whenever a connection is lost."""
 
     def __init__(self, location: DatabaseLocation) -> None:
-        self._location = location
+        self.location = location
         self._threads = ThreadPoolExecutor(CONNECTIONS, "query")
         self._idle: LifoQueue[SqlSession] = LifoQueue()
         self._waiting = 0
@@ -52,7 +52,7 @@ class QueryPool:
     ) -> T:
         """Call `query` with a session that sees one moment. Raises a `DatabaseFailure`."""
         if self._waiting >= MAX_WAITING:
-            raise DatabaseSlow(f"{MAX_WAITING:,} queries wait for the database {self._location}.")
+            raise DatabaseSlow(f"{MAX_WAITING:,} queries wait for the database {self.location}.")
         self._waiting += 1
         try:
             async with asyncio.timeout(MAX_SECONDS):
@@ -61,7 +61,7 @@ class QueryPool:
                 )
         except TimeoutError:
             raise DatabaseSlow(
-                f"The database {self._location} took more than {MAX_SECONDS} s to answer."
+                f"The database {self.location} took more than {MAX_SECONDS} s to answer."
             ) from None
         finally:
             self._waiting -= 1
@@ -83,7 +83,7 @@ class QueryPool:
         return answer
 
     def _connect(self) -> SqlSession:
-        session = self._location.reader(STATEMENT_SECONDS)
+        session = self.location.reader(STATEMENT_SECONDS)
         try:
             schema.check(session)
             for setting in _PLANNER.items() if session.dialect == "postgres" else ():

@@ -7,8 +7,9 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from streams.atproto.syntax import is_tid
-from streams.database import positions
+from streams.database import positions, schema
 from streams.database.errors import DatabaseFailure
+from streams.database.writer import lineage
 from streams.gateway.api.queries.parameters import checked
 from streams.gateway.api.repos import explained
 from streams.gateway.context import Gateway
@@ -144,7 +145,16 @@ class _RevWait:
         self._end = end if self._end is None else min(self._end, end)
         if stable < self._end:
             return False
-        if self._gateway.database is None:
+        return await self._in_database(partition, self._end)
+
+    async def _in_database(self, partition: int, end: int) -> bool:
+        if (database := self._gateway.database) is None:
             return True
         self.stage = "database"
-        return await self._gateway.database.ask(positions.has_reached, partition, self._end)
+        if not await database.ask(positions.has_reached, partition, end):
+            return False
+        # Another deployment's offsets may be higher, and mean nothing here.
+        owner = (await database.ask(schema.meta)).get(lineage.DEPLOYMENT, "")
+        if lineage.KEY + owner not in await self._gateway.control.documents():
+            raise lineage.refusal(database.location.name)
+        return True
