@@ -5,6 +5,7 @@ import gc
 import hmac
 import logging
 import socket
+import sys
 import time
 from contextlib import suppress
 
@@ -66,6 +67,14 @@ async def write_until(settings: Settings, stop: asyncio.Event) -> None:
         await until_one_ends(stop.wait(), _WriterServer(settings, keeper).serve())
 
 
+def _tune_process() -> None:
+    # A batch is many objects that die together, and each collection would walk them all.
+    gc.freeze()
+    gc.set_threshold(1_000_000, 10, 10)
+    # Between two statements the database is idle until its thread has the GIL again.
+    sys.setswitchinterval(0.0002)
+
+
 class _WriterServer:
     def __init__(self, settings: Settings, keeper: DatabaseKeeper) -> None:
         self._settings, self._keeper = settings, keeper
@@ -100,9 +109,8 @@ class _WriterServer:
         secret = await registry.shared_secret(settings)
         self._authorization = f"Bearer {announcement.token(secret)}".encode()
         await registry.publish(settings, announcement.key, encode_row(announcement))
-        # A batch is many objects that die together, and each collection would walk them all.
-        gc.freeze()
-        gc.set_threshold(60_000, 10, 10)
+        if not settings.single_process:
+            _tune_process()
         try:
             await self._keeper.run()
         finally:

@@ -9,6 +9,7 @@ from streams.database.location import DatabaseLocation
 from streams.database.schema import MAX_PAIRED_LINKS, MAX_PAIRED_PATH
 
 _EXACT = "coalesce(verbatim, CAST(record AS TEXT), 'null')"
+_UNANNOUNCED = None, "active", True
 _ENDS = (
     "JOIN standpipe_targets t ON t.id = p.target_id JOIN standpipe_targets o ON o.id = p.other_id"
 )
@@ -69,3 +70,20 @@ class Contents:
         }
         wrong = {name: set(rows) ^ set(self._derived[name]) for name, rows in right.items()}
         return {name: rows for name, rows in wrong.items() if rows}
+
+    def differences(self, fold):
+        """A line for each way in which it is not what a `Fold` of the topic holds."""
+        held = {
+            f"at://{did}/{path}": v for did, of in fold.records.items() for path, v in of.items()
+        }
+        lines = [
+            f"{uri}: {self.records.get(uri)}, not {held.get(uri)}"
+            for uri in held.keys() | self.records.keys()
+            if self.records.get(uri) != held.get(uri)
+        ]
+        for did in fold.identities.keys() | self.accounts.keys():
+            told = fold.identities.get(did)
+            right = (told["handle"], told["status"], told["is_active"]) if told else _UNANNOUNCED
+            if self.accounts.get(did) != right:
+                lines.append(f"{did}: {self.accounts.get(did)}, not {right}")
+        return lines + [f"{name}: {list(rows)[:3]}" for name, rows in self.faults().items()]

@@ -26,11 +26,12 @@ _OLDEST = (3, 38)  # for RETURNING and the ->> operator
 # in or out, would crawl beside a busy thread. Few sizes keep the prepared statements few.
 _PARTS = (1024, 128, 16, 4, 1)
 _WRITER_PRAGMAS = (
+    "page_size = 8192",  # of a new file
     "journal_mode = WAL",
     "synchronous = NORMAL",  # a power cut may lose the last commits, offsets and rows together
     "cache_size = -131072",
     "temp_store = MEMORY",
-    "wal_autocheckpoint = 20000",
+    "wal_autocheckpoint = 16000",
     "journal_size_limit = 268435456",
     "foreign_keys = ON",  # for the user's own tables
 )
@@ -72,7 +73,10 @@ class SqliteSession(SqlSession):
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[SqlRow]:
         if not self._connection.in_transaction and self._file_now() != self._file:
-            raise DatabaseAway(f"The database {self.name} has been replaced by another file.")
+            # The log keeps its name, and would be taken for that of the next file to come there.
+            with suppress(sqlite3.Error):
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            raise DatabaseAway(f"The database {self.name} is gone, or has been replaced.")
         self._deadline = time.monotonic() + self._timeout
         try:
             return self._connection.execute(sql, parameters).fetchall()
@@ -125,12 +129,12 @@ class SqliteSession(SqlSession):
     def close(self) -> None:
         self._connection.close()
 
-    def _file_now(self) -> tuple[int, int]:
+    def _file_now(self) -> tuple[int, int] | None:
         """An open file can be deleted or replaced, and SQLite would go on with the old one."""
         try:
             found = self._path.stat()
-        except OSError as error:
-            raise DatabaseAway(f"The database {self.name} is gone ({error.strerror}).") from error
+        except OSError:
+            return None
         return found.st_dev, found.st_ino
 
     def _failure(self, error: sqlite3.Error) -> DatabaseFailure:

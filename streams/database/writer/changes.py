@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from streams.atproto.syntax import is_tid, tid_seconds
 from streams.database.links import FoundLinks, links_of
+from streams.database.schema import MAX_PAIRED_LINKS
 from streams.runtime.kafka.clients import Record
 
 # Given a collection, a record key and a value: why the record is invalid, if it is.
@@ -100,7 +101,8 @@ class Changes:
         links = links_of(value)
         created = 0
         if links:
-            self.weight += _LINK_WEIGHT * len(links)
+            count = len(links)  # a few links make as many pairs as their square
+            self.weight += _LINK_WEIGHT * (count if count > MAX_PAIRED_LINKS else count * count)
             if is_tid(tid := rkey) or is_tid(tid := rev):
                 created = round(tid_seconds(tid) * 1e6)
         self.records[uri] = NewRecord(

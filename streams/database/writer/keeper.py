@@ -130,6 +130,8 @@ class DatabaseKeeper:
         self, logs: PartitionLogs, standing: Standing, topic: str, ends: Offsets, owned: list[int]
     ) -> str | None:
         life = await self._life.refresh()
+        if not standing.places:
+            return "it has no offsets"
         if standing.places.keys() != ends.keys() or standing.meta.get(lineage.TOPIC) != topic:
             return "the topic has moved"
         places = [standing.places[number] for number in owned]

@@ -5,7 +5,7 @@ order, and holds them until it commits; all else that it touches belongs to thos
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from itertools import permutations
 from operator import itemgetter
@@ -17,6 +17,7 @@ from streams.database.schema import MAX_PAIRED_LINKS, MAX_PAIRED_PATH
 
 _TargetKey = tuple[str, str, str]  # target, collection and path
 
+_PART_BYTES = 16 << 20
 _TARGET_KEY = {"target": "text", "collection": "text", "path": "text"}
 _COUNTS = {"total": "bigint", "dids": "bigint"}
 _TARGET = _TARGET_KEY | _COUNTS | {"stored": "bigint"}
@@ -41,8 +42,28 @@ class _TargetRow(NamedTuple):
     stored: int
 
 
-def stored(session: SqlSession, record_ids: Iterable[int]) -> list[RecordLinks]:
-    """The links that the tables hold of these records."""
+def stored(session: SqlSession, record_ids: Iterable[int]) -> Iterator[list[RecordLinks]]:
+    """The links that the tables hold of these records, in parts that fit in memory."""
+    part, size = [], 0
+    for number, of_record in session.lookup(
+        "id, size",
+        "(SELECT batch.id, (SELECT sum(length(t.target) + length(t.path) + 200) "
+        "FROM standpipe_links l CROSS JOIN standpipe_targets t "
+        "WHERE l.record_id = batch.id AND t.id = l.target_id) AS size FROM batch) sizes",
+        {"id": "bigint"},
+        [(number,) for number in record_ids],
+    ):
+        if of_record:
+            part.append(number)
+            size += of_record
+        if size > _PART_BYTES:
+            yield _stored(session, part)
+            part, size = [], 0
+    if part:
+        yield _stored(session, part)
+
+
+def _stored(session: SqlSession, record_ids: list[int]) -> list[RecordLinks]:
     found: dict[int, RecordLinks] = {}
     for number, did, collection, created, active, path, target in session.lookup(
         "l.record_id, l.did, t.collection, l.created, l.active, t.path, t.target",

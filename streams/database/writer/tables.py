@@ -65,11 +65,13 @@ def apply(
         list(enumerate(uris)),
     )
     ids = {uris[n]: number for n, number in found}
-    old_links = link_tables.stored(session, ids.values())
+    old_links: list[RecordLinks] = []
+    for part in link_tables.stored(session, ids.values()):  # nearly always one, or none
+        link_tables.replace(session, old_links, [])
+        old_links = part
     _delete(session, [number for uri, number in ids.items() if uri not in written])
     updated = {uri: record for uri, record in written.items() if uri in ids}
     created = {uri: record for uri, record in written.items() if uri not in ids}
-    # Before any id is used again, as SQLite's highest may be, its links are among the old.
     ids.update(zip(created, session.new_ids("records", len(created)), strict=True))
     session.bulk(_UPDATE_RECORD, _RECORD, _rows(session, updated, ids, now, generation))
     session.insert("records", _RECORD, _rows(session, created, ids, now, generation))
@@ -83,7 +85,8 @@ def apply(
 
 
 def remove_records(session: SqlSession, ids: Sequence[int]) -> None:
-    link_tables.replace(session, link_tables.stored(session, ids), [])
+    for old in link_tables.stored(session, ids):
+        link_tables.replace(session, old, [])
     _delete(session, ids)
 
 
@@ -94,8 +97,8 @@ def show_links(session: SqlSession, did: str, active: bool) -> None:
         f"SELECT id, uri FROM records WHERE uri > ? AND uri < ? ORDER BY uri LIMIT {_PAGE}",
         (after, f"at://{did}0"),
     ):
-        old = link_tables.stored(session, (number for number, _ in page))
-        link_tables.replace(session, old, [each._replace(active=active) for each in old])
+        for old in link_tables.stored(session, (number for number, _ in page)):
+            link_tables.replace(session, old, [each._replace(active=active) for each in old])
         after = page[-1][1]
 
 

@@ -274,6 +274,21 @@ async def test_changed_lexicons_are_applied_to_the_rows_by_every_writer(stage):
     assert select(stage.database, "SELECT count(invalid) FROM records") == [(0,)]
 
 
+@pytest.mark.parametrize("old_copy", [True, False])
+async def test_a_file_that_is_replaced_or_deleted_is_filled(kafka, prefix, tmp_path, old_copy):
+    stage, copy = Stage(kafka, prefix, str(file := tmp_path / "app.db")), tmp_path / "copy.db"
+    stage.send(notes("a"))
+    await stage.fill()
+    copy.write_bytes(file.read_bytes())
+    async with stage.writer() as keeper:
+        stage.send(notes(range(50)))
+        await stage.equal()
+        copy.replace(file) if old_copy else file.unlink()
+        await problem(keeper, "database-away")
+        await stage.equal()
+    assert select(stage.database, "PRAGMA integrity_check") == [("ok",)]
+
+
 @pytest.mark.slow
 async def test_writers_share_one_postgres_database_and_not_two(kafka, prefix, postgres):
     stage = Stage(kafka, prefix, postgres.create_database())

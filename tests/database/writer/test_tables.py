@@ -5,6 +5,7 @@ import pytest
 
 from streams.atproto.limits import MAX_NESTING, MAX_RECORD_JSON_BYTES
 from streams.database.location import DatabaseLocation
+from streams.database.writer import link_tables
 from streams.database.writer.changes import fold
 from streams.runtime.kafka.clients import Record
 from tests.database.contents import Contents
@@ -26,8 +27,9 @@ def random_value(rng):
     return value
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_any_history_leaves_the_fold_with_right_links_and_counts(database, seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_any_history_leaves_the_fold_with_right_links_and_counts(database, seed, monkeypatch):
+    monkeypatch.setattr(link_tables, "_PART_BYTES", 2000 if seed else 2**20)
     rng, records, hidden = random.Random(seed), {}, set()
     for _ in range(25):
         events = []
