@@ -30,6 +30,7 @@ class Service:
     """A sync service with Tap's `/health` and `/channel`. It keeps its files in `folder`."""
 
     name: str
+    health = "/health"
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -81,7 +82,7 @@ class Service:
         deadline = time.monotonic() + _START_SECONDS
         while self._process.returncode is None and time.monotonic() < deadline:
             with suppress(aiohttp.ClientError):
-                await self.ask("/health")
+                await self.ask(self.health)
                 return
             await asyncio.sleep(0.1)
         raise Failed(f"{self.name} did not become healthy.")

@@ -1,7 +1,7 @@
 import click
 
 from benchmarks.report import json_option, measure, show
-from benchmarks.scale import huge, index, million, replay, sparse, tenfold
+from benchmarks.scale import database, huge, index, million, replay, sparse, tenfold
 from benchmarks.scale.sizes import Sizes
 
 BENCHMARKS = {
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "disk": sparse.disk,
     "replay": replay.run,
     "index": index.run,
+    "database": database.run,
 }
 
 

@@ -1,10 +1,11 @@
 """What every route may use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from streams.database.queries.pool import QueryPool
 from streams.gateway.delivery.dispatcher import Delivery
 from streams.gateway.subscribe.endpoint import Subscribers
+from streams.gateway.watch.database import DatabaseWatch
 from streams.gateway.watch.groups import GroupWatch
 from streams.gateway.watch.problems import ProblemLedger, RoleProblems
 from streams.gateway.watch.rates import TotalsHistory
@@ -27,3 +28,4 @@ class Gateway:
     subscribers: Subscribers
     logs: PartitionLogs
     database: QueryPool | None
+    database_watch: DatabaseWatch = field(default_factory=DatabaseWatch)

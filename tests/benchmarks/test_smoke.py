@@ -64,6 +64,12 @@ def test_a_deployment_is_repartitioned_backed_up_and_restored(figures):
     assert columns["Back up"]["File MB"] > 0
 
 
+@pytest.mark.slow
+def test_the_writer_fills_both_databases(figures):
+    columns = figures("scale database --size 0.002")
+    assert [round(each["Links a record"]) for each in columns.values()] == [1, 1]
+
+
 def test_an_event_is_counted_once_wherever_the_socket_splits_it():
     event = b'{"live":true,"did":"did:plc:a","rev":"3n5j5zlnvz72n","collection":"a.b.c","rkey":"k"}'
     for cut in range(len(event)):

@@ -65,7 +65,7 @@ def scrape_config(app):
             {
                 "action": "drop",
                 "source_labels": ["component", "worker"],
-                "regex": "gateway;(firehose|hosts|identity|repos)-.*",
+                "regex": "gateway;(firehose|hosts|identity|repos|database)-.*",
             },
             own | {"target_label": "role"},
             own | {"target_label": "worker"},
@@ -158,6 +158,7 @@ def run(tmp_path_factory, kafka, module_prefix):
         dids = net.populate(repos=4, records=20, skew=False, collections=[POST])
         unwanted = net.populate(repos=1, records=2, collections=[LIKE])
         settings = {"signal": [POST], "retry_attempts": 2, "log_format": "json", "plc_export": True}
+        settings["database"] = folder / "app.db"
         with (
             Instance(
                 folder, kafka, module_prefix, simulator, webhook_url=webhook, **settings

@@ -342,7 +342,7 @@ class Instance(Deployment):
 class OwnWorker(Worker):
     """A worker that the test starts and stops."""
 
-    def __init__(self, deployment, role, number):
+    def __init__(self, deployment, role, number, **settings):
         name = f"{role}-{number}"
         own_port = number or role != "gateway"
         self.address = f"127.0.0.1:{free_port()}" if own_port else deployment.settings["bind"]
@@ -350,6 +350,7 @@ class OwnWorker(Worker):
         self.role = role
         self.process = None
         self._deployment = deployment
+        self._settings = settings
 
     @property
     def running(self):
@@ -368,7 +369,7 @@ class OwnWorker(Worker):
             "bind" if self.role == "gateway" else "worker_bind": self.address,
             "member_id": self.name if self._deployment.static else None,
         }
-        arguments = ["worker", self.role, *flags(self._deployment.settings | own)]
+        arguments = ["worker", self.role, *flags(self._deployment.settings | own | self._settings)]
         self.process = self._deployment._spawn(arguments, STANDPIPE_PROCESS_NAME=self.name)
         self.pid = self.process.pid
         return self
@@ -406,9 +407,10 @@ class Workers(Deployment):
         if wait and set(self._roles) == set(ROLES):
             self.wait_healthy()
 
-    def add(self, role):
-        """Start one more worker of a role."""
-        worker = OwnWorker(self, role, sum(each.role == role for each in self._workers))
+    def add(self, role, **settings):
+        """Start one more worker of a role, maybe with settings of its own."""
+        number = sum(each.role == role for each in self._workers)
+        worker = OwnWorker(self, role, number, **settings)
         self._workers.append(worker)
         return worker.start()
 
