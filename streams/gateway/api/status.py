@@ -18,6 +18,7 @@ from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.runtime.kafka.login import tokens
 from streams.scope import Config
 from streams.views import hosts
+from streams.views.database import DatabaseView
 from streams.views.firehose import SourceState, SourceView
 from streams.views.problems import Problem
 
@@ -54,8 +55,13 @@ async def keep_watch(gateway: Gateway) -> None:
 async def status(gateway: Gateway) -> InstanceStatus:
     """Everything that the status page shows."""
     workers, delivery, history = gateway.workers, gateway.delivery, gateway.history
-    (absent, reported, _), (config, totals, sources, troubled, listing) = await asyncio.gather(
-        asyncio.gather(_unhealthy(gateway), gateway.roles.gather(), gateway.groups.refresh()),
+    watched, (config, totals, sources, troubled, listing) = await asyncio.gather(
+        asyncio.gather(
+            _unhealthy(gateway),
+            gateway.roles.gather(),
+            _database(gateway),
+            gateway.groups.refresh(),
+        ),
         asyncio.gather(
             _if_available(_summary(gateway)),
             _if_available(workers.totals()),
@@ -64,6 +70,7 @@ async def status(gateway: Gateway) -> InstanceStatus:
             _if_available(_is_listing(gateway)),
         ),
     )
+    absent, reported, (database, of_database), _ = watched
     now = time.time()
     if totals:
         lags = (each.lag_seconds for each in sources or () if each.lag_seconds is not None)
@@ -71,6 +78,7 @@ async def status(gateway: Gateway) -> InstanceStatus:
     found = [*absent, *reported, *delivery.problems(now), *gateway.groups.problems(now)]
     found += [each for each in _no_token() if each.kind not in {p.kind for p in absent}]
     found += gateway.subscribers.problems(now)
+    found += of_database
     found += problems.pauses(config.paused if config else (), now)
     if not any(each.kind.startswith("disk-") for each in reported):
         found += problems.disk(gateway.settings.data_dir, now)
@@ -96,6 +104,7 @@ async def status(gateway: Gateway) -> InstanceStatus:
             backlog=gateway.groups.backlog,
         ),
         consumer_groups=gateway.groups.groups,
+        database=database,
         history=history.samples(),
     )
 
@@ -143,6 +152,13 @@ def _not_working(
     for url in undialled(config, views) if views is not None else ():
         remedy = "If this lasts, read the log of the firehose workers."
         yield _problem("source-not-dialled", url, f"{url} has not been dialled yet.", remedy)
+
+
+async def _database(gateway: Gateway) -> tuple[DatabaseView | None, list[Problem]]:
+    if not gateway.database:
+        return None, []
+    peers = gateway.workers.peers
+    return await gateway.database_watch.look(gateway.database, peers, gateway.logs, gateway.control)
 
 
 async def _lost_config(gateway: Gateway, held: int) -> list[Problem]:
