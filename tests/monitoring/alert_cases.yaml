@@ -706,3 +706,77 @@ tests:
             exp_annotations:
               summary: Kafka has lost writes to events.
               runbook: docs/monitoring.md#standpipewriteslost
+
+  - name: a token server stays away, and another only blinks
+    interval: 1m
+    input_series:
+      - series: standpipe_problems{deployment="a", kind="kafka-login"}
+        values: 0x2 1x10
+      - series: standpipe_problems{deployment="b", kind="kafka-login"}
+        values: 0x8 1 0
+    alert_rule_test:
+      - {eval_time: 4m, alertname: StandpipeKafkaLoginFailing, exp_alerts: []}
+      - eval_time: 9m
+        alertname: StandpipeKafkaLoginFailing
+        exp_alerts:
+          - exp_labels: {deployment: a, severity: critical}
+            exp_annotations:
+              summary: "There is no new token that Kafka takes."
+              runbook: docs/monitoring.md#standpipekafkaloginfailing
+
+  - name: a problem with no alert of its own lasts
+    interval: 1m
+    input_series:
+      - series: standpipe_problems{deployment="a", kind="where-fails"}
+        values: 1x20
+      - series: standpipe_problems{deployment="a", kind="paused"}
+        values: 1x20
+      - series: standpipe_problems{deployment="a", kind="proxy-down"}
+        values: 1x5 0x15
+    alert_rule_test:
+      - {eval_time: 10m, alertname: StandpipeProblemLasting, exp_alerts: []}
+      - eval_time: 20m
+        alertname: StandpipeProblemLasting
+        exp_alerts:
+          - exp_labels: {deployment: a, kind: where-fails, severity: warning}
+            exp_annotations:
+              summary: "The status has named a problem for 15 minutes: where-fails."
+              runbook: docs/monitoring.md#standpipeproblemlasting
+
+  - name: a database is away, and another is only being filled
+    interval: 1m
+    input_series:
+      - series: standpipe_problems{deployment="a", kind="database-away"}
+        values: 1x10
+      - series: standpipe_problems{deployment="b", kind="database-refilling"}
+        values: 1x10
+    alert_rule_test:
+      - {eval_time: 3m, alertname: StandpipeDatabaseStalled, exp_alerts: []}
+      - eval_time: 10m
+        alertname: StandpipeDatabaseStalled
+        exp_alerts:
+          - exp_labels: {deployment: a, kind: database-away, severity: critical}
+            exp_annotations:
+              summary: "The database is not being written: database-away."
+              runbook: docs/monitoring.md#standpipedatabasestalled
+
+  - name: a database that is written lags, and one that is not has another alert
+    interval: 1m
+    input_series:
+      - series: standpipe_database_lag_seconds{deployment="a"}
+        values: 600x20
+      - series: standpipe_database_up{deployment="a"}
+        values: 1x20
+      - series: standpipe_database_lag_seconds{deployment="b"}
+        values: 600x20
+      - series: standpipe_database_up{deployment="b"}
+        values: 0x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: StandpipeDatabaseLagging, exp_alerts: []}
+      - eval_time: 20m
+        alertname: StandpipeDatabaseLagging
+        exp_alerts:
+          - exp_labels: {deployment: a, severity: warning}
+            exp_annotations:
+              summary: "The database has been behind for 10m 0s."
+              runbook: docs/monitoring.md#standpipedatabaselagging

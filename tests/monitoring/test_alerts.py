@@ -1,3 +1,4 @@
+import re
 import subprocess
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import yaml
 
 from streams import metrics
 from tests.monitoring.files import ALERTS, ALERTS_FILE, series_in, series_of
-from tests.support.shared import program
+from tests.support.shared import ROOT, program
 
 CASES = Path(__file__).with_name("alert_cases.yaml")
 
@@ -38,3 +39,11 @@ def test_every_alert_has_a_case_that_fires_and_one_that_does_not():
 def test_alerts_use_only_metrics_that_exist():
     known = {name for each in metrics.ALL for name in series_of(each)}
     assert {name for rule in ALERTS.values() for name in series_in(rule["expr"])} - known == set()
+
+
+def test_alerts_name_only_kinds_of_problem_that_exist():
+    source = "".join(path.read_text() for path in (ROOT / "streams").rglob("*.py"))
+    selected = re.findall(r'standpipe_problems\{kind=~?"(.*?)"', ALERTS_FILE.read_text())
+    kinds = [kind for pattern in selected for kind in pattern.split("|")]
+    assert kinds
+    assert [kind for kind in kinds if not re.search(f'"{kind}"', source)] == []

@@ -158,7 +158,7 @@ def run(tmp_path_factory, kafka, module_prefix):
         dids = net.populate(repos=4, records=20, skew=False, collections=[POST])
         unwanted = net.populate(repos=1, records=2, collections=[LIKE])
         settings = {"signal": [POST], "retry_attempts": 2, "log_format": "json", "plc_export": True}
-        settings["database"] = folder / "app.db"
+        settings |= {"database": folder / "app.db", "where": [f'{POST}="$type"']}
         with (
             Instance(
                 folder, kafka, module_prefix, simulator, webhook_url=webhook, **settings
@@ -209,8 +209,8 @@ def test_every_selector_of_every_alert_matches_a_real_series(run):
     selectors = {
         selector
         for name, rule in ALERTS.items()
-        # Only a bug, or a disk that fills, would set their labels.
-        if name not in ("StandpipeHandlerErrors", "StandpipeDiskFilling")
+        # Only a bug would set its labels. `test_alerts.py` checks the kinds of problem.
+        if name != "StandpipeHandlerErrors" and "standpipe_problems" not in rule["expr"]
         for selector in re.findall(r"(?:standpipe_\w+|up)\{.*?\}", rule["expr"])
     }
     assert selectors

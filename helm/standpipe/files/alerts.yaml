@@ -65,6 +65,14 @@ groups:
           summary: "{{ $labels.role }} has partitions that no worker runs."
           runbook: docs/monitoring.md#standpipepartitionsunowned
 
+      - alert: StandpipeKafkaLoginFailing
+        expr: max by (deployment) (standpipe_problems{kind="kafka-login"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: There is no new token that Kafka takes.
+          runbook: docs/monitoring.md#standpipekafkaloginfailing
+
       - alert: StandpipeDiskFilling
         expr: max by (deployment, kind) (standpipe_problems{kind=~"disk-.*"}) > 0
         for: 5m
@@ -294,6 +302,20 @@ groups:
           summary: "Over 1,000 inputs were refused in 15 minutes: {{ $labels.reason }}."
           runbook: docs/monitoring.md#standpipemanydeadletters
 
+      - alert: StandpipeProblemLasting
+        # The kinds that no other alert covers.
+        expr: |
+          max by (deployment, kind) (
+            standpipe_problems{kind=~"broker-clocks|open-transaction|subscribe-stalled|where-fails"}
+            or standpipe_problems{kind=~"jetstream-busy|no-live-source|proxy-down|source-gaps"}
+            or standpipe_problems{kind=~"no-directory|plc-export-stuck|too-many-collections"}
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The status has named a problem for 15 minutes: {{ $labels.kind }}."
+          runbook: docs/monitoring.md#standpipeproblemlasting
+
       - alert: StandpipeReposFailed
         expr: sum by (deployment) (standpipe_repos{state="failed"}) > 0
         for: 1h
@@ -347,3 +369,24 @@ groups:
         annotations:
           summary: "{{ $labels.group }} is behind by {{ $value | humanizePercentage }} of the time that deletes are kept."
           runbook: docs/monitoring.md#standpipegroupfallingbehind
+
+      - alert: StandpipeDatabaseStalled
+        expr: |
+          max by (deployment, kind) (
+            standpipe_problems{kind=~"database-.*", kind!~"database-(behind|refilling|validating)"}
+          ) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database is not being written: {{ $labels.kind }}."
+          runbook: docs/monitoring.md#standpipedatabasestalled
+
+      - alert: StandpipeDatabaseLagging
+        expr: |
+          max by (deployment) (standpipe_database_lag_seconds) > 300
+          and on (deployment) standpipe_database_up == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The database has been behind for {{ $value | humanizeDuration }}."
+          runbook: docs/monitoring.md#standpipedatabaselagging
