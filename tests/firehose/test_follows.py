@@ -126,3 +126,15 @@ def test_directories_are_announced_once_the_first_dial_is_over(sources):
         world.wait()
     announced = [each.host for each in world.cluster.decoded("hosts-commands", Dialled)]
     assert announced == [*(host.url for host in hosts), directory]
+
+
+def test_without_backfill_what_follows_a_signal_passes_before_its_did_is_named(world):
+    scope = Scope(mode=Mode.SIGNAL, signals=[NOTE])
+    world.configure(world.relay, drop_unwanted=True, scope=scope, backfill="none")
+    world.net.create(world.stranger, NOTE)
+    world.wait()
+    world.net.create(world.stranger)
+    assert senders(world) == [world.stranger] * 2
+    world.command(Follow(dids=[world.stranger], wanted=False))
+    world.net.create(world.stranger)
+    assert senders(world) == []

@@ -53,7 +53,7 @@ _METAVARS = {
     "app": "PATTERN",
     "discovery": "crawl|directory",
     "backfill": "export|ranges|auto|none",
-    "where": "COLLECTION=EXPRESSION",
+    "where": "COLLECTION=EXPR",
     "jetstream": "URL",
     "directory": "URL",
     "did": "DID",

@@ -16,7 +16,7 @@ from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.lifecycle.retries import sign_of_life
 from streams.repos.lifecycle.tracking import set_tracking
 from streams.repos.model.hosting import HostingStatus, Takedown
-from streams.repos.model.position import Purge
+from streams.repos.model.position import Purge, is_time
 from streams.repos.model.requests import Reason, SentJob
 from streams.repos.model.states import Trigger
 from streams.repos.sync.events import announce
@@ -170,6 +170,7 @@ def set_status(txn: RepoTxn, status: HostingStatus) -> None:
     repo = txn.repo
     status = repo.under_takedowns(status)
     if status is repo.status:
+        announce(txn.step, repo)  # without backfill, an account is taken to be active unannounced
         return
     repo.note_change()
     if status is HostingStatus.ACTIVE and repo.inactive:
@@ -203,7 +204,8 @@ def forget_content(txn: RepoTxn) -> None:
 def _compare(txn: RepoTxn, head: Head, job: SentJob) -> None:
     repo = txn.repo
     passed_through = job.rev != repo.rev and job.rev <= head.rev <= repo.rev
-    unwritten = repo.unchained and head.rev <= repo.history_until
+    old = head.rev <= repo.history_until if is_time(head.rev) else txn.by_chain_alone
+    unwritten = repo.unchained and old
     if unwritten or (repo.has_copy and (head.commit == repo.commit or passed_through)):
         txn.count_check("same")
         return

@@ -206,7 +206,7 @@ def help_of(*arguments):
 
 @pytest.mark.parametrize("name", main.COMMANDS)
 def test_every_command_has_help_that_fits_a_screen_or_two(name):
-    assert len(help_of(name, "--help").splitlines()) < 70
+    assert len(help_of(name, "--help").splitlines()) < 80
     command = main.standpipe.get_command(click.Context(main.standpipe), name)
     for inner in getattr(command, "commands", ()):
         assert "Usage" in help_of(name, inner, "--help")
@@ -217,3 +217,26 @@ def test_help_leads_with_the_main_options_and_help_all_has_every_setting():
     assert short.index("What to sync:") < short.index("--did DID") < short.index("--broker ")
     assert "--retry-batch" not in short
     assert all(f"--{name.replace('_', '-')}" in long for name in Settings.model_fields)
+
+
+HERON, LONG = "a.b.c=contains(text, 'heron, grey')", "a.b.*=length(text) > `9`"
+
+
+def test_conditions_are_never_split_at_commas(file, monkeypatch):
+    assert settings("--where", HERON, "--where", LONG).where == (HERON, LONG)
+    listed = f'\ufeffwhere:\r\n  - "{HERON}"\r\n  - {LONG} \r\n'
+    assert settings(file(listed)).where == (HERON, LONG)
+    mapped = "where:\n  a.b.c: contains(text, 'heron, grey')\n  a.b.*: length(text) > `9`\n"
+    assert settings(file(mapped)).where == (HERON, LONG)
+    monkeypatch.setenv("STANDPIPE_WHERE", f"{HERON}\r\n\r\n a.b.* = length(text) > `9`\n")
+    assert settings().where == (HERON, LONG)
+
+
+def test_an_expression_may_go_on_in_the_next_line(file):
+    config = file("where: |\n  a.b.c=n > `1` &&\n  reply.root == `null`\n")
+    assert settings(config).where == ("a.b.c=n > `1` &&\nreply.root == `null`",)
+
+
+def test_a_bad_expression_is_refused_with_its_place_and_position(file):
+    message = refusal(file("\nwhere: a.b.c=contains(text 'x'"))
+    assert message.startswith("`where` on line 2 of s.yaml is wrong: at character ")

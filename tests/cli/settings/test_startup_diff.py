@@ -208,3 +208,32 @@ def test_a_rollback_can_keep_the_scope_and_take_back_the_rest(site, earlier):
     assert (change.config.scope, change.config.sources) == (scope, old.relay)
     with pytest.raises(startup_diff.Narrowing):
         startup_diff.plan(site.documents | change.documents, old, {})
+
+
+HERON = f"{POST}=contains(text, 'heron')"
+
+
+def test_a_new_or_changed_condition_narrows_and_one_less_does_not(site):
+    site.start(drop_unwanted=True)
+    with pytest.raises(UsageError, match=f"records of {POST} that do not meet contains"):
+        site.start(where=HERON)
+    site.start(where=HERON, allow_narrowing=True)
+    with pytest.raises(UsageError, match="--allow-narrowing"):
+        site.start(where=f"{POST}=text")
+    assert "leaves out --where" in startup_diff.left_out(site.documents, Settings())
+    site.start()
+    assert site.config.scope.where == ()
+
+
+def test_a_condition_on_a_collection_that_comes_with_it_narrows_nothing(site):
+    site.start(drop_unwanted=True, collection=LIKE)
+    site.start(collection=[LIKE, POST], where=HERON)
+    assert site.config.scope.where == (HERON,)
+
+
+@pytest.mark.parametrize("settings", [{"where": HERON}, {"backfill": "none"}])
+def test_what_older_workers_would_ignore_is_refused_while_any_runs(site, settings):
+    with pytest.raises(UsageError, match="older release"):
+        site.start(**settings)
+    site.start(drop_unwanted=True, **settings)
+    site.start(**settings)

@@ -63,3 +63,19 @@ def test_the_ways_of_finding_fetching_and_following_change():
     assert config.directories == ("https://directory.example.com",)
     assert config.jetstreams == ("https://jetstream.example.com",)
     assert changed(config, ConfigChange()) == config
+
+
+def test_a_condition_is_added_only_with_leave_and_removed_without():
+    current = Config(version=3, drop_unwanted=True)
+    change = {"where": {"add": [f"{POST} = contains(text, 'a, b')"]}}
+    with pytest.raises(HttpError, match="allow_narrowing"):
+        changed(current, ConfigChange(**change))
+    narrow = changed(current, ConfigChange(**change, allow_narrowing=True))
+    assert narrow.scope.where == (f"{POST}=contains(text, 'a, b')",)
+    assert changed(narrow, ConfigChange(where={"remove": change["where"]["add"]})) == current
+
+
+@pytest.mark.parametrize("change", [{"where": [f"{POST}=text"]}, {"backfill": "none"}])
+def test_what_older_workers_would_ignore_waits_until_they_are_known_to_be_gone(change):
+    with pytest.raises(HttpError, match="older release"):
+        after(change | {"allow_narrowing": True})
