@@ -17,8 +17,8 @@ from streams.runtime.kafka.producer import TIMEOUT, CommitFailed, open_transacti
 from streams.runtime.kafka.topics import GROUPS_TOPIC, declared
 from streams.settings import Settings
 
-# A coordinator waits this long for a frozen broker to take a transaction's marker, at the most.
-_BROKERS_TIMEOUT_MS = 10_000
+# A coordinator may wait twice this long for a frozen broker to take a transaction's marker.
+_BROKERS_TIMEOUT_MS = 8000
 TRANSACTION_WAIT = 20
 _COORDINATORS_TOPICS = ("__transaction_state", "__consumer_offsets")
 _GRANT = "Grant what `standpipe topics acls` lists."
@@ -144,7 +144,7 @@ def broker_settings(
     if brokers > 1 and (timeout := int(config.get("request.timeout.ms", 0))) > _BROKERS_TIMEOUT_MS:
         yield warning(
             "broker",
-            f"A broker that freezes while a transaction ends holds it up for {timeout / 1000:g} s.",
+            f"A broker that freezes in a commit holds it up for {timeout / 1000:g} s or more.",
             f"Set request.timeout.ms={_BROKERS_TIMEOUT_MS} or less on the brokers.",
         )
 

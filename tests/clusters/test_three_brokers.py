@@ -21,7 +21,7 @@ SMALL = {"repos": 3, "hosts": 1, "identity": 1}
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    properties = KAFKA_DEFAULTS | {"request.timeout.ms": "10000"}
+    properties = KAFKA_DEFAULTS | {"request.timeout.ms": "8000"}
     with BrokerCluster(
         tmp_path_factory.mktemp("three"), heap_mb=384, properties=properties
     ) as made:
