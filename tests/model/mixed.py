@@ -95,6 +95,20 @@ class MixedHistory(History):
         }
         return [each for each in super().problems() if each not in harmless]
 
+    def _wrongly_tracked(self, tracked):
+        """Under a prefix, a directory can be asked only once some repo has shown a collection."""
+        scope = self.config.scope
+        shown = (name for did in tracked for name in self.net.truth(did).collections)
+        blind = (
+            self.config.discovery == "directory"
+            and any(signal.endswith("*") for signal in scope.signals)
+            and not scope.signal_in(shown)
+        )
+        unknown = {f"{did} is not tracked" for did in self.net.dids if not self.machine.view(did)}
+        return [
+            each for each in super()._wrongly_tracked(tracked) if not (blind and each in unknown)
+        ]
+
     def _wrongly_indexed(self, tracked):
         """Hints do not tell of unwanted collections: only a sweep does."""
         return [] if self.hinted and not self.lossy else super()._wrongly_indexed(tracked)
