@@ -62,7 +62,7 @@ class FetchedBatch:
     offsets: list[int] = field(default_factory=list)
 
 
-class _Records(PartitionRecords):  # type: ignore[misc]
+class RawRecords(PartitionRecords):  # type: ignore[misc]
     """aiokafka's filter for aborted records, without its copy of each record."""
 
     def _consumer_record(self, _tp: object, record: Any) -> Any:
@@ -198,7 +198,7 @@ class Fetcher:
 def _unpack(batch: FetchedBatch, data: bytes, aborted: Any) -> None:
     topic, messages, offsets = batch.topic, batch.messages, batch.offsets
     source = TopicPartition(topic, batch.partition)
-    records = _Records(
+    records = RawRecords(
         source, MemoryRecords(data), aborted, batch.start, None, None, True, READ_COMMITTED
     )
     for record in records._records_iterator:

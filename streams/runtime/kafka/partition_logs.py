@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, Self
 
 from aiokafka import TopicPartition, errors
-from aiokafka.consumer.fetcher import READ_COMMITTED, READ_UNCOMMITTED, PartitionRecords
+from aiokafka.consumer.fetcher import READ_COMMITTED, READ_UNCOMMITTED
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
@@ -19,7 +19,7 @@ from aiokafka.record.memory_records import MemoryRecords
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka import clients
 from streams.runtime.kafka.clients import Record
-from streams.runtime.kafka.fetcher import Source
+from streams.runtime.kafka.fetcher import RawRecords, Source
 from streams.settings import KafkaSettings
 
 _LATEST, _EARLIEST = -1, -2
@@ -91,12 +91,12 @@ class PartitionLogs:
             if not data:
                 return
             place = TopicPartition(name, partition)
-            records = PartitionRecords(
+            records = RawRecords(
                 place, MemoryRecords(data), aborted, start, None, None, True, READ_COMMITTED
             )
             yield [
                 Record(partition, each.offset, each.timestamp, each.key, each.value, each.headers)
-                for each in records
+                for each in records._records_iterator
                 if each.offset < end
             ]
             start = records.next_fetch_offset

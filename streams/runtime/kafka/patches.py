@@ -24,6 +24,7 @@ kafka/login/sessions.py
     AIOKafkaConnection._do_sasl_handshake: with SASL, connections are of a subclass that repeats it.
 kafka/partition_logs.py
     AIOKafkaConsumer._client: raw requests for ends and for single fetches.
+    PartitionRecords._records_iterator: as in the fetcher.
 kafka/producer.py
     BatchBuilder._builder, BatchBuilder._relative_offset: the Python wrapper triples the cost.
     AIOKafkaProducer._message_accumulator, MessageAccumulator.reenqueue: drop what is unsent.
