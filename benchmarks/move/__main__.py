@@ -20,7 +20,9 @@ from streams.broker.server import Broker
 from streams.repos.model.repo import Repo
 from streams.repos.sync.events import emit_records
 from streams.repos.tables import indexes, records
+from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Output, partition_for
+from streams.runtime.engine.changelog import CHECKPOINT, CheckpointRecord
 from streams.runtime.kafka import clients, provision
 from streams.runtime.kafka.patches import tune_producers
 from streams.runtime.kafka.producer import BatchProducer
@@ -28,6 +30,7 @@ from streams.runtime.testing import blank_step
 from streams.settings import KafkaSettings
 
 _PARTITIONS = 4
+_CHANGELOG = "repos-state-changelog"
 _RECORDS = 100  # of each repo
 _REPOS_AT_ONCE = 100
 _CID = b"\x01\x71\x12\x20"
@@ -61,7 +64,7 @@ def _repo(random: Random) -> Iterator[Output]:
     indexes.save(step, repo, indexes.IndexEntry(), "filled")
     yield from step.outputs
     for key, value in step.changes.items():
-        yield "repos-state-changelog", step.partition, key, value, ()
+        yield _CHANGELOG, step.partition, key, value, ()
 
 
 async def _fill(settings: KafkaSettings, random: Random, repos: int) -> int:
@@ -74,6 +77,8 @@ async def _fill(settings: KafkaSettings, random: Random, repos: int) -> int:
             outputs = [output for _ in range(batch) for output in _repo(random)]
             await producer.send(outputs)
             count += len(outputs)
+        checkpoint = encode_row(CheckpointRecord(changelog_id="filled"))
+        await producer.send((_CHANGELOG, n, CHECKPOINT, checkpoint, ()) for n in range(_PARTITIONS))
     return count
 
 
@@ -105,6 +110,7 @@ async def _move(messages: int, *arguments: object) -> Figures:
 
 
 async def _run(folder: Path, broker: str, repos: int) -> Columns:
+    clients.quiet_logs()
     tune_producers()
     settings = KafkaSettings(broker=broker, topic_prefix="a.", partitions={"repos": _PARTITIONS})
     await provision.apply(settings)

@@ -70,7 +70,7 @@ class KafkaTarget:
         await self._writer.send(topic, shares)
 
     async def _check(self) -> None:
-        """Read everything back. Kafka may already have compacted some of it, or let it expire."""
+        """Every partition must end where it should, and its samples must read as written."""
         done, total = 0, sum(ledger.count for ledger in self._written.values())
         async with PartitionLogs(self.settings) as logs:
             extents = await retrying(partial(logs.extents, {topic for topic, _ in self._written}))
@@ -82,9 +82,10 @@ class KafkaTarget:
                         "written: keep other writers away from the target, and run this again."
                     )
                 found = Ledger()
-                async for batch in read_span(logs, source, 0, end):
-                    found.found(batch)
-                    self._report("Checking", done + found.count, total)
+                for start, stop in written.samples():
+                    self._report("Checking", done + start, total)
+                    async for batch in read_span(logs, source, start, stop):
+                        found.found(batch)
                 if (offset := written.first_difference(found)) is not None:
                     raise MoveFailed(
                         f"{name} differs from what was written, at or after offset {offset:,}: "

@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import ConfigResource
 
-from streams.consumer.offsets import CommittedOffset
+from streams.consumer import transfer
 from streams.messages import Resync
 from streams.runtime.api.step import partition_for
 from streams.runtime.kafka import provision
@@ -65,12 +65,11 @@ def source(kafka, module_prefix):
         (writer.abort_transaction if turn == 2 else writer.commit_transaction)(TIMEOUT)
     wait_until(lambda: len(read_topic(kafka, prefix + "events")) == 40)
 
-    ours = CommittedOffset(read=11, as_of=AS_OF).model_dump_json()
-    for group, offset, metadata in ((f"app-{prefix}", 31, ""), (prefix + "channel", 11, ours)):
-        client = consumer(kafka, group)
-        place = TopicPartition(prefix + "events", 0, offset, metadata=metadata)
-        client.commit(offsets=[place], asynchronous=False)
-        client.close()
+    client = consumer(kafka, f"app-{prefix}")
+    client.commit(offsets=[TopicPartition(prefix + "events", 0, 31)], asynchronous=False)
+    client.close()
+    settings = KafkaSettings(broker=kafka, topic_prefix=prefix)
+    asyncio.run(transfer.set_offsets(settings, prefix + "channel", {0: 11}, AS_OF))
     return prefix
 
 
@@ -87,13 +86,13 @@ def whole(records):
 
 
 def unread(kafka, prefix, group, partitions):
-    """What a group has yet to read, and the metadata of its commits."""
+    """What a group has yet to read."""
     client = consumer(kafka, group)
     asked = [TopicPartition(prefix + "events", number) for number in range(partitions)]
     places = client.committed(asked, TIMEOUT)
     client.close()
     events = read_topic(kafka, prefix + "events")
-    return whole(r for r in events if r.offset >= places[r.partition].offset), places[0].metadata
+    return whole(r for r in events if r.offset >= places[r.partition].offset)
 
 
 def test_a_backup_is_restored_with_other_counts_and_all_goes_on_where_it_was(
@@ -122,10 +121,14 @@ def test_a_backup_is_restored_with_other_counts_and_all_goes_on_where_it_was(
     }
 
     app = f"app-{source}"
-    assert unread(kafka, prefix, app, 3)[0] == unread(kafka, source, app, 1)[0]
-    left, metadata = unread(kafka, prefix, prefix + "channel", 3)
-    assert left == unread(kafka, source, source + "channel", 1)[0]
-    assert (len(left), json.loads(metadata)["as_of"]) == (30, AS_OF)
+    assert unread(kafka, prefix, app, 3) == unread(kafka, source, app, 1)
+    left = unread(kafka, prefix, prefix + "channel", 3)
+    assert left == unread(kafka, source, source + "channel", 1)
+    assert len(left) == 30
+    settings = KafkaSettings(broker=kafka, topic_prefix=prefix)
+    groups = asyncio.run(transfer.committed_by_group(settings))
+    ages = {name: {each.as_of for each in places.values()} for name, places in groups.items()}
+    assert ages == {app: {0}, prefix + "channel": {AS_OF}}
 
     client, resource = admin(kafka), ConfigResource("topic", prefix + "events")
     config = client.describe_configs([resource])[resource].result(TIMEOUT)

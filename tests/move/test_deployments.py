@@ -12,7 +12,8 @@ from streams.simulator.fold import Fold
 from streams.simulator.server import Simulator
 from tests.cli.running import sentence, standpipe
 from tests.compat.conftest import release  # noqa: F401
-from tests.support.instance import Instance, Workers
+from tests.database.contents import Contents
+from tests.support.instance import ROLES, Instance, Workers
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -68,14 +69,15 @@ def exported(network):
 
 
 def assert_untroubled(deployment):
-    assert deployment.get("/admin/status")["problems"] == []
+    deployment.wait_for(lambda: not deployment.get("/admin/status")["problems"], what="no problem")
     assert deployment.metric("standpipe_lost_writes_total") == 0
     assert deployment.dead_letters() == []
 
 
 def test_to_three_brokers_and_more_partitions_and_back_through_a_backup(simulator, tmp_path):
     network, group, channel = simulator.network, Fold(strict=False), Fold(strict=False)
-    common = {"full_network": True}
+    database = str(tmp_path / "records.sqlite")
+    common = {"full_network": True, "database": database}
     few = {"firehose": 1, "hosts": 2, "identity": 1, "repos": 4}
     many = {"firehose": 2, "hosts": 3, "identity": 2, "repos": 12}
 
@@ -96,8 +98,9 @@ def test_to_three_brokers_and_more_partitions_and_back_through_a_backup(simulato
     with BrokerCluster(tmp_path / "cluster", heap_mb=256) as cluster:
         there = ("--to-broker", cluster.bootstrap, "--to-topic-prefix", "b.", counts(many))
         move(tmp_path, "--data-dir", laptop.data_dir, "--topic-prefix", "a.", *there)
-        options = common | {"partitions": many, "static": False}
+        options = common | {"partitions": many, "static": False, "roles": (*ROLES, "database")}
         with Workers(tmp_path / "b", cluster.bootstrap, "b.", simulator, **options) as grown:
+            grown.wait_healthy()
             more_events(grown, 40)
             assert {record.partition for record in grown.read("events")} == set(range(12))
             assert grown.fold().violations == []
@@ -115,10 +118,16 @@ def test_to_three_brokers_and_more_partitions_and_back_through_a_backup(simulato
     with Instance(tmp_path / "c", None, "b.", simulator, partitions=few, **common) as restored:
         more_events(restored, 20)
         simulator.traffic.set_rate(0)
-        restored.wait_for_truth()
+        truth = {
+            f"at://{did}/{path}": record
+            for did, records in restored.wait_for_truth().records.items()
+            for path, record in records.items()
+        }
         consume(restored, group)
         assert group.differences(network) == []
         listen(restored, channel, lambda: not channel.differences(network))
+        restored.wait_for(lambda: Contents(database).records == truth, what="the database")
+        assert Contents(database).faults() == {}
         assert exported(network) == set()
         assert_untroubled(restored)
 

@@ -78,12 +78,16 @@ async def test_order_is_kept_and_no_group_skips_an_event(counts, seed, monkeypat
 )
 def test_the_check_finds_any_changed_record_beside_one_that_was_compacted(change, monkeypatch):
     monkeypatch.setattr(ledger, "BLOCK", 4)
+    monkeypatch.setattr(ledger, "ONE_BLOCK_IN", 2)
     records = [Record(0, offset, 5, b"k", b"%d" % offset, ()) for offset in range(11)]
-    written, compacted, changed = Ledger(), Ledger(), Ledger()
-    written.append(records[:3])
-    written.append(records[3:])
+    written, whole, compacted, changed = Ledger(), Ledger(), Ledger(), Ledger()
+    for batch in (records[:3], records[3:9], [], records[9:]):
+        written.append(batch)
+    whole.found(records)
     compacted.found(records[1:])
-    changed.found([*records[1:6], replace(records[6], **change), *records[7:]])
+    changed.found([*records[1:9], replace(records[9], **change), records[10]])
 
+    assert (written.count, list(written.samples())) == (11, [(0, 4), (8, 11)])
+    assert written.first_difference(whole) is None
     assert written.first_difference(compacted) is None
-    assert written.first_difference(changed) == 4
+    assert written.first_difference(changed) == 8
