@@ -102,15 +102,16 @@ class Feed(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def mirror(self, offsets: Mapping[int, CommittedOffset]) -> None:
         """Tell the group how far the sink has come. Nothing depends on it."""
+        ours = {
+            self._at(number): OffsetAndMetadata(each.offset, each.model_dump_json())
+            for number, each in offsets.items()
+            if number in self.owned
+        }
+        if not ours:
+            return
         try:
             async with asyncio.timeout(_COMMIT_TIMEOUT):
-                await self._consumer.commit(
-                    {
-                        self._at(number): OffsetAndMetadata(each.offset, each.model_dump_json())
-                        for number, each in offsets.items()
-                        if number in self.owned
-                    }
-                )
+                await self._consumer.commit(ours)
         except clients.KAFKA_ERRORS as error:
             log.debug("Could not mirror the offsets: %r", error)
 

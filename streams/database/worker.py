@@ -21,9 +21,9 @@ from streams.database.writer import lineage, validation
 from streams.database.writer.keeper import DatabaseKeeper
 from streams.runtime.api.rows import encode_row
 from streams.runtime.cluster import registry
-from streams.runtime.errors import ConfigurationError
+from streams.runtime.errors import BrokerUnreachable, ConfigurationError
 from streams.runtime.kafka import provision
-from streams.runtime.kafka.clients import KAFKA_ERRORS
+from streams.runtime.kafka.clients import KAFKA_ERRORS, is_retriable
 from streams.runtime.kafka.partition_logs import PartitionLogs
 from streams.runtime.worker.server import listen
 from streams.settings import Settings
@@ -99,16 +99,7 @@ class _WriterServer:
 
     async def _work(self, url: str) -> None:
         settings = self._settings
-        announcement = registry.Announcement(
-            role=ROLE,
-            worker=settings.member_id or f"{socket.gethostname()}-{url.rpartition(':')[2]}",
-            url=url,
-            format=registry.FORMAT,
-            partitions=(await provision.check(settings))["events"],
-        )
-        secret = await registry.shared_secret(settings)
-        self._authorization = f"Bearer {announcement.token(secret)}".encode()
-        await registry.publish(settings, announcement.key, encode_row(announcement))
+        announcement = await self._announce(url)
         if not settings.single_process:
             _tune_process()
         try:
@@ -117,6 +108,27 @@ class _WriterServer:
             with suppress(*KAFKA_ERRORS):
                 async with asyncio.timeout(_STOP_TIMEOUT):
                     await registry.publish(settings, announcement.key, None)
+
+    async def _announce(self, url: str) -> registry.Announcement:
+        """Tell the gateway where this worker is, once a broker that has just gone is back."""
+        settings = self._settings
+        while True:
+            try:
+                announcement = registry.Announcement(
+                    role=ROLE,
+                    worker=settings.member_id or f"{socket.gethostname()}-{url.rpartition(':')[2]}",
+                    url=url,
+                    format=registry.FORMAT,
+                    partitions=(await provision.check(settings))["events"],
+                )
+                secret = await registry.shared_secret(settings)
+                self._authorization = f"Bearer {announcement.token(secret)}".encode()
+                await registry.publish(settings, announcement.key, encode_row(announcement))
+                return announcement
+            except KAFKA_ERRORS as error:
+                if not (isinstance(error, BrokerUnreachable) or is_retriable(error)):
+                    raise
+            await asyncio.sleep(1)
 
     def _unready(self) -> str | None:
         problem = next(self._keeper.problems(), None)

@@ -1,5 +1,6 @@
 """`run --database` and `worker database` as a user starts them."""
 
+import asyncio
 import json
 import sqlite3
 import subprocess
@@ -14,6 +15,7 @@ from streams.simulator.server import Simulator
 from tests.database.contents import Contents
 from tests.database.events import select
 from tests.database.lexicons.samples import lexicon
+from tests.gateway.ops.browser import chromium
 from tests.support.instance import STANDPIPE, Instance, environment, flags, network_settings
 from tests.support.postgres import PASSWORD, postgres_server
 
@@ -37,6 +39,13 @@ def wait_for_state(app, state):
         return found["database"]["state"] == state and found
 
     return app.wait_for(status, what=f"the database to be {state}")
+
+
+async def page_shows(app, texts):
+    async with chromium(app.folder) as tab:
+        await tab.visit(app.url)
+        for selector, text in texts.items():
+            await tab.wait_for_text(selector, text)
 
 
 def test_a_sqlite_file_added_later_fills_from_the_topic_and_waits_out_a_lock(
@@ -86,6 +95,7 @@ def test_postgres_writers_outlast_a_kill_and_the_servers_absence(tmp_path, kafka
             app.wait_for_truth()
             away = wait_for_state(app, "away")
             assert away["healthy"]
+            asyncio.run(page_shows(app, {"#database": "away", "#problems": "cannot be reached"}))
             server.start()
             wait_for_copy(app, url)
             wait_for_state(app, "up-to-date")

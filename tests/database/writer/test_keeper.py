@@ -296,10 +296,14 @@ async def test_writers_share_one_postgres_database_and_not_two(kafka, prefix, po
     async with (
         stage.writer() as one,
         stage.writer() as two,
+        stage.writer() as three,
         stage.writer(location=DatabaseLocation.parse(second)) as alone,
     ):
         await async_wait_until(
-            lambda: [len(each.partitions) for each in (one, two, alone)] == [1, 1, 2]
+            lambda: (
+                sorted(len(k.partitions) for k in (one, two, three, alone) if k.has_begun)
+                == [0, 1, 1, 2]
+            )
         )
         for rkeys in ("ab", "bc", "cd"):
             stage.send(notes(rkeys))
