@@ -70,6 +70,13 @@ def test_the_writer_fills_both_databases(figures):
     assert [round(each["Links a record"]) for each in columns.values()] == [1, 1]
 
 
+@pytest.mark.slow
+def test_the_queries_page_through_a_popular_subject(figures):
+    for column in figures("queries --records 8000 --requests 3").values():
+        assert column["Items of getBacklinkDids"] == 396
+        assert column["Items of getManyToMany"] == 4 * 396
+
+
 def test_an_event_is_counted_once_wherever_the_socket_splits_it():
     event = b'{"live":true,"did":"did:plc:a","rev":"3n5j5zlnvz72n","collection":"a.b.c","rkey":"k"}'
     for cut in range(len(event)):
