@@ -21,10 +21,11 @@ _MODES = ("full", "full", "full", "full", "signal", "manual", "index")
 class Faults:
     """Deals faults from a shuffled deck, so that even a short soak has every kind. They overlap."""
 
-    def __init__(self, app, broker, witness, random, journal):
+    def __init__(self, app, broker, databases, witness, random, journal):
         self.counts = Counter()
         self._app = app
         self._broker = broker
+        self._databases = databases
         self._witness = witness
         self._random = random
         self._journal = journal
@@ -32,16 +33,20 @@ class Faults:
         self._deck = [self._kill, self._change_scope] * 2
         self._deck += [self._stop, self._freeze, self._freeze_for_good, self._restart_broker]
         self._deck += [self._wipe, self._wipe_role, self._damage_tables, self._cut_power]
+        self._database_deck = [self._kill_writer, self._crash_postgres]
+        self._database_deck += [self._freeze_writer, self._put_database_back]
         self._dealt = 0
 
     def inflict(self, until):
-        """Deal half of the deck, unless `until()` comes true."""
+        """Deal half of the deck, each with a fault of a database, unless `until()` comes true."""
+        self._databases.keep_copy()
         for _ in range(len(self._deck) // 2):
             if until():
                 return
             if self._dealt % len(self._deck) == 0:
                 self._random.shuffle(self._deck)
             self._deck[self._dealt % len(self._deck)]()
+            self._database_deck[self._dealt % len(self._database_deck)]()
             self._dealt += 1
             self._rest(self._random.uniform(*GAP))
 
@@ -76,9 +81,9 @@ class Faults:
         self.counts[f"faults: {kind}"] += 1
         self._journal.say(f"{kind}: {detail}")
 
-    def _pick(self):
+    def _pick(self, *, writer=False):
         """Any worker, made present. `repos` holds the most state, so it gets twice its share."""
-        workers = self._app.workers()
+        workers = [each for each in self._app.workers() if (each.role == "database") == writer]
         worker = self._random.choice(workers + [each for each in workers if each.role == "repos"])
         if worker in self._away:
             self._bring_back(worker)
@@ -115,6 +120,25 @@ class Faults:
         _stop_cleanly(worker)
         self._keep_away("worker stopped", worker, worker.start)
 
+    def _kill_writer(self):
+        worker = self._pick(writer=True)
+        worker.kill()
+        self._keep_away("database's writer killed", worker, worker.start)
+
+    def _freeze_writer(self):
+        worker = self._pick(writer=True)
+        worker.freeze()
+        self._keep_away("database's writer frozen", worker, worker.thaw)
+
+    def _crash_postgres(self):
+        self._did("PostgreSQL crashed", "starting it again")
+        self._databases.postgres.stop()
+        self._databases.postgres.start()
+
+    def _put_database_back(self):
+        if self._databases.put_copy_back():
+            self._did("SQLite put back", "to the round's start")
+
     def _damage_tables(self):
         """Stopping it first puts its rows into the files that are damaged."""
         worker = self._random.choice(self._with_disks())
@@ -135,7 +159,7 @@ class Faults:
                 self._wipe_one(worker)
 
     def _with_disks(self):
-        return [worker for worker in self._app.workers() if worker.role != "gateway"]
+        return [each for each in self._app.workers() if each.role not in ("gateway", "database")]
 
     def _wipe_one(self, worker):
         worker.kill()

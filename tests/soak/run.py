@@ -10,6 +10,7 @@ from streams.broker.server import Broker
 from streams.simulator.chaos import Chaos
 from streams.simulator.model.profiles import MIXED
 from streams.simulator.server import Simulator
+from tests.soak.databases import Databases
 from tests.soak.faults import Faults
 from tests.soak.journal import Journal
 from tests.soak.lull import Lull, SilentLosses
@@ -17,6 +18,7 @@ from tests.soak.verdict import EVENTS_COMPACTION, Witness
 from tests.soak.ways import Way
 from tests.support.background import repeating
 from tests.support.instance import ROLES, Workers
+from tests.support.postgres import postgres_server
 
 PATIENCE = 300  # seconds to start, and to end right once all is calm
 CHANGELOGS = [f"{role}-state-changelog" for role in ROLES if role != "gateway"]
@@ -56,6 +58,7 @@ def soak(folder, seconds, seed, rate):
         network.jetstreams[1].version = "legacy"
         network.populate(repos=40, records=2000)
         broker = stack.enter_context(Broker(folder / "kafka", properties=_CLEANER))
+        postgres = stack.enter_context(postgres_server(fsync="off"))
         app = Workers(
             folder,
             broker.bootstrap,
@@ -68,11 +71,12 @@ def soak(folder, seconds, seed, rate):
         )
         stack.push(app)
         app.start(wait=False)
+        databases = Databases(app, postgres)
         app.wait_healthy(PATIENCE)
         journal.say(f"All is up, with {'static' if app.static else 'dynamic'} membership")
 
-        witness = stack.enter_context(Witness(app))
-        rounds = Rounds(app, broker, witness, journal, seed, rate)
+        witness = stack.enter_context(Witness(app, databases))
+        rounds = Rounds(app, broker, databases, witness, journal, seed, rate)
         try:
             failures = rounds.play(seconds)
         except AssertionError as error:
@@ -83,10 +87,10 @@ def soak(folder, seconds, seed, rate):
 class Rounds:
     """In each, the deployment syncs in another way while the network acts and faults strike."""
 
-    def __init__(self, app, broker, witness, journal, seed, rate):
+    def __init__(self, app, broker, databases, witness, journal, seed, rate):
         self.counts = Counter()
         self._random = Random(f"soak {seed}")
-        self.faults = Faults(app, broker, witness, self._random, journal)
+        self.faults = Faults(app, broker, databases, witness, self._random, journal)
         self._app = app
         self._witness = witness
         self._journal = journal

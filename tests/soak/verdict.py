@@ -24,9 +24,10 @@ _SHOWN = 20
 class Witness:
     """Reads events as they are written, since compaction soon hides any that came twice."""
 
-    def __init__(self, app):
+    def __init__(self, app, databases=None):
         self.counts = Counter()
         self._app = app
+        self._databases = databases
         self._network = app.simulator.network
         self._fold = Fold()
         self._folded = 0
@@ -133,7 +134,11 @@ class Witness:
         if wanted is None:
             return ["The gateway takes no change of scope"]
         found = some("Differs", self.differences(*wanted)) + some("Left waiting", self._waiting())
-        return found or self._compacted_objections(wanted)
+        return found or self._compacted_objections(wanted) or self.database_objections()
+
+    def database_objections(self):
+        with self._lock:
+            return self._databases.objections(self._fold) if self._databases else []
 
     def _waiting(self):
         try:

@@ -38,6 +38,9 @@ class Way(NamedTuple):
         return {
             "jetstream": [each.url for each in network.jetstreams if self.by_hints],
             "discovery": "directory" if self.by_directory else "crawl",
+            "full_network": None if self.by_directory else True,
+            "signal": [POST] if self.by_directory else None,
+            "allow_narrowing": True,
             "backfill": self.backfill,
         }
 

@@ -26,12 +26,11 @@ _OLDEST = (3, 38)  # for RETURNING and the ->> operator
 # in or out, would crawl beside a busy thread. Few sizes keep the prepared statements few.
 _PARTS = (1024, 128, 16, 4, 1)
 _WRITER_PRAGMAS = (
-    "page_size = 8192",  # of a new file
     "journal_mode = WAL",
     "synchronous = NORMAL",  # a power cut may lose the last commits, offsets and rows together
     "cache_size = -131072",
     "temp_store = MEMORY",
-    "wal_autocheckpoint = 16000",
+    "wal_autocheckpoint = 30000",
     "journal_size_limit = 268435456",
     "foreign_keys = ON",  # for the user's own tables
 )
