@@ -89,7 +89,8 @@ def spoil_hosts(run):
     )
     net.fault(pds, "status", method="getRepo", did=limited, count=1, status=429)
     net.fault(pds, "status", method="getRepo", did=refused, count=1, status=403)
-    net.fault(pds, "corrupt", method="getRepo", did=corrupt)
+    for method in ("getRepo", "getRecord", "getBlocks"):  # ranges stand in for a bad export
+        net.fault(pds, "corrupt", method=method, did=corrupt)
     for did in (limited, refused, corrupt):
         net.create(did, POST)
     wait_scraped(run, "standpipe_host_backlog_jobs")
