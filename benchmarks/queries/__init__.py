@@ -1,0 +1,1 @@
+"""How fast the gateway's queries answer, at millions of records."""
