@@ -5,9 +5,8 @@ import logging
 import resource
 import time
 import zlib
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import WSCloseCode, WSMsgType, web
 from aiohttp.typedefs import Handler
@@ -15,6 +14,7 @@ from aiohttp.typedefs import Handler
 from streams import metrics
 from streams.consumer.transactions import LogChanged
 from streams.gateway.http.errors import HttpError, outage
+from streams.gateway.subscribe.admission import MAX_CLIENTS, AddressFull, PortFull, Seats
 from streams.gateway.subscribe.live import LiveReader
 from streams.gateway.subscribe.messages import PING, Compression
 from streams.gateway.subscribe.options import (
@@ -33,8 +33,6 @@ from streams.views.problems import Problem
 
 log = logging.getLogger(__name__)
 
-MAX_CLIENTS = 2000  # on each port, so that the public cannot keep the operator's own out
-MAX_PER_ADDRESS = 32
 _PING_SECONDS = 30
 _CLOSE_SECONDS = 60  # for a client to read up to the reason for its end
 _PROBLEM_SECONDS = 60  # for which a refusal is reported
@@ -47,7 +45,7 @@ _RETRY_AFTER = {"Retry-After": "5"}
 class Closing(Exception):
     """Why a connection ends."""
 
-    def __init__(self, code: WSCloseCode, name: str, reason: str) -> None:
+    def __init__(self, code: WSCloseCode, name: str, reason: object) -> None:
         super().__init__(f"{name}: {reason}")
         self.code, self.name = code, name
 
@@ -67,7 +65,7 @@ class Subscribers:
 
     def handler(self, address_of: Callable[[web.Request], str] | None = None) -> Handler:
         """The route for one port. With `address_of`, one address may have only so many clients."""
-        addresses: Counter[str] = Counter()
+        seats = Seats()
 
         async def serve(request: web.Request) -> web.StreamResponse:
             try:
@@ -79,8 +77,17 @@ class Subscribers:
             )
             if not socket.can_prepare(request):
                 raise HttpError(400, "/subscribe is a WebSocket: this request asks for no upgrade.")
-            with self._admitted(addresses, address_of(request) if address_of else ""):
-                await self._serve(request, socket, options)
+            address = address_of(request) if address_of else ""
+            try:
+                with seats.taken(address, len(request.raw_path)) as updated:
+                    await self._serve(request, socket, options, updated)
+            except AddressFull as error:
+                raise HttpError(
+                    429, str(error), name="RateLimitExceeded", headers=_RETRY_AFTER
+                ) from None
+            except PortFull as error:
+                self._report_full(error)
+                raise HttpError(503, str(error), headers=_RETRY_AFTER) from None
             return socket
 
         return serve
@@ -93,25 +100,12 @@ class Subscribers:
         if self._reader:
             yield from self._reader.problems(now)
 
-    @contextmanager
-    def _admitted(self, addresses: Counter[str], address: str) -> Iterator[None]:
-        if address and addresses[address] >= MAX_PER_ADDRESS:
-            message = f"/subscribe takes {MAX_PER_ADDRESS} clients from one address."
-            raise HttpError(429, message, name="RateLimitExceeded", headers=_RETRY_AFTER)
-        if addresses.total() >= MAX_CLIENTS:
-            message = f"/subscribe is refusing clients: it takes {MAX_CLIENTS:,} on each port."
-            self._refuse("subscribe-full", message, "Run more gateway replicas.")
-            raise HttpError(503, message, headers=_RETRY_AFTER)
-        addresses[address] += 1
-        try:
-            yield
-        finally:
-            addresses[address] -= 1
-            if not addresses[address]:
-                del addresses[address]
-
     async def _serve(
-        self, request: web.Request, socket: web.WebSocketResponse, options: SubscribeOptions
+        self,
+        request: web.Request,
+        socket: web.WebSocketResponse,
+        options: SubscribeOptions,
+        updated: Callable[[int], None],
     ) -> None:
         async with self._reading() as reader:
             if not (transport := request.transport):
@@ -127,7 +121,7 @@ class Subscribers:
             try:
                 await until_one_ends(
                     self._send(sender, hello),
-                    _receive(socket, sender, hello),
+                    self._receive(socket, sender, hello, updated),
                     self._watch(reader, transport),
                 )
                 closing = None
@@ -177,6 +171,9 @@ class Subscribers:
         remedy = "Clients that reconnect with their cursor miss nothing."
         self._refuse("subscribe-failing", f"/subscribe cannot read `events`. {cause}", remedy)
 
+    def _report_full(self, error: PortFull) -> None:
+        self._refuse("subscribe-full", str(error), "Run more gateway replicas.")
+
     def _refuse(self, kind: str, message: str, remedy: str) -> None:
         self._refusals[kind] = Problem(kind=kind, since=time.time(), message=message, remedy=remedy)
 
@@ -207,21 +204,30 @@ class Subscribers:
         if reader.task.done():
             raise _interrupted()
 
-
-async def _receive(socket: web.WebSocketResponse, sender: Sender, hello: asyncio.Event) -> None:
-    with suppress(ConnectionError):
-        async for message in socket:
-            if message.type is WSMsgType.ERROR:
-                return
-            began = time.thread_time()
-            try:
-                wanted = read_update(message.data)
-            except BadOptions as error:
-                raise Closing(WSCloseCode.POLICY_VIOLATION, "InvalidOptions", str(error)) from None
-            if wanted:
-                sender.wanted = wanted
-                hello.set()
-            await asyncio.sleep((time.thread_time() - began) * _UPDATE_REST)
+    async def _receive(
+        self,
+        socket: web.WebSocketResponse,
+        sender: Sender,
+        hello: asyncio.Event,
+        updated: Callable[[int], None],
+    ) -> None:
+        with suppress(ConnectionError):
+            async for message in socket:
+                if message.type is WSMsgType.ERROR:
+                    return
+                began = time.thread_time()
+                try:
+                    if wanted := read_update(message.data):
+                        updated(len(message.data))
+                        sender.wanted = wanted
+                        hello.set()
+                except BadOptions as error:
+                    raise Closing(WSCloseCode.POLICY_VIOLATION, "InvalidOptions", error) from None
+                except PortFull as error:
+                    self._report_full(error)
+                    raise Closing(WSCloseCode.TRY_AGAIN_LATER, "Full", error) from None
+                del message
+                await asyncio.sleep((time.thread_time() - began) * _UPDATE_REST)
 
 
 def _interrupted() -> Closing:

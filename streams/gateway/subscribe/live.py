@@ -117,9 +117,8 @@ class LiveReader:
                 while chunks := self._take_some(timeline):
                     self._publish(chunks)
                     await asyncio.sleep(0)
-                if not timeline.behind:
-                    pause = _PAUSE + _PAUSE_PER_CLIENT * self.clients
-                    await asyncio.sleep(began + pause - time.monotonic())
+                pause = _PAUSE + (0 if timeline.behind else _PAUSE_PER_CLIENT * self.clients)
+                await asyncio.sleep(began + pause - time.monotonic())
 
     def _take_some(self, timeline: Timeline) -> list[Chunk]:
         chunks, size = [], 0

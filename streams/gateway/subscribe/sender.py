@@ -52,6 +52,7 @@ class Sender:
         self._compression = compression
         self._transport = transport
         self._drain = drain
+        transport.set_write_buffer_limits(_BUFFER_BYTES)
         self._reader = reader
         self._replays = replays
         self._sent: Offsets = dict(reader.recent.ends)
@@ -70,6 +71,7 @@ class Sender:
             else:
                 async with self._replays.place():
                     await self._from_kafka()
+            await self._wait_for_room()
 
     async def _seek(self, cursor: int) -> None:
         now, log = time.time() * 1000, self._reader.log
@@ -89,24 +91,30 @@ class Sender:
             self._transport.write(frame(outdated_cursor(since * 1000, message), self._compression))
 
     async def _from_kafka(self) -> None:
+        """Replay until memory takes over, or until the place is better given to another."""
         start = {number: Boundary(offset) for number, offset in self._sent.items()}
         timeline = Timeline(start, self._since, patient=True)
         recent, until = self._reader.recent, time.monotonic() + _PLACE_SECONDS
         with closing(TransactionFeed(self._reader.log, start, _FETCH_BYTES)) as feed:
             while not recent.reaches(self._sent):
                 if await self._send_some(timeline.take):
-                    if self._replays.queued and time.monotonic() > until:
+                    if not await self._has_room(_PLACE_SECONDS):
                         return
+                elif await self._fetch(feed, timeline):
                     continue
-                await feed.fetch(timeline.wanted, 0)
-                async with self._replays.turn():
-                    answers = list(feed.answers())
-                    for answer in answers:
-                        timeline.add(answer, time.monotonic())
-                if not any(
-                    part.transactions or part.behind for answer in answers for part in answer
-                ):
-                    await asyncio.sleep(_IDLE_DELAY)  # what it lacks cannot be read just now
+                else:
+                    await asyncio.sleep(_IDLE_DELAY)
+                if self._replays.queued and time.monotonic() > until:
+                    return
+
+    async def _fetch(self, feed: TransactionFeed, timeline: Timeline) -> bool:
+        """Return False if what the client lacks cannot be read just now."""
+        await feed.fetch(timeline.wanted, 0)
+        async with self._replays.turn():
+            answers = list(feed.answers())
+            for answer in answers:
+                timeline.add(answer, time.monotonic())
+        return any(part.transactions or part.behind for answer in answers for part in answer)
 
     async def _from_memory(self) -> None:
         recent = self._reader.recent
@@ -122,6 +130,7 @@ class Sender:
 
         while recent.get(number):
             await self._send_some(take)
+            await self._wait_for_room()
         if number < recent.next:
             return  # what it needs is no longer held
         self._in_step = self._sent == recent.ends and self._last_us <= recent.last_us
@@ -130,7 +139,6 @@ class Sender:
         self._last_us = max(self._last_us, last_us)
         if not self._history:
             self._deadline = time.monotonic() + BEHIND_SECONDS
-        await self._wait_for_room()
 
     def _offer(self, events: list[Outgoing]) -> bool:
         if not self._in_step:
@@ -151,7 +159,6 @@ class Sender:
                 self._limit_us = max(self._limit_us, chunk.limit_us)
                 events += self._rising(self.wanted.select(chunk.events(history=self._history)))
             self._write(events)
-        await self._wait_for_room()
         if time.monotonic() > self._deadline:
             raise TooSlow(f"it has been behind for {BEHIND_SECONDS} s")
         return size > 0
@@ -176,8 +183,16 @@ class Sender:
             metrics.SUBSCRIBE_EVENTS.add(amount=len(events))
 
     async def _wait_for_room(self) -> None:
-        try:
-            async with asyncio.timeout(WRITE_SECONDS):
-                await self._drain()
-        except TimeoutError:
-            raise TooSlow(f"it has read too little for {WRITE_SECONDS} s") from None
+        if not await self._has_room(WRITE_SECONDS):
+            raise TooSlow(f"it has read too little for {WRITE_SECONDS} s")
+
+    async def _has_room(self, patience: float) -> bool:
+        if self._transport.is_closing():
+            raise ConnectionResetError
+        if self._transport.get_write_buffer_size() <= _BUFFER_BYTES:
+            return True
+        # Never cancelled: aiohttp would raise `CancelledError` at whoever waits next.
+        draining = asyncio.ensure_future(self._drain())
+        draining.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+        await asyncio.wait([draining], timeout=patience)
+        return draining.done()

@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 
 from streams.broker.ports import free_port
-from streams.gateway.subscribe import endpoint, recent, replays, sender
+from streams.gateway.subscribe import admission, recent, replays, sender
 from streams.gateway.subscribe.options import MAX_DIDS, MAX_OPTIONS_BYTES
 from streams.gateway.subscribe.timeline import REWIND_MS
 from streams.simulator.jetstream import dictionaries
@@ -204,6 +204,7 @@ async def test_a_client_that_pauses_loses_nothing_and_one_that_stops_is_dropped(
         return await gateway.metric(series) > before
 
     await async_wait_until(dropped)
+    await asyncio.sleep(1.5)  # the reason must wait for a client that is really slow
     code, reason = await pausing.closed()
     assert (code, reason.partition(":")[0]) == (1008, "ConsumerTooSlow")
     assert len(pausing.events) < 3000
@@ -258,8 +259,9 @@ async def test_clients_are_sent_off_when_the_topic_is_rebuilt(deployment, client
 
 
 async def test_what_is_past_a_limit_is_refused_before_the_upgrade(deployment, clients, monkeypatch):
-    monkeypatch.setattr(endpoint, "MAX_CLIENTS", 2)
-    monkeypatch.setattr(endpoint, "MAX_PER_ADDRESS", 1)
+    monkeypatch.setattr(admission, "MAX_CLIENTS", 2)
+    monkeypatch.setattr(admission, "MAX_PER_ADDRESS", 1)
+    monkeypatch.setattr(admission, "MAX_FILTER_BYTES", 200)
     public = f"127.0.0.1:{free_port()}"
     gateway = await deployment.start(public_bind=public)
 
@@ -271,6 +273,7 @@ async def test_what_is_past_a_limit_is_refused_before_the_upgrade(deployment, cl
     assert await refusal(gateway, cursor="yesterday") == 400
     assert await refusal(gateway, {"origin": "http://elsewhere.example"}) == 403
     assert (await gateway.ask("GET", "/subscribe"))[0] == 400
+    assert await refusal(gateway, wantedDids=[ALICE] * 10) == 503
     connected = [await clients.connect(each) for each in (gateway, gateway, f"http://{public}")]
     assert (await refusal(gateway), await refusal(f"http://{public}")) == (503, 429)
     assert await gateway.metric("subscribe_clients") == 3
@@ -281,6 +284,8 @@ async def test_what_is_past_a_limit_is_refused_before_the_upgrade(deployment, cl
         return [task for task in asyncio.all_tasks() if "LiveReader._run" in repr(task)]
 
     assert len(readers()) == 1
+    await connected[0].update(wantedDids=[ALICE] * 10)
+    assert (await connected[0].closed())[0] == 1013
     for client in connected:
         await client.socket.close()
     await async_wait_until(lambda: not readers(), what="the reader to stop")

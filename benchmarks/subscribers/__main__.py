@@ -65,7 +65,15 @@ async def _connect(
     return client
 
 
-async def subscribers(fixture: Fixture, count: int, rate: int) -> Figures:
+async def _replay(port: int) -> None:
+    """Read the whole topic, starting over every two seconds."""
+    while True:
+        with ExitStack() as socket:
+            await _connect(socket, port, "history", ["true"], timed=False)
+            await asyncio.sleep(2)
+
+
+async def subscribers(fixture: Fixture, count: int, rate: int, replays: int) -> Figures:
     random, dids = Random(0), [repo.did for repo in fixture.repos]
     filters = [
         ("wantedDids", random.sample(dids, min(_ACCOUNTS, len(dids))))
@@ -86,6 +94,8 @@ async def subscribers(fixture: Fixture, count: int, rate: int) -> Figures:
                 await _connect(sockets, standpipe.port, *each, timed=not turn)
                 for each, turn in zip(filters, cycle(range(_TIMED)))
             ]
+            for _ in range(replays):
+                sockets.callback(asyncio.create_task(_replay(standpipe.port)).cancel)
             on_topic: dict[str, float] = {}
             trial.reader.arrivals = on_topic
             async with trial.expecting(half, settle=0) as served:
@@ -120,13 +130,14 @@ def _live_changes(broker: str) -> Counter[str]:
 @size_option("--repos", 1000, "Accounts, of which most clients follow 50.")
 @size_option("--rate", 500, "Commits a second.")
 @size_option("--seconds", 20, "How long commits come, first with no client and then with all.")
+@click.option("--replays", default=0, help="How many more keep reading from the start.")
 @json_option
-def main(clients: int, repos: int, rate: int, seconds: int, as_json: bool) -> None:
+def main(clients: int, repos: int, rate: int, seconds: int, replays: int, as_json: bool) -> None:
     """Measure what the clients cost, and how much later they get an event than Kafka's client."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 1024 + clients), hard))
     (fixture,) = load(Recipe(repos, 10 * repos, 2 * rate * seconds))
-    show({"subscribe": measure(subscribers(fixture, clients, rate))}, as_json=as_json)
+    show({"subscribe": measure(subscribers(fixture, clients, rate, replays))}, as_json=as_json)
 
 
 if __name__ == "__main__":
