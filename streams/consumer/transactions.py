@@ -51,7 +51,7 @@ class Boundary(NamedTuple):
 
 
 @dataclass
-class Fetched:
+class PartitionNews:
     """What one fetch told of a partition."""
 
     partition: int
@@ -200,13 +200,13 @@ class TransactionFeed:
         tasks = [task for _, _, task in self._fetches.values()]
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
 
-    def answers(self) -> Iterable[list[Fetched]]:
+    def answers(self) -> Iterable[list[PartitionNews]]:
         """Unpack what has come, a list for each broker. Raises `LogChanged` or `ReadForbidden`."""
         for node, (numbers, asked_at, task) in list(self._fetches.items()):
             if task.done():
                 del self._fetches[node]
                 answers = task.result()
-                yield [self._unpack(Fetched(n, asked_at), answers.get(n)) for n in numbers]
+                yield [self._unpack(PartitionNews(n, asked_at), answers.get(n)) for n in numbers]
 
     def close(self) -> None:
         for _, _, task in self._fetches.values():
@@ -237,7 +237,7 @@ class TransactionFeed:
                 raise LogChanged
         place.doubted = False
 
-    def _unpack(self, fetched: Fetched, answer: _Answer | None) -> Fetched:
+    def _unpack(self, fetched: PartitionNews, answer: _Answer | None) -> PartitionNews:
         number = fetched.partition
         place = self._places[number]
         if answer and answer.code == errors.OffsetOutOfRangeError.errno:

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _FETCH_BYTES = 2 << 20
 _FETCH_WAIT = 0.5
+_BRIEF_WAIT = 0.001  # a fetch with no wait would queue on the connection of the replays
 # Seconds between fetches. Each round costs a write to every client, so many get fewer and larger.
 _PAUSE, _PAUSE_PER_CLIENT = 0.005, 0.000025
 _STALLED_SECONDS = 30
@@ -105,7 +106,7 @@ class LiveReader:
         timeline = Timeline(start, patient=False)
         with closing(TransactionFeed(self.log, start, _FETCH_BYTES)) as feed:
             while True:
-                await feed.fetch(timeline.wanted, 0 if timeline.behind else _FETCH_WAIT)
+                await feed.fetch(timeline.wanted, _BRIEF_WAIT if timeline.behind else _FETCH_WAIT)
                 began = time.monotonic()
                 for answer in feed.answers():
                     timeline.add(answer, began)

@@ -20,7 +20,7 @@ class BadOptions(ValueError):
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class ClientFilter:
     """A client's filters. An empty one lets everything pass."""
 
     dids: frozenset[bytes] = frozenset()
@@ -47,14 +47,14 @@ class Wanted:
 
 @dataclass(frozen=True)
 class SubscribeOptions:
-    wanted: Wanted
+    wanted: ClientFilter
     cursor: int | None
     history: bool
     require_hello: bool
     zstd: bool
 
 
-class _Update(msgspec.Struct, rename="camel"):
+class _OptionsUpdate(msgspec.Struct, rename="camel"):
     wanted_collections: list[str] | None = None
     wanted_dids: list[str] | None = None
     max_message_size_bytes: int | None = None
@@ -85,13 +85,13 @@ def read_request(query: MultiMapping[str], headers: MultiMapping[str]) -> Subscr
     )
 
 
-def read_update(text: str | bytes) -> Wanted | None:
+def read_update(text: str | bytes) -> ClientFilter | None:
     """The new filters, or None for a message of another type. Raises `BadOptions`."""
     try:
         message = msgspec.json.decode(text, type=_ClientMessage)
         if message.type != "options_update":
             return None
-        update = msgspec.json.decode(message.payload, type=_Update)
+        update = msgspec.json.decode(message.payload, type=_OptionsUpdate)
     except (ValueError, RecursionError) as error:
         raise BadOptions(f"This is not an options_update: {error}.") from None
     return _wanted(
@@ -99,7 +99,7 @@ def read_update(text: str | bytes) -> Wanted | None:
     )
 
 
-def _wanted(collections: Sequence[str], dids: Sequence[str], max_bytes: int | None) -> Wanted:
+def _wanted(collections: Sequence[str], dids: Sequence[str], max_bytes: int | None) -> ClientFilter:
     names = _at_most(MAX_COLLECTIONS, "wantedCollections", collections)
     accounts = _at_most(MAX_DIDS, "wantedDids", dids)
     prefixes = {n for n in names if n.endswith(".*") and n.isascii() and len(n) <= _MAX_NSID}
@@ -109,7 +109,7 @@ def _wanted(collections: Sequence[str], dids: Sequence[str], max_bytes: int | No
     for did in accounts:
         if not is_did(did):
             raise BadOptions(f"wantedDids has {did[:40]!r}, which is not a DID.")
-    return Wanted(
+    return ClientFilter(
         dids=frozenset(did.encode() for did in accounts),
         collections=frozenset(name.encode() for name in names if name not in prefixes),
         prefixes=tuple(prefix[:-1].encode() for prefix in prefixes),

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from streams.consumer.transactions import Boundary, Fetched, Transaction
+from streams.consumer.transactions import Boundary, PartitionNews, Transaction
 from streams.gateway.subscribe.messages import Chunk
 from streams.runtime.kafka.reader import Record
 
@@ -64,7 +64,7 @@ class Timeline:
     def behind(self) -> bool:
         return any(lane.behind for lane in self._lanes.values())
 
-    def add(self, answer: Sequence[Fetched], now: float) -> None:
+    def add(self, answer: Sequence[PartitionNews], now: float) -> None:
         """Take what one broker said in one answer. `now` is monotonic."""
         newest = max((each.time for part in answer for each in part.transactions), default=0)
         if newest > self._newest:

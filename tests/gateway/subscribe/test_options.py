@@ -4,7 +4,7 @@ import pytest
 from multidict import MultiDict
 
 from streams.gateway.subscribe.messages import Outgoing
-from streams.gateway.subscribe.options import BadOptions, Wanted, read_request, read_update
+from streams.gateway.subscribe.options import BadOptions, ClientFilter, read_request, read_update
 
 
 def request(*pairs):
@@ -31,7 +31,7 @@ def test_a_bad_parameter_is_named(pairs, cause):
 @pytest.mark.parametrize("size", ["", "-1", "many", "0"])
 def test_like_jetstream_it_forgives_repeats_and_an_odd_size(size):
     options = request(*[("wantedCollections", "a.b.c")] * 200, ("maxMessageSizeBytes", size))
-    assert options.wanted == Wanted(collections=frozenset({b"a.b.c"}))
+    assert options.wanted == ClientFilter(collections=frozenset({b"a.b.c"}))
 
 
 def test_a_prefix_ends_at_its_dot():
@@ -45,7 +45,7 @@ def test_a_prefix_ends_at_its_dot():
 
 def test_an_update_takes_the_nulls_that_go_sends_for_empty_lists():
     payload = {"wantedCollections": None, "wantedDids": None, "maxMessageSizeBytes": 0}
-    assert read_update(json.dumps({"type": "options_update", "payload": payload})) == Wanted()
+    assert read_update(json.dumps({"type": "options_update", "payload": payload})) == ClientFilter()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from streams.consumer.transactions import Boundary, Fetched, Transaction
+from streams.consumer.transactions import Boundary, PartitionNews, Transaction
 from streams.gateway.subscribe.timeline import Timeline, resume_time
 from tests.gateway.samples import ALICE, change, stored, tombstone
 
@@ -18,7 +18,7 @@ def transaction(time, count=1, first=0):
 
 
 def fetched(partition, *transactions, at=0.0, complete=True, behind=False):
-    return Fetched(partition, at, list(transactions), behind=behind, complete=complete)
+    return PartitionNews(partition, at, list(transactions), behind=behind, complete=complete)
 
 
 def times(timeline):
@@ -52,7 +52,7 @@ def test_nothing_unsent_lies_before_any_cursor(seed, patient):
         asked_at, now, broker = now, now + random.random(), random.randrange(2)
         answer = []
         for number in (each for each in timeline.wanted if each % 2 == broker):
-            log, part = logs[number], Fetched(number, asked_at)
+            log, part = logs[number], PartitionNews(number, asked_at)
             answer.append(part)
             if random.random() < 0.01:
                 down_until[number] = now + 40
