@@ -6,7 +6,7 @@ import pytest
 
 from streams.client import RecordEvent, subscribe
 from streams.simulator.server import Simulator
-from tests.support.instance import ROLES, Instance, Workers
+from tests.support.instance import ROLES, Instance, Workers, flags
 
 # Both know these spellings.
 SETTINGS = {"full_network": True, "commit_interval": None, "pace": 0.02}
@@ -113,6 +113,11 @@ def test_workers_of_both_share_their_groups_in_a_rolling_upgrade(
         *new, gateway = [app.add(role) for role in ROLES]
         app.wait_for(lambda: all(map(owns, old[:-1] + new)), what="one partition for each worker")
 
+        refused = app.cli("apply", *flags(app.settings | {"backfill": "none"}), check=False)
+        assert "older release" in refused.stderr
+        change = {"where": ["a.b.c=text"], "allow_narrowing": True}
+        assert app.http.patch(f"{gateway.url}/admin/config", json=change).status_code == 409
+
         live_through_changes()
         for url in (app.url, gateway.url):  # each gateway asks workers of both
             assert app.get(f"{url}/health") == {"status": "ok"}
@@ -121,5 +126,8 @@ def test_workers_of_both_share_their_groups_in_a_rolling_upgrade(
         simulator.traffic.set_rate(20)
         assert [worker.stop() for worker in old[:-1]] == [0] * len(stateful)
         live_through_changes()
+        old[-1].stop()
+        app.apply(backfill="none")
+        assert app.get(f"{gateway.url}/admin/config")["backfill"] == "none"
         assert app.dead_letters() == []
         assert "Traceback" not in app.log()

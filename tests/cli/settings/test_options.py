@@ -206,7 +206,7 @@ def help_of(*arguments):
 
 @pytest.mark.parametrize("name", main.COMMANDS)
 def test_every_command_has_help_that_fits_a_screen_or_two(name):
-    assert len(help_of(name, "--help").splitlines()) < 80
+    assert len(help_of(name, "--help").splitlines()) < 70
     command = main.standpipe.get_command(click.Context(main.standpipe), name)
     for inner in getattr(command, "commands", ()):
         assert "Usage" in help_of(name, inner, "--help")
