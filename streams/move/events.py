@@ -24,8 +24,13 @@ class EventRouter:
         """The records of each new partition."""
         shares: list[list[Record]] = [[] for _ in self.ends]
         read, owner = self._read, self._resize.owner
+        repo, share = b"", shares[0]
         for record in records:
-            shares[owner(did_of(record.key or b""))].append(record)
+            key = record.key or b""
+            if not (repo and key.startswith(repo)):  # a backfill has long runs of one DID
+                did = did_of(key)
+                repo, share = b"at://%b/" % did, shares[owner(did)]
+            share.append(record)
             read[record.partition] = record.offset + 1
 
         for name, committed in self._groups.items():

@@ -1,5 +1,6 @@
 """`standpipe move`: a stopped deployment to other partitions, another broker or a backup."""
 
+import gc
 import logging
 import shlex
 import signal
@@ -84,12 +85,15 @@ def move(
     flags = move_ends.to_flags(data_dir=to_data_dir, broker=to_broker, topic_prefix=to_topic_prefix)
     target = move_ends.target_of(raw, source, flags, to_backup, to_config)
 
+    roles = moved_roles(settings)
+    gc.freeze()  # and collect seldom: the records' headers are millions of short-lived tuples
+    gc.set_threshold(1_000_000, 10, 10)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with _Meter(settings) as meter, ExitStack() as brokers:
             backup = BackupReader(source.backup, meter.report) if source.backup else None
             addresses = _start_brokers(brokers, source, target, meter.report)
-            work = _move(backup, source, target, addresses, moved_roles(settings), meter.report)
+            work = _move(backup, source, target, addresses, roles, meter.report)
             summary = kafka.complete(work)
     except MoveFailed as error:
         raise CommandError(str(error)) from None

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from itertools import islice
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -42,15 +43,19 @@ class BulkWriter:
             await asyncio.gather(*acks)
 
     def _pack(self, records: Sequence[Record]) -> list[Any]:
+        """As `BatchProducer` does, through the compiled builder."""
         batches: list[Any] = []
-        for record in records:
-            while not batches or not batches[-1].append(
-                timestamp=record.timestamp,
-                key=record.key,
-                value=record.value,
-                headers=list(record.headers),
-            ):
-                batches.append(self._producer.create_batch())  # its first record always fits
+        start = 0
+        while start < len(records):
+            batch = self._producer.create_batch()
+            append, count = batch._builder.append, 0
+            for each in islice(records, start, None):  # the first always fits
+                if append(count, each.timestamp, each.key, each.value, list(each.headers)) is None:
+                    break
+                count += 1
+            batch._relative_offset = count
+            batches.append(batch)
+            start += count
         return batches
 
 
