@@ -93,8 +93,7 @@ def _route(txn: RepoTxn, hint: Hint) -> HintOutcome:
         set_tracking(txn, Trigger.CANDIDATE, "a hint tells of a write to a signal collection")
         txn.check()
         sign_of_life(txn)
-        if not repo.hints:  # they make its requests urgent; its backfill will cover any more
-            _note_paths(txn, hint)
+        _note_paths(txn, hint)  # they make its requests urgent, and its export may be a stale one
         return HintOutcome.CANDIDATE
     sign_of_life(txn, news=hint.kind != "commit")
     if hint.kind in ("identity", "account"):
