@@ -121,7 +121,7 @@ BUGS = {
     "history ignores conditions": (Conditions, "sync.merge.meets", "does not meet"),
     "commits ignore conditions": (Conditions, "sync.changes.meets", "does not meet"),
     "no history comes later": (Interludes, "lifecycle.backfills.turn_on", "missing"),
-    "a gap is passed over": (NoHistory, "sync.live._follows", "missing"),
+    "nothing is repaired": (NoHistory, "lifecycle.requests._blocked", "missing"),
 }
 
 

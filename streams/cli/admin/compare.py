@@ -129,7 +129,7 @@ def judge(path: str, held: Held | None, true: Fetched | None) -> Difference | No
 
 
 @dataclass
-class Truth:
+class FetchedRepo:
     """A repo as it was fetched."""
 
     active: bool = True
@@ -146,7 +146,7 @@ class Copy:
     records: dict[str, Held] = field(default_factory=dict)
     announced: str = ""  # the handle and status
 
-    def differences(self, truth: Truth) -> Iterator[Difference]:
+    def differences(self, truth: FetchedRepo) -> Iterator[Difference]:
         """How this copy is wrong. An inactive account's records may be stale."""
         if truth.active and self.announced.endswith((" takendown", " suspended")):
             return  # a relay may take down what the PDS serves
@@ -198,7 +198,7 @@ def _apply(copy: Copy, body: bytes) -> None:
 
 async def fetch(
     client: Client, settings: Settings, did: str, wanted: Wanted, jobs: HostJobs, partition: int
-) -> Truth:
+) -> FetchedRepo:
     """Resolve `did`, and download and verify its repo. Raises `FetchFailed`.
 
     If its host gives no whole export, the running instance is asked, which can read by ranges.
@@ -206,7 +206,7 @@ async def fetch(
     try:
         document = await _resolve(client, settings, did)
         if document is None:
-            return Truth(active=False)
+            return FetchedRepo(active=False)
         if not (document.key and document.pds):
             raise FetchFailed("its DID document lacks a signing key or a PDS")
         try:
@@ -224,13 +224,13 @@ async def fetch(
 
 async def _export(
     client: Client, settings: Settings, did: str, pds: str, key: str, wanted: Wanted
-) -> Truth:
+) -> FetchedRepo:
     with tempfile.TemporaryDirectory(prefix="standpipe-") as folder:
         path = Path(folder, "export.car")
         url = xrpc(pds, "com.atproto.sync.getRepo", did=did)
         outcome = await _download(client, settings, url, path)
         if not isinstance(outcome, Failure) and outcome.error in _NOT_SERVED:
-            return Truth(active=False)
+            return FetchedRepo(active=False)
         if isinstance(outcome, Failure) or outcome.status != 200:
             raise FetchFailed(f"{pds} gave no export: {outcome.detail}")
         if not outcome.size:
@@ -238,13 +238,13 @@ async def _export(
         return await asyncio.to_thread(_read, path, did, key, wanted)
 
 
-async def _from_pages(answers: AsyncIterator[Answer], wanted: Wanted) -> Truth | None:
-    truth, upto = Truth(), ""
+async def _from_pages(answers: AsyncIterator[Answer], wanted: Wanted) -> FetchedRepo | None:
+    truth, upto = FetchedRepo(), ""
     async for answer in answers:
         if not isinstance(answer, Page):
-            return Truth(active=False) if isinstance(answer, Head) else None
+            return FetchedRepo(active=False) if isinstance(answer, Head) else None
         if not answer.number:
-            truth, upto = Truth(), ""
+            truth, upto = FetchedRepo(), ""
         if answer.after != upto:
             truth.holes.append((upto, answer.after))
         upto = answer.upto or END
@@ -278,14 +278,14 @@ async def _download(client: Client, settings: Settings, url: str, path: Path) ->
     return outcome
 
 
-def _read(path: Path, did: str, key: str, wanted: Wanted) -> Truth:
+def _read(path: Path, did: str, key: str, wanted: Wanted) -> FetchedRepo:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         rows = (
             (name, cid, _value(block))
             for name, cid, block in open_export(data, did, public_key(key)).records()
             if wanted.filter.wants(name.partition("/")[0])
         )
-        return Truth(records=wanted.among(rows))
+        return FetchedRepo(records=wanted.among(rows))
 
 
 def _value(block: bytes) -> bytes | None:

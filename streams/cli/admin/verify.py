@@ -17,9 +17,9 @@ from streams.cli.admin import compare
 from streams.cli.admin.compare import (
     Comparison,
     Difference,
+    FetchedRepo,
     FetchFailed,
     TopicCopies,
-    Truth,
     Wanted,
 )
 from streams.cli.admin.host_jobs import HostJobs
@@ -177,7 +177,7 @@ async def _compare(
     difference counts only if a second check finds it too.
     """
     permits = asyncio.Semaphore(_AT_ONCE)
-    truths: dict[str, Truth] = {}
+    truths: dict[str, FetchedRepo] = {}
 
     async def fetch(comparison: Comparison) -> None:
         try:

@@ -194,7 +194,10 @@ def on_range_page(txn: RepoTxn, page: Page, job: SentJob) -> None:
         return
     behind = {path: hinted for path, hinted in job.paths.items() if hinted.rev > page.rev}
     txn.step.count(metrics.HINTS, HintOutcome.PROVEN, amount=len(job.paths) - len(behind))
-    txn.step.count(metrics.HINTS, HintOutcome.UNPROVEN, amount=_read_again(txn, behind))
+    spent = _read_again(txn, behind)
+    txn.step.count(metrics.HINTS, HintOutcome.UNPROVEN, amount=spent)
+    if spent:
+        repo.want_refresh()  # it may have moved, from a host that still serves its old copy
 
 
 def on_range_failed(txn: RepoTxn, failure: JobFailed, job: SentJob) -> None:

@@ -6,7 +6,7 @@ from msgspec import json
 
 from streams.atproto.data.cid import cid_of, cid_text
 from streams.atproto.data.records import record_json
-from streams.cli.admin.compare import Copy, Truth, Wanted, _apply, judge
+from streams.cli.admin.compare import Copy, FetchedRepo, Wanted, _apply, judge
 from streams.repos.audit import topic_copy
 from streams.repos.model.position import tid_at
 from streams.scope import Filter
@@ -27,7 +27,7 @@ def problems(real, emitted, wanted=None, path=PATH):
         _apply(copy, event)
         _, row = topic_copy.summarize(f"at://did:plc:a/{path}".encode(), event, values=True)
         held = topic_copy.Held(row[:36], row[36:])
-    found = list(copy.differences(Truth(records=true)))
+    found = list(copy.differences(FetchedRepo(records=true)))
     assert found == list(filter(None, [judge(path, held, true[path])]))
     return [each.problem for each in found]
 
