@@ -63,7 +63,7 @@ def _recount_differed(step: Step) -> None:
     refetching = Rows("refetching", Refetching)
     if row := refetching.get(step):
         if count := sum(1 for _ in rules.names_in(step, "differed")):
-            refetching.put(step, "", Refetching(since=row.since, count=count))
+            refetching.put(step, "", Refetching(since=row.since, repos=count))
         else:
             refetching.delete(step, "")
 

@@ -23,9 +23,10 @@ from streams.messages import (
 from streams.move.errors import MoveRefused
 from streams.move.rules import Resize
 from streams.move.source import COPIED_WHOLE, NOT_COPIED
+from streams.repos.audit.mend import Refetching
 from streams.repos.model.repo import REPOS
 from streams.runtime.api.config import stored_config
-from streams.runtime.api.rows import Rows
+from streams.runtime.api.rows import KeySet, Rows
 from streams.runtime.api.scans import ScanCursor
 from streams.runtime.api.step import partition_for
 from streams.runtime.engine.mending import MENDING, Mending
@@ -204,6 +205,18 @@ def test_a_comparison_with_events_that_was_under_way_begins_again(roles):
 
     found = [MENDING.get(new.table("repos", partition=n)) for n in range(4)]
     assert found == [None, Mending(since=5), None, Mending(since=5)]
+
+
+def test_the_repos_that_differed_are_counted_where_they_go(roles):
+    cluster, refetching = Cluster(*roles.values()), Rows("refetching", Refetching)
+    put(cluster, "repos", refetching, "", Refetching(since=5, repos=1, after="x"))
+    cluster.submit("repos", lambda step: KeySet("differed").add(step, DIDS[0]))
+
+    new = moved(cluster, roles, {"repos": 2})
+
+    owner = partition_for(DIDS[0], 2)
+    assert refetching.get(new.table("repos", partition=owner)) == Refetching(since=5, repos=1)
+    assert refetching.get(new.table("repos", partition=1 - owner)) is None
 
 
 def test_a_listing_counts_what_is_pending_again_with_the_new_partitions(roles):
