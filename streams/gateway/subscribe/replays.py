@@ -36,9 +36,9 @@ class Replays:
         async with self._turn:
             owed = self._rested_at - time.monotonic()
             await asyncio.sleep(owed if owed > _SLICE else 0)
-            began = time.thread_time()
+            began = time.monotonic()  # not CPU time, of which a busy machine gives less
             try:
                 yield
             finally:
-                spent = time.thread_time() - began
-                self._rested_at = max(self._rested_at, time.monotonic()) + spent * _REST
+                now = time.monotonic()
+                self._rested_at = max(self._rested_at, now) + (now - began) * _REST
