@@ -17,7 +17,7 @@ from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssigno
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.structs import OffsetAndMetadata
 
-from streams.consumer.absences import Absences
+from streams.consumer.idle_groups import Absences
 from streams.consumer.offsets import CommittedOffset, OffsetTracker, Span
 from streams.consumer.tails import PAUSE, ReadMark, resume_at
 from streams.runtime.errors import ConfigurationError

@@ -25,7 +25,7 @@ from streams.net.client import MAX_REDIRECTS, Client
 from streams.net.outcomes import Failure, Outcome
 from streams.net.urls import document_url, xrpc
 from streams.repos.audit.topic_copy import Held, value_digest
-from streams.repos.sync.ages import key_time
+from streams.repos.sync.history import key_time
 from streams.repos.tables.records import END
 from streams.runtime.api.step import partition_for
 from streams.runtime.kafka.reader import Reader

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import get_args
 
 from streams.cli.connect import kafka, narrowing
-from streams.cli.output import ways
+from streams.cli.output import sync_plan
 from streams.cli.settings import handles, startup_diff
 from streams.messages import Track
 from streams.runtime.cluster import registry
@@ -83,7 +83,7 @@ async def apply_all(
         ", ".join(config.scope.collections) or "all",
         ", ".join(config.sources) or "none",
     )
-    for sentence in ways.sentences(config, settings.plc_export):
+    for sentence in sync_plan.sentences(config, settings.plc_export):
         log.info("%s", sentence)
     return config
 

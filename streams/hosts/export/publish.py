@@ -10,8 +10,8 @@ from streams.hosts.export.paging import ExportSpec, Report
 from streams.hosts.jobs import bans, fallback
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
+from streams.hosts.model.methods import Way, refused_body
 from streams.hosts.model.queue import WorkKind
-from streams.hosts.model.ways import Way, refused_body
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.step import Step
 

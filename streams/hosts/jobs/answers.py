@@ -10,8 +10,8 @@ from streams.hosts.crawl.parse import Unparsable, is_cid_text, json_object
 from streams.hosts.jobs import fallback, handlers
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import host_state_of
+from streams.hosts.model.methods import INACTIVE, Way
 from streams.hosts.model.queue import Work, WorkKind
-from streams.hosts.model.ways import INACTIVE, Way
 from streams.messages import Head
 from streams.runtime.api.step import Step
 

@@ -19,8 +19,8 @@ from streams.hosts.model.host_state import (
     save,
     why_banned,
 )
+from streams.hosts.model.methods import failing
 from streams.hosts.model.queue import Lane, Work, WorkKind
-from streams.hosts.model.ways import failing
 from streams.messages import Ban, Cause, HostBack, Priority, Unban
 from streams.net.throttle import lift
 from streams.net.urls import xrpc

@@ -10,8 +10,8 @@ from streams.hosts.crawl.parse import Unparsable, read_page, repo_entry
 from streams.hosts.jobs import handlers
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import host_state_of
+from streams.hosts.model.methods import Manner, Setback, Way
 from streams.hosts.model.queue import Work, WorkKind
-from streams.hosts.model.ways import Manner, Setback, Way
 from streams.messages import Cause
 from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter

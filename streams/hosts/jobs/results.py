@@ -12,9 +12,9 @@ from streams.hosts.jobs import answers, bans, fallback, handlers, refusals
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import REVIEW, host_state_of, note_lacks, save
+from streams.hosts.model.methods import Manner, Way, failing, inactive_status, setback_of
 from streams.hosts.model.queue import Lane, Work, WorkKind
 from streams.hosts.model.range_read import RangeRead
-from streams.hosts.model.ways import Manner, Way, failing, inactive_status, setback_of
 from streams.messages import Cause
 from streams.net import throttle
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from streams.hosts.model.methods import Way, inactive_status
 from streams.hosts.model.queue import Work
 from streams.hosts.model.range_read import RangeRead
-from streams.hosts.model.ways import Way, inactive_status
 from streams.net import throttle
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pydantic import Field
 
 from streams.hosts.context import HostsContext
-from streams.hosts.model.ways import Manner, Way, backfill_ways, served_first
+from streams.hosts.model.methods import Manner, Way, backfill_ways, served_first
 from streams.messages import MAX_HINT_PATHS, Cause, Priority
 from streams.net.urls import xrpc
 from streams.runtime.api.queues import Queue

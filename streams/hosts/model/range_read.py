@@ -28,8 +28,7 @@ from streams.atproto.repo.ranges import (
 )
 from streams.atproto.signatures import public_key
 from streams.atproto.syntax import is_far_future, is_nsid, is_path
-from streams.hosts.model.queue import Work, WorkKind
-from streams.hosts.model.ways import (
+from streams.hosts.model.methods import (
     ABSENCE_PROOFS,
     Manner,
     Setback,
@@ -38,6 +37,7 @@ from streams.hosts.model.ways import (
     refused_body,
     setback_of,
 )
+from streams.hosts.model.queue import Work, WorkKind
 from streams.messages import Cause
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
 from streams.net.urls import xrpc

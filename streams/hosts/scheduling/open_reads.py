@@ -2,9 +2,9 @@
 
 from streams.hosts.model import queue
 from streams.hosts.model.host_state import HostState
+from streams.hosts.model.methods import Way
 from streams.hosts.model.queue import Work, WorkKind
 from streams.hosts.model.range_read import MAX_CIDS, RangeRead
-from streams.hosts.model.ways import Way
 from streams.hosts.scheduling.rate_limiter import LiveHost
 from streams.runtime.api.step import Table
 from streams.scope import BackfillMethod

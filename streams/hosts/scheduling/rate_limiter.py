@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import HostState
+from streams.hosts.model.methods import Way
 from streams.hosts.model.queue import Lane, Work
 from streams.hosts.model.range_read import GET_BLOCKS, RangeRead
-from streams.hosts.model.ways import Way
 from streams.messages import Priority
 from streams.net import throttle
 from streams.net.outcomes import Reply

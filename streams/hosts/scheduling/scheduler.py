@@ -16,8 +16,8 @@ from itertools import count
 from streams.hosts.model import queue
 from streams.hosts.model.attempt import Attempt
 from streams.hosts.model.host_state import HostState, host_state_of
+from streams.hosts.model.methods import Way
 from streams.hosts.model.queue import Lane, Work, WorkKind
-from streams.hosts.model.ways import Way
 from streams.hosts.scheduling.admission import Admission
 from streams.hosts.scheduling.open_reads import OpenReads
 from streams.hosts.scheduling.rate_limiter import (

@@ -21,8 +21,8 @@ from streams.repos.lifecycle.retries import MAX_ERROR
 from streams.repos.model.position import is_time
 from streams.repos.model.requests import Reason, SentJob
 from streams.repos.model.states import Trigger
-from streams.repos.sync.ages import awaited_paths
 from streams.repos.sync.events import emit_synced
+from streams.repos.sync.history import awaited_paths
 from streams.repos.sync.live import drain
 from streams.repos.sync.merge import emit_differences
 from streams.repos.tables import records

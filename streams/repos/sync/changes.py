@@ -1,8 +1,8 @@
 """Turns what a repo is proven to hold at a path into the event that consumers need, if any."""
 
 from streams.repos.lifecycle.repo_txn import RepoTxn
-from streams.repos.sync.ages import key_time
 from streams.repos.sync.events import RecordChange
+from streams.repos.sync.history import key_time
 from streams.repos.tables import records
 from streams.repos.tables.conditions import meets
 

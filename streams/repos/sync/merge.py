@@ -3,9 +3,9 @@
 from streams.messages import Priority
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.model.requests import Reason
-from streams.repos.sync.ages import key_time
 from streams.repos.sync.changes import change_at
 from streams.repos.sync.events import RecordChange, emit_read
+from streams.repos.sync.history import key_time
 from streams.repos.tables import records
 from streams.repos.tables.conditions import meets
 

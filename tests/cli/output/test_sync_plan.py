@@ -1,4 +1,4 @@
-from streams.cli.output.ways import sentences
+from streams.cli.output.sync_plan import sentences
 from streams.scope import Config, Scope
 
 APP, NOTE = "com.example.*", "com.example.note"
