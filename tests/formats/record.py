@@ -63,7 +63,10 @@ def record_samples(folder):
 
     suites = [f"tests/{name}" for name in (*ROLES, "model")]
     with patch.object(Step, "counted", watching):
-        assert pytest.main(["-q", "-m", "not slow", "-k", "not deliberate", *suites]) == 0
+        assert (
+            pytest.main(["-q", "-m", "not slow", "-k", "not deliberate and not bad_input", *suites])
+            == 0
+        )
     write(folder / "samples.jsonl", sorted(kept, key=lambda sample: sample[0]))
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from streams.messages import Untrack
 from streams.repos.role import build
+from streams.runtime.api.rows import encode_row
 from streams.runtime.engine.changelog import CHECKPOINT, CheckpointRecord
 from streams.runtime.testing import Cluster
 from streams.settings import Settings
@@ -59,9 +60,13 @@ def test_a_worker_restores_it_and_can_delete_every_record(version, kafka, prefix
     for topic in ("config", "events", "repos-state-changelog"):
         produce(kafka, prefix + topic, recorded(version, topic))
     # The inputs were not recorded, but must reach as far as the table has read them.
-    checkpoint = dict(recorded(version, "repos-state-changelog"))[CHECKPOINT]
-    for topic, offset in CheckpointRecord.model_validate_json(checkpoint).offsets.items():
+    stored = dict(recorded(version, "repos-state-changelog"))[CHECKPOINT]
+    checkpoint = CheckpointRecord.model_validate_json(stored)
+    for topic, offset in checkpoint.offsets.items():
         produce(kafka, prefix + topic, [(b"read", None)] * offset)
+    if checkpoint.ends:  # which are those of the topics that were recorded, not of these copies
+        bare = CheckpointRecord(changelog_id=checkpoint.changelog_id, offsets=checkpoint.offsets)
+        produce(kafka, prefix + "repos-state-changelog", [(CHECKPOINT, encode_row(bare))])
     purges = [(did, Untrack(did=did, purge=True).encode()) for did in before.identities]
     produce(kafka, prefix + "repos-commands", purges)
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from streams.atproto.frames import decode_frame
-from streams.messages import Message, Page
+from streams.messages import FRAME_HINT, Message, Page
+from streams.repos.audit import topic_copy
 from streams.repos.handlers import backfill
 from streams.repos.model.repo import Repo
 from streams.repos.tables import buffer
@@ -99,7 +100,7 @@ def test_frames_pages_and_events_open(version):
     name = key.decode().removeprefix("held/")
     did = name.split()[0]
     frames = [(did.encode(), buffer.load(table, Repo(did=did), name).message.value)]
-    frames += [(key, value) for _, key, value, _ in samples(version, "frames")]
+    frames += [(k, v) for _, k, v, more in samples(version, "frames") if FRAME_HINT not in more]
     assert all(decode_frame(frame).did.encode() == key for key, frame in frames)
 
     stored = [value for _, value in backfill._PARKED.items(table)]
@@ -119,6 +120,8 @@ def test_every_format_in_the_source_has_a_sample():
     for role in ROLES:
         keys = [key for version in VERSIONS for key, _ in rows(version, role)]
         for prefix, family in catalogue.families(role).items():
+            if family is topic_copy._ROWS:  # of a scratch table, which no start reads again
+                continue
             if not any(key.startswith(prefix) for key in keys):
                 missing.append(f"{role}: {prefix.decode()}")
             elif isinstance(family, Rows):

@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from streams import logs
 from streams.cli.connect import instance_file, kafka
 from streams.cli.errors import UsageError
-from streams.cli.settings import accounts, options, preflight
+from streams.cli.settings import accounts, implied, options, preflight
 from streams.cli.settings.options import RawSettings
 from streams.cli.supervisor.progress import Progress
 from streams.cli.supervisor.supervisor import Supervisor
@@ -98,7 +98,7 @@ def _with_database_checked(settings: Settings) -> Settings:
     from streams.database.lexicons.catalog import Lexicons
     from streams.database.location import DatabaseLocation
 
-    Lexicons.read(settings.lexicons)
+    settings = implied.with_collections(settings, Lexicons.read(settings.lexicons).collections)
     location = DatabaseLocation.parse(settings.database)
     if location.url:
         return settings

@@ -1,7 +1,9 @@
 """The settings that others stand for: `--app` above all."""
 
+from collections.abc import Iterable
+
 from streams.cli.settings.loader import Given, Layer, validated
-from streams.scope import BackfillMethod, Discovery
+from streams.scope import BackfillMethod, Discovery, matches
 from streams.settings import Settings
 
 BLUESKY_JETSTREAMS = (
@@ -26,3 +28,10 @@ def settings_of(layer: Layer) -> Settings:
         }
         layer = layer | {"collection": Given([*given.app, *given.collection], "--collection")}
     return validated({name: Given(v, "--app") for name, v in implied.items()} | layer, Settings)
+
+
+def with_collections(settings: Settings, known: Iterable[str]) -> Settings:
+    """Name the `known` collections that fit `--app`'s prefix, so that a directory can be asked."""
+    fitting = (name for name in known if matches(settings.app, name))
+    named = tuple(dict.fromkeys((*settings.collection, *fitting)))
+    return settings.model_copy(update={"collection": named})

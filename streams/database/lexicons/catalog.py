@@ -85,6 +85,10 @@ class Lexicons:
         needed = sorted({nsid for needs in self._needs.values() for nsid in needs})
         return json.dumps({nsid: self._documents[nsid] for nsid in needed}) if needed else ""
 
+    @property
+    def collections(self) -> list[str]:
+        return list(self._collections)
+
     def changed_from(self, old: "Lexicons") -> set[str]:
         """The collections whose records may now be judged otherwise."""
         return {c for c in self._needs | old._needs if self._rules(c) != old._rules(c)}

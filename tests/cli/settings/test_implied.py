@@ -2,7 +2,7 @@
 
 import pytest
 
-from streams.cli.settings.implied import BLUESKY_JETSTREAMS
+from streams.cli.settings.implied import BLUESKY_JETSTREAMS, with_collections
 from tests.cli.settings.test_options import refusal, settings
 
 APP, NOTE, PROFILE = "com.example.*", "com.example.note", "app.bsky.actor.profile"
@@ -71,3 +71,8 @@ def test_a_jetstream_is_taken_as_people_paste_it(pasted):
 )
 def test_a_contradiction_is_refused_by_name(arguments, start):
     assert refusal(*arguments.split()).startswith(start)
+
+
+def test_lexicons_name_the_collections_of_a_prefix_and_widen_nothing():
+    assert with_collections(settings("--app", APP), [NOTE, PROFILE]).collection == (APP, NOTE)
+    assert with_collections(settings("--full-network"), [NOTE]).collection == ()
