@@ -98,8 +98,8 @@ def _with_database_checked(settings: Settings) -> Settings:
     from streams.database.lexicons.catalog import Lexicons
     from streams.database.location import DatabaseLocation
 
-    settings = implied.with_collections(settings, Lexicons.read(settings.lexicons).collections)
     location = DatabaseLocation.parse(settings.database)
+    settings = implied.with_collections(settings, Lexicons.read(settings.lexicons).collections)
     if location.url:
         return settings
     if settings.workers.get("database", 1) > 1:
