@@ -18,6 +18,8 @@ def pytest_configure():
     # Nor may a machine's proxy come between a test and its servers, though pip may need it.
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = ",".join(filter(None, ["localhost,127.0.0.1", direct]))
+    # Tests start hundreds of processes, each of which would otherwise compile the source again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PATH"] = f"{TOOLS / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
