@@ -37,7 +37,7 @@ def send_pages(
     job = queue.current(step, attempt.host, attempt.work)
     if job is None:
         return False
-    step.urgent |= job.urgent
+    queue.commit_soon_if_awaited(step, context, job)
     way = Way.EXPORT if attempt.export else Way.RANGES
     if report and report.fault:
         what = "The export" if attempt.export else "The range"

@@ -66,6 +66,9 @@ def on_hurry(step: Step, context: HostsContext, message: Hurry) -> None:
     elif message.priority < found.priority:
         found.priority = message.priority
         queue.update(step, context, message.host, found)
+    elif message.priority is Priority.HAND:  # which it has already, so a writer waits for it
+        context.awaited.add(found.name, found.id)
+        queue.commit_soon_if_awaited(step, context, found)
 
 
 def on_cancel(step: Step, context: HostsContext, message: Cancel) -> None:
@@ -138,7 +141,7 @@ def fetched(job: Work, at: float) -> PageFetched:
 
 
 def _admit(step: Step, context: HostsContext, host: str, new: Work, old: Work | None) -> None:
-    step.urgent |= new.urgent
+    queue.commit_soon_if_awaited(step, context, new)
     blocked = why_blocked(step, context, host, new.resource)
     if blocked is None:
         queue.add(step, context, host, new)
@@ -159,7 +162,7 @@ def _report(
     unserved: bool = False,
     disowned: bool = False,
 ) -> None:
-    step.urgent |= job.urgent
+    queue.commit_soon_if_awaited(step, context, job)
     if job.kind is WorkKind.PAGE:
         page = fetched(job, step.now)
         page.cause, page.detail, page.retry_at = cause, detail, retry_at

@@ -39,7 +39,7 @@ def on_outcome(
         step.count(metrics.REQUESTS, method, _status_label(status))
     if is_proxy_fault(outcome):
         return False  # no news of the host, and the work keeps its place
-    step.urgent |= attempt.work.urgent
+    queue.commit_soon_if_awaited(step, context, attempt.work)
     verdict = _update_throttle(step, context, attempt, outcome, ended)
     job = queue.current(step, host, attempt.work)
     if job is None or verdict in (Verdict.PAUSED, Verdict.BANNED):

@@ -137,6 +137,11 @@ def first(table: Table, host: str, lane: Lane, limit: int) -> list[Work]:
     return [entry.item for entry in _QUEUE.first(table, _lane(host, lane), limit)]
 
 
+def commit_soon_if_awaited(step: Step, context: HostsContext, work: Work) -> None:
+    """A step that a live change or a writer waits on does not gather as bulk work does."""
+    step.urgent |= work.urgent or context.awaited.has(work.name, work.id)
+
+
 def add(step: Step, context: HostsContext, host: str, work: Work) -> None:
     """Queue `work`, in place of any of the same kind and name."""
     if old := find(step, host, work.kind, work.name):

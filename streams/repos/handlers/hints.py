@@ -15,6 +15,7 @@ from streams.repos.handlers.takedowns import ask_relays
 from streams.repos.lifecycle import unit_of_work
 from streams.repos.lifecycle.floods import forget_requests, note_request
 from streams.repos.lifecycle.repo_txn import RepoTxn
+from streams.repos.lifecycle.requests import tell_awaited
 from streams.repos.lifecycle.retries import MAX_ERROR, sign_of_life
 from streams.repos.lifecycle.tracking import introduce, set_tracking
 from streams.repos.model.hints import HintedPath
@@ -131,6 +132,8 @@ def _on_wait(txn: RepoTxn, rev: str) -> HintOutcome:
         txn.check(Priority.HAND, target=rev)  # unless its frame comes within the grace period
     else:
         txn.resync(Reason.HINT, priority=Priority.HAND)
+    if repo.job:
+        tell_awaited(txn, repo.job)  # which is the read, or comes before it
     return HintOutcome.WAIT
 
 

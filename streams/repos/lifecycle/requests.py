@@ -147,9 +147,7 @@ def _ask_host(txn: RepoTxn) -> float | None:
         if step.now >= job.deadline:
             _send_job(txn, job)
         elif (priority := _priority(repo)) < job.priority:
-            job.hurry(priority)
-            hurry = Hurry(host=job.host, did=repo.did, kind=job.kind, id=job.id, priority=priority)
-            step.send("jobs", job.host, hurry.encode())
+            _hurry(txn, job, priority)
         return job.deadline
     if next_job(repo) is None:
         repo.retry_job(None)
@@ -160,6 +158,19 @@ def _ask_host(txn: RepoTxn) -> float | None:
             if step.now >= times[-1]:
                 return _start_job(txn, wanted).deadline
     return min(times, default=None)
+
+
+def _hurry(txn: RepoTxn, job: SentJob, priority: Priority) -> None:
+    job.hurry(priority)
+    hurry = Hurry(host=job.host, did=txn.repo.did, kind=job.kind, id=job.id, priority=priority)
+    txn.step.send("jobs", job.host, hurry.encode())
+
+
+def tell_awaited(txn: RepoTxn, job: SentJob) -> None:
+    """Tell `hosts` that somebody waits for a job, by hurrying it once it has the top priority."""
+    if job.priority is not Priority.HAND:
+        _hurry(txn, job, Priority.HAND)
+    _hurry(txn, job, Priority.HAND)
 
 
 def _stop_holding(txn: RepoTxn) -> float | None:
@@ -251,6 +262,8 @@ def _send_job(txn: RepoTxn, sent: SentJob) -> None:
         status_only=sent.to_relay,
     )
     txn.step.send("jobs", sent.host, job.encode())
+    if repo.awaited:
+        tell_awaited(txn, sent)
 
 
 def _renew(txn: RepoTxn, sent: SentRequest) -> None:

@@ -35,6 +35,7 @@ def begin(step: Step, settings: Settings, did: str, repo: Repo | None) -> RepoTx
         txn.repo.adopt_scope(txn.scope.version)
         txn.repo.go_without_backfill(off=off)
         return txn
+    step.urgent |= repo.awaited
     if off and not repo.no_backfill:
         backfills.turn_off(txn)
     if repo.scope_version != txn.scope.version:

@@ -44,6 +44,11 @@ class PendingRequest(_Nested):
     reason: Reason | None = None
     of_status: bool = False  # no export can stand for this check: some hosts export the inactive
 
+    @property
+    def awaited(self) -> bool:
+        """Whether it is a writer's read or a check by hand. Other exports by hand come in lists."""
+        return self.priority is Priority.HAND and self.reason in (Reason.HINT, None)
+
     def merged(self, later: "PendingRequest") -> "PendingRequest":
         """One request that stands for both."""
         firm = self if not self.target or later.target else later
@@ -145,6 +150,14 @@ class RequestsPart(HintsPart):
     def retry(self) -> Retry | None:
         """The retry that best explains why the repo waits."""
         return self.lookup_retry or self.job_retry
+
+    @property
+    def awaited(self) -> bool:
+        """Whether somebody waits for one of its requests."""
+        if not (self.resync or self.check or self.job):
+            return False
+        pending = (self.resync, self.check, self.job and self.job.request)
+        return any(request.awaited for request in pending if request)
 
     @property
     def exporting(self) -> bool:

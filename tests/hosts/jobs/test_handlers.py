@@ -242,6 +242,35 @@ def test_a_listing_that_is_redirected_keeps_its_cursor_with_its_own_host(bench):
     assert bench.listing(front).passes == 1
 
 
+@pytest.mark.parametrize("backfill", ["export", "ranges"])
+@pytest.mark.parametrize(
+    ("priority", "hurries", "awaited"),
+    [
+        (Priority.HAND, 0, False),
+        (Priority.HAND, 1, True),
+        (Priority.BULK, 1, False),
+        (Priority.BULK, 2, True),
+    ],
+)
+def test_a_job_is_urgent_once_it_is_hurried_at_the_top_priority(
+    bench, monkeypatch, backfill, priority, hurries, awaited
+):
+    bench.configure(ways={"backfill": backfill})
+    job = bench.job(bench.did, JobKind.EXPORT, priority=priority)
+    for _ in range(hurries):
+        bench.tell(order(Hurry, job, priority=Priority.HAND))
+    bench.cluster.settle()
+    urgent, submit = [], bench.submit
+
+    def watched(partition, work):
+        return submit(partition, lambda step: (work(step), urgent.append(step.urgent))[0])
+
+    monkeypatch.setattr(bench, "submit", watched)
+    bench.run()
+    assert bench.pages()
+    assert set(urgent) == {awaited}
+
+
 def test_hurry_and_cancel_follow_a_redirect(bench):
     front = elsewhere(bench)
     bench.net.fault(front, "redirect", to=bench.pds)

@@ -1,6 +1,8 @@
 """The hint of a writer who waits for a rev, and `synced_rev`, which tells that it is there."""
 
-from streams.messages import Track
+import pytest
+
+from streams.messages import Hurry, Priority, Resync, Track
 from tests.repos.handlers.test_hints import JETSTREAM, write
 from tests.repos.stage import NOTE, POST
 
@@ -8,6 +10,55 @@ from tests.repos.stage import NOTE, POST
 def hinted(stage):
     stage.configure(JETSTREAM, collections=[NOTE])
     return stage.synced()
+
+
+@pytest.fixture
+def urgent(monkeypatch):
+    """For each step that sent something, whether it was urgent."""
+    steps = []
+    monkeypatch.setattr(
+        "streams.runtime.api.step.Step.committed",
+        lambda step, *_: step.outputs and steps.append(step.urgent),
+    )
+    return steps
+
+
+def hurries(stage):
+    return [(each.id, each.priority) for each in stage.asked.log if isinstance(each, Hurry)]
+
+
+def test_every_hop_of_a_writer_s_read_is_urgent_and_hosts_is_told(stage, urgent):
+    did = hinted(stage)
+    write(stage, did, f"{NOTE}/a", hinted=False)
+    urgent.clear()
+    stage.hint(did, kind="wait")
+    [job] = stage.jobs()
+    assert (job.priority, hurries(stage)) == (Priority.HAND, [(job.id, Priority.HAND)])
+    stage.answer(did)
+    assert urgent == [True, True]
+
+
+def test_a_bulk_read_under_way_is_raised_and_then_called_awaited(stage, urgent):
+    stage.configure(JETSTREAM, collections=[NOTE])
+    did = stage.net.create_account(records=3)
+    stage.list(did)
+    stage.resolve(did)
+    [job] = stage.jobs()
+    urgent.clear()
+    stage.hint(did, kind="wait")
+    assert (job.priority, hurries(stage)) == (Priority.BULK, [(job.id, Priority.HAND)] * 2)
+    stage.answer(did)
+    assert urgent == [True, True]
+
+
+def test_repos_that_are_added_or_resynced_by_hand_stay_bulk_work(stage, urgent):
+    stage.configure(JETSTREAM, mode="manual")
+    did = stage.net.create_account(records=3)
+    for order in (Track, Resync):
+        stage.send("repos-commands", order(did=did))
+        stage.run(5)
+    assert [job.priority for job in stage.jobs("export")] == [Priority.HAND] * 2
+    assert (set(urgent), hurries(stage)) == ({False}, [])
 
 
 def test_under_hints_all_that_is_wanted_is_read_at_once_however_often(stage):
