@@ -297,7 +297,10 @@ class Job(Message):
 
 
 class Hurry(Message):
-    """Raise the priority of a job, if it is still there."""
+    """Raise the priority of a job, if it is still there.
+
+    For a job that has the highest already, it says that somebody waits for the answer.
+    """
 
     type: Literal["hurry"] = "hurry"
     host: str

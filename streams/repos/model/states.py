@@ -82,6 +82,7 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
         Trigger.EXPORT_ASKED: State.SYNCING,
         Trigger.BROKE: State.DESYNCHRONIZED,  # the reasons merge into one export
         Trigger.MENDED: State.ACTIVE,
+        Trigger.FOLLOWED: State.ACTIVE,  # backfill was turned on, and off before any history came
         Trigger.UNSERVED: State.ACTIVE,
     },
 }

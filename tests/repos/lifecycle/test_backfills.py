@@ -145,6 +145,25 @@ def test_turning_backfill_off_withdraws_first_exports_and_releases_held_frames()
     assert (stage.changes(), stage.asked.jobs) == ([("create", path)], {})
 
 
+@pytest.mark.parametrize("asked", [False, True])
+def test_backfill_can_go_off_again_before_a_silent_repo_s_history_has_come(asked):
+    stage = without_backfill("manual")
+    did, _ = with_history(stage)
+    stage.send("repos-commands", m.Track(did=did))
+    if asked:
+        stage.resolve(did)
+    stage.configure({"backfill": "auto"})
+    assert stage.view(did).state == ("syncing" if asked else "desynchronized")
+    stage.configure({"backfill": "none"})
+    assert (stage.view(did).state, stage.asked.jobs) == ("active", {})
+    path = stage.net.create(did)
+    stage.run()
+    assert stage.changes() == [("create", path)]
+    stage.configure({"backfill": "auto"})
+    stage.run()
+    stage.assert_true_copy()
+
+
 def test_a_wider_filter_fetches_nothing_until_backfill_is_on():
     stage = Stage()
     stage.configure(collections=[POST])
