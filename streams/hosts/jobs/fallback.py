@@ -47,6 +47,7 @@ def on_setback(
             job.cause = setback.cause
         job.detail = "; ".join(filter(None, (job.detail, setback.detail)))[:_MAX_DETAIL]
     job.tried = job.tried | {way: setback.how}
+    final |= way is Way.WITNESS  # or the listing that named it would be read again, without end
     following = None if final or _is_hopeless(job, setback) else _next_way(step, host, job)
     if following is None:
         end(step, context, host, job)

@@ -242,6 +242,18 @@ def test_a_listing_that_is_redirected_keeps_its_cursor_with_its_own_host(bench):
     assert bench.listing(front).passes == 1
 
 
+@pytest.mark.parametrize("kind", PLAIN_KINDS)
+@pytest.mark.parametrize("status", [401, 404, 500, 501])
+def test_a_job_ends_when_the_host_lists_another_repo_and_fails_for_that_too(bench, kind, status):
+    bench.job(bench.net.create_account(pds=1), kind, host=bench.pds.url)
+    for _ in range(20):
+        for attempt in bench.take():
+            code = status if attempt.work.witness else 500
+            bench.finish(attempt, None if attempt.method == "listRepos" else Reply("", code))
+    assert len(bench.asked("listRepos")) == 1
+    assert [each.disowned for each in bench.failures()] == [False]
+
+
 @pytest.mark.parametrize("backfill", ["export", "ranges"])
 @pytest.mark.parametrize(
     ("priority", "hurries", "awaited"),
