@@ -67,7 +67,8 @@ async def _checks(
     for diagnosis in broker_settings(config, settings, count):
         yield diagnosis
     if rights.severity != "failure":
-        yield await _transactions(settings, principals[-1], config, count)
+        if principals[-1] != "database":  # whose transactions are the database's
+            yield await _transactions(settings, principals[-1], config, count)
         async for diagnosis in _topics(settings, principals):
             yield diagnosis
     async for diagnosis in _replication(survey, settings):

@@ -117,6 +117,7 @@ def test_small_broker_compacts_the_largest_messages_in_a_folder_of_the_other_way
     frames = [(b"key", os.urandom(8 * 1024 * 1024)) for _ in range(8)]
     properties = {**PATIENT, "log.cleaner.backoff.ms": "100"}
     config = {"cleanup.policy": "compact", "segment.bytes": str(10 * 1024 * 1024)}
+    config["min.cleanable.dirty.ratio"] = "0.01"  # or a last segment may be left as it is
     with Broker(tmp_path, properties=properties) as broker:
         create_topic(broker.bootstrap, "kept", config=config)
         produce(broker.bootstrap, "kept", [(b"first", b"1")])

@@ -4,6 +4,7 @@ One instance syncs everything, by exports and frames. Another syncs notes, by ra
 Each test has an account of its own, made and written to before Standpipe starts.
 """
 
+import threading
 from contextlib import contextmanager
 from itertools import count
 from random import Random
@@ -209,11 +210,14 @@ def test_the_handle_is_right_soon_after_an_account_comes_and_goes(app, pds, dids
 
 
 @contextmanager
-def writing(pds, did):
+def writing(pds, did, is_synced):
     """Keep creating, updating and deleting notes, and records beside them."""
     random, numbers, present = Random(0), count(1000), list(range(300))
 
     def write():
+        # On a slow machine, more writes than this during one walk make it give way to an export.
+        if present[-1] >= 1012 and not is_synced():
+            return
         gone, new = present.pop(random.randrange(len(present))), next(numbers)
         changed = notes(random.choice(present), text=f"edit {new}")
         pds.write(did, notes(new) | {f"com.example.other/{new}": {}}, changed, notes(gone))
@@ -238,8 +242,11 @@ def test_ranges_and_hints_equal_list_records_with_writes_under_way(pds, tmp_path
         Instance(tmp_path, kafka, prefix, jetstream=url, single_process=True, **settings) as app,
     ):
         assert_copied(app, pds, quiet, f"{NOTE}/")
-        with writing(pds, busy):
+        synced = threading.Event()
+        with writing(pds, busy, synced.is_set):
             app.post("/repos/add", {"dids": [busy]})
+            wait_until(lambda: changes(app, busy), what="the history")
+            synced.set()
             wait_until(lambda: sum(live for *_, live in changes(app, busy)) >= 30, what="hints")
         assert_copied(app, pds, busy, f"{NOTE}/")
 

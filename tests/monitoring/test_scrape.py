@@ -129,6 +129,7 @@ def read_ranges_and_follow_hints(run):
     net.create(run.dids[1], POST)
     for name in ("hints", "range_bytes", "plc_operations"):
         wait_scraped(run, f"standpipe_{name}_total")
+    wait_scraped(run, "count_over_time(standpipe_hints_total[1m]) > 2")  # enough for a rate
     assert app.healthy()
     assert "Jetstream" in app.get("/admin/status")["config"]["ways"]["Following"]
     app.wait_for(lambda: app.get("/stats/cursors")["firehose"] == jetstream()["cursor"])

@@ -118,14 +118,17 @@ def test_to_three_brokers_and_more_partitions_and_back_through_a_backup(simulato
     with Instance(tmp_path / "c", None, "b.", simulator, partitions=few, **common) as restored:
         more_events(restored, 20)
         simulator.traffic.set_rate(0)
-        truth = {
-            f"at://{did}/{path}": record
-            for did, records in restored.wait_for_truth().records.items()
-            for path, record in records.items()
-        }
+        final = restored.wait_for_truth().records
+        truth = {f"at://{d}/{path}": each for d in final for path, each in final[d].items()}
         consume(restored, group)
         assert group.differences(network) == []
-        listen(restored, channel, lambda: not channel.differences(network))
+
+        def has_it_all():
+            """Asked after each event, so the paths go before the slow comparison."""
+            paths = all(channel.records.get(did, {}).keys() == final[did].keys() for did in final)
+            return paths and not channel.differences(network)
+
+        listen(restored, channel, has_it_all)
         restored.wait_for(lambda: Contents(database).records == truth, what="the database")
         assert Contents(database).faults() == {}
         assert exported(network) == set()

@@ -140,7 +140,8 @@ def test_every_sample_of_a_release_can_be_moved(version, roles):
             keys = [each.key.decode() for each in wide.messages(topic, number) if each.key]
             assert {partition_for(key, 3) for key in keys} <= {number}
         before, after = ({each.key for each in c.messages(topic)} for c in (cluster, wide))
-        assert after == before
+        # A move also answers for the partitions of `firehose` that a repo was waiting for.
+        assert after >= before if topic == "repos-commands" else after == before
 
 
 def test_a_row_of_an_unknown_kind_is_refused_only_if_it_must_be_placed(roles):

@@ -147,14 +147,15 @@ def test_a_banned_host_is_listed_and_gets_no_request_until_it_is_unbanned(app, n
 
 def test_what_a_host_says_stays_text_on_a_terminal_and_in_the_log(app, net):
     did = account(net, pds=2)
-    fault = net.fault(net.pdses[2], "status", method="getRepo", status=400, error=HOSTILE)
+    for method in ("getRepo", "getRecord", "getBlocks"):
+        net.fault(net.pdses[2], "status", method=method, status=400, error=HOSTILE)
     app.post("/admin/repos/add", {"dids": [did]})
     app.wait_for(lambda: "owned" in app.http.get(f"/admin/why/{did}").text)
     with Terminal(["why", did, "--admin-password=p:w"], app.env) as terminal:
         assert terminal.exit_code() == 0
         assert "[red]x[/red]" in terminal.text()
         assert "\x1b]" not in terminal.raw() + app.log()
-    fault.clear()
+    net.clear_faults()
 
 
 def test_verify_lists_differences_exits_by_them_and_repairs(app, net, tracked):

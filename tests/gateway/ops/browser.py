@@ -61,18 +61,33 @@ class Tab:
         await async_wait_until(shown, what=f"{text!r} in {selector}")
 
     async def click(self, selector):
-        """With the mouse, once it is there: so it must be visible, and nothing may cover it."""
-        script = f"""(() => {{
-            const target = document.querySelector({json.dumps(selector)});
+        """With the mouse, once it is there: so it must be visible, and nothing may cover it.
+
+        A refresh may move it from under the mouse. That click is swallowed, and made again.
+        """
+        aim = f"""(() => {{
+            const selector = {json.dumps(selector)}, target = document.querySelector(selector);
             target?.scrollIntoView({{block: "center"}});
             const box = target?.getBoundingClientRect();
+            window.hit = false;
+            window.removeEventListener("click", window.judge, true);
+            window.judge = (event) => {{
+                window.hit = Boolean(event.target.closest(selector));
+                if (!window.hit) {{ event.stopPropagation(); event.preventDefault(); }}
+            }};
+            window.addEventListener("click", window.judge, {{capture: true, once: true}});
             return box?.width && {{x: box.x + box.width / 2, y: box.y + box.height / 2}};
         }})()"""
-        at = await async_wait_until(lambda: self.run(script), what=selector)
-        for kind in ("mousePressed", "mouseReleased"):
-            await self.call(
-                "Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at
-            )
+
+        async def hits():
+            at = await self.run(aim)
+            for kind in ("mousePressed", "mouseReleased") if at else ():
+                await self.call(
+                    "Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at
+                )
+            return await self.run("window.hit")
+
+        await async_wait_until(hits, what=selector)
 
     async def type_and_enter(self, selector, text):
         await self.run(f"document.querySelector({json.dumps(selector)}).select()")
