@@ -124,7 +124,7 @@ def _resolve(cluster: Cluster, settings: Settings, network: Network, did: str, h
     cluster.submit(
         "identity", partial(on_fetched, settings=settings, fetch=fetch, outcome=reply, started=now)
     )
-    (check,) = due_checks(table, now, 1)
+    (check,) = due_checks(table, settings, now, 1)
     cluster.submit(
         "identity",
         lambda step: on_checked(step, settings, check, handle, HandleResolution(did=did), now),
