@@ -1,6 +1,7 @@
 """The chart against a real API server, with its pods run as local processes."""
 
 import json
+import os
 
 import httpx
 import psycopg
@@ -10,13 +11,13 @@ from streams.simulator.server import Simulator
 from tests.deploy.kubernetes import Node, api_server
 from tests.deploy.test_chart import APP_DATABASE, CHART, WHOLE_NETWORK
 from tests.support.kafka import TopicReader
-from tests.support.shared import TOOLS
 from tests.support.truth import fold_of, wait_for_truth
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-SCHEMAS = TOOLS / "schemas"  # KEDA's and the Prometheus Operator's, from ./install-schemas
+# A folder with the published definitions of `CUSTOM_KINDS`. Without it, they may have any field.
+PUBLISHED = os.environ.get("CHART_TEST_CRDS")
 LIKE = "app.bsky.feed.like"
 LIKE_LEXICON = {
     "lexicon": 1,
@@ -31,6 +32,29 @@ LIKE_LEXICON = {
 }
 
 
+CUSTOM_KINDS = {
+    "ServiceMonitor": ("monitoring.coreos.com", "v1"),
+    "PrometheusRule": ("monitoring.coreos.com", "v1"),
+    "ScaledObject": ("keda.sh", "v1alpha1"),
+}
+
+
+def definition(kind, group, version):
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with api_server(tmp_path_factory.mktemp("kubernetes")) as cluster:
@@ -38,10 +62,12 @@ def cluster(tmp_path_factory):
 
 
 def test_every_object_is_accepted_by_its_schema_and_the_restricted_standard(cluster):
-    if not SCHEMAS.is_dir():
-        pytest.skip("the schemas are not installed: run tests/tools/install")
-    for schema in SCHEMAS.glob("*.yaml"):
-        cluster.run("kubectl", "create", f"--filename={schema}")
+    if PUBLISHED:
+        cluster.run("kubectl", "create", f"--filename={PUBLISHED}")
+    else:
+        for kind, (group, version) in CUSTOM_KINDS.items():
+            made_up = json.dumps(definition(kind, group, version))
+            cluster.run("kubectl", "create", "-f-", stdin=made_up)
     cluster.run("kubectl", "wait", "--for=condition=Established", "crd", "--all", "--timeout=60s")
     cluster.create_namespace("whole")
     release = "a-release-with-the-longest-name-that-helm-will-accept"
@@ -56,7 +82,7 @@ def test_every_object_is_accepted_by_its_schema_and_the_restricted_standard(clus
     rendered = cluster.run("helm", "template", *options)
     strictly = ["--dry-run=server", "--validate=strict", "--warnings-as-errors"]
     cluster.run("kubectl", "create", *strictly, "-f-", stdin=rendered)
-    for field in ("maxReplicaCount", "jobLabel", "annotations"):
+    for field in ("maxReplicaCount", "jobLabel", "annotations") if PUBLISHED else ():
         misspelt = rendered.replace(f" {field}:", f" {field}z:")
         with pytest.raises(AssertionError, match=rf'unknown field "spec\S*\.{field}z"'):
             cluster.run("kubectl", "create", *strictly, "-f-", stdin=misspelt)
