@@ -1,11 +1,13 @@
 """A whole repo, as `getRepo` serves it, or some ranges of one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Final
 
 from streams.atproto.data.car import BlockIndex, Buffer, read_car, read_header
 from streams.atproto.data.cid import cid_text
+from streams.atproto.data.records import record_json
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.limits import (
     EXPORT_EXPANSION_ALLOWANCE_BYTES,
@@ -20,8 +22,21 @@ from streams.atproto.syntax import RECORD_KEY_PATTERN, is_path
 
 IN_MEMORY_BYTES: Final = 64 * 2**20  # up to here a dict of the blocks is worth its memory
 BAD_PATHS_LISTED: Final = 100
+RUN_BYTES: Final = 128 * 2**10
 
 _record_key = re.compile(RECORD_KEY_PATTERN).fullmatch
+
+
+@dataclass(slots=True)
+class RecordRun:
+    """Neighbouring records of one collection."""
+
+    collection: str
+    paths: list[str] = field(default_factory=list)
+    cids: list[bytes] = field(default_factory=list)
+    records: list[bytes | None] = field(default_factory=list)  # as `record_json` gives them
+    faults: list[tuple[str, Invalid]] = field(default_factory=list)  # why a path has None
+    size: int = 0  # bytes of paths and JSON
 
 
 class Export:
@@ -67,6 +82,36 @@ class Export:
                 if allowance < 0:
                     raise Invalid(Fault.TOO_LARGE, "The repo repeats large records too often.")
                 yield path, cid, block
+
+    def json_runs(self, wants: Callable[[str], bool]) -> Iterator[RecordRun]:
+        """`records` of a whole export as JSON, in runs that end on reaching `RUN_BYTES`.
+
+        A collection that is not wanted is verified all the same, and gives one empty run.
+        """
+        run, prefix, wanted = None, " ", False
+        for path, cid, block in self.records():
+            if not path.startswith(prefix):
+                if run:
+                    yield run
+                run = RecordRun(path[: path.index("/")])
+                prefix, wanted = run.collection + "/", wants(run.collection)
+            if not (wanted and run):
+                continue
+            if run.size >= RUN_BYTES:
+                yield run
+                run = RecordRun(run.collection)
+            try:
+                record = record_json(block)
+                run.size += len(path) + len(record)
+            except Invalid as error:
+                record = None
+                run.size += len(path)
+                run.faults.append((path, error))
+            run.paths.append(path)
+            run.cids.append(cid)
+            run.records.append(record)
+        if run:
+            yield run
 
     def within(self, ranges: KeyRanges, *, damaged: bool) -> "Export":
         """The part of it in `ranges`. Only with `damaged` may blocks be missing from that."""

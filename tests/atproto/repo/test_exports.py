@@ -123,6 +123,23 @@ def test_an_unreadable_record_is_left_to_the_caller():
     assert exported(export_of({f"{NOTES}/a": b"\xff"}))[0][2] == b"\xff"
 
 
+def test_runs_hold_the_wanted_records_as_json_and_end_with_their_collection(monkeypatch):
+    monkeypatch.setattr(exports, "RUN_BYTES", 56)
+    others = {"com.example.a/1": {}, "com.example.a/2": {}, "com.example.z/1": b"\x01"}
+    data = export_of(notes(3) | others)
+    runs = list(open_export(data, DID, KEY).json_runs(lambda name: name != "com.example.a"))
+    assert [(run.collection, run.records, run.size) for run in runs] == [
+        ("com.example.a", [], 0),
+        (NOTES, [b'{"n":0}', b'{"n":1}'], 56),
+        (NOTES, [b'{"n":2}'], 28),
+        ("com.example.z", [None], 15),
+    ]
+    pairs = [pair for run in runs for pair in zip(run.paths, run.cids, strict=True)]
+    assert pairs == [(path, cid) for path, cid, _ in exported(data)[2:]]
+    faults = [(path, error.fault) for run in runs for path, error in run.faults]
+    assert faults == [("com.example.z/1", Fault.BAD_RECORD)]
+
+
 def test_collections_are_limited(monkeypatch):
     monkeypatch.setattr(exports, "MAX_COLLECTIONS", 3)
     records = {f"com.example.c{n}/{key}": {} for n in range(3) for key in "ab"}
