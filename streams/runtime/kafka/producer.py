@@ -1,8 +1,6 @@
 """Writing messages by the batch, and in transactions."""
 
 import asyncio
-import time
-from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import chain
@@ -14,6 +12,7 @@ from aiokafka import AIOKafkaProducer, errors
 from streams.runtime.api.step import Output
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka import clients
+from streams.runtime.kafka.batches import build_batches
 from streams.settings import KafkaSettings
 
 # Also the longest that a dead worker's open transaction holds up readers, if nobody takes over.
@@ -46,10 +45,7 @@ class BatchProducer:
 
     async def send(self, outputs: Iterable[Output]) -> dict[_Target, int]:
         """Return once the brokers have everything, with the last offset in each partition."""
-        by_target: defaultdict[_Target, list[Output]] = defaultdict(list)
-        for output in outputs:
-            by_target[output[:2]].append(output)
-        batches = {target: self._pack(records) for target, records in by_target.items()}
+        batches = build_batches(self._producer, outputs)
         acks = await self._enqueue(batches)
         await asyncio.gather(*chain.from_iterable(acks.values()))
         return {
@@ -69,23 +65,6 @@ class BatchProducer:
                     ack.add_done_callback(lambda done: done.cancelled() or done.exception())
                     acks[target].append(ack)
         return acks
-
-    def _pack(self, records: Sequence[Output]) -> list[Any]:
-        """Fill batches through their compiled builder: its Python wrapper triples the cost."""
-        now = int(time.time() * 1000)
-        none: list[tuple[str, bytes]] = []
-        batches = [self._producer.create_batch()]
-        append, count = batches[-1]._builder.append, 0
-        for _, _, key, value, headers in records:
-            listed = list(headers) if headers else none
-            if append(count, now, key, value, listed) is None:
-                batches[-1]._relative_offset = count
-                batches.append(self._producer.create_batch())
-                append, count = batches[-1]._builder.append, 0
-                append(count, now, key, value, listed)  # the first always fits
-            count += 1
-        batches[-1]._relative_offset = count
-        return batches
 
 
 class TransactionalProducer(BatchProducer):
