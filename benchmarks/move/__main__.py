@@ -61,7 +61,7 @@ def _repo(random: Random) -> Iterator[Output]:
     emit_records(step, repo, changes, live=False)
     digests = {path: records.digest(cid) for _, path, cid, *_ in changes}
     records.replace(step, records.read(step, repo.did, "", records.END), digests)
-    indexes.save(step, repo, indexes.IndexEntry(), "filled")
+    indexes.save(step, repo, indexes.IndexEntry(), "filled", arriving=False)
     yield from step.outputs
     for key, value in step.changes.items():
         yield _CHANGELOG, step.partition, key, value, ()

@@ -23,6 +23,8 @@ from streams.messages import Cause, Configure, Discovered, Job, JobFailed
 from streams.net.handles import HandleResolution
 from streams.net.outcomes import Reply
 from streams.repos import role as repos
+from streams.repos.lifecycle.unit_of_work import end_arrival
+from streams.repos.tables import arrivals
 from streams.runtime.api.step import partition_for
 from streams.runtime.engine.changelog import CHECKPOINT
 from streams.runtime.kafka.topics import changelog_of, declared
@@ -66,6 +68,8 @@ class Model:
             (page,), _ = verify(order, network.export(did))
             cluster.feed("snapshots", did, page)
         cluster.settle()
+        for each in cluster.submit("repos", arrivals.end_all):
+            cluster.submit("repos", partial(end_arrival, did=each))
 
         self._name, self._host = did.removeprefix(_METHOD).encode(), truth.pds.encode()
         self._rows: dict[str, list[tuple[bytes, bytes]]] = {role: [] for role in ROLES}

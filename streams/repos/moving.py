@@ -9,8 +9,9 @@ from streams.move import rules
 from streams.move.rules import BY_FIRST_PART, BY_LAST_PART, DROPPED, Aftermath, MoveRules
 from streams.repos.audit.mend import Refetching
 from streams.repos.handlers.scans import restart_follows
+from streams.repos.lifecycle.unit_of_work import end_arrival
 from streams.repos.model.repo import REPOS, Repo
-from streams.repos.tables import indexes
+from streams.repos.tables import arrivals, indexes
 from streams.repos.tables.seen import MAX_SEEN
 from streams.runtime.api.config import config_of
 from streams.runtime.api.rows import SEP, Keyspace, Rows
@@ -20,6 +21,8 @@ _decode = json.Decoder(Repo).decode
 
 
 def _settle(step: Step, aftermath: Aftermath) -> None:
+    for did in arrivals.end_all(step):
+        end_arrival(step, did)
     _recount_repos(step, confirm="firehose" in aftermath.resized)
     _recount_lists(step)
     _recount_seen(step)
@@ -84,6 +87,7 @@ RULES = MoveRules(
         "mark": BY_LAST_PART,
         "collection": BY_LAST_PART,
         "troubled": BY_LAST_PART,
+        "arrivals": rules.Placed(lambda resize, _name, old: resize.heirs(old)),
         "scope": rules.UNION,
         "strict": rules.UNION,
         "collection-seen": rules.UNION,
@@ -94,6 +98,7 @@ RULES = MoveRules(
         "total": rules.SUMMED,  # of events; the others are counted again
         "where": DROPPED,  # how a condition has fared lately
         "pending": DROPPED,
+        "arrival-batches": DROPPED,
         "troubles": DROPPED,
         "collections-seen": DROPPED,
     },

@@ -24,6 +24,7 @@ from streams.views.repos import (
     RepoTotals,
     RepoView,
     State,
+    Transition,
 )
 
 _QUEUES = ("resync", "retry", "held")
@@ -44,13 +45,12 @@ def by_handle(table: Table, params: Mapping[str, Any]) -> RepoView | None:
 
 def list_repos(table: Table, params: Mapping[str, Any]) -> PartitionPage[RepoView]:
     request = ListRequest.model_validate(params)
-    under = request.list + SEP
-    names = indexes.LISTS.names(table, under, under + request.after, limit=request.limit + 1)
+    names = indexes.names_in(table, request.list, request.after, request.limit + 1)
     page = names[: request.limit]
     repos = (REPOS.get(table, name.rpartition(SEP)[2]) for name in page)
     return PartitionPage(
         items=[_view(table, repo) for repo in repos if repo is not None],
-        cursor=page[-1][len(under) :] if len(names) > len(page) else None,
+        cursor=page[-1] if len(names) > len(page) else None,
     )
 
 
@@ -104,7 +104,6 @@ def gauges(table: Table, now: float) -> Iterator[GaugeSample]:
 
 
 def _view(table: Table, repo: Repo) -> RepoView:
-    history = indexes.HISTORIES.get(table, repo.did) or indexes.History()
     retry, waits = repo.retry, list(_waits(repo))
     return RepoView(
         did=repo.did,
@@ -126,7 +125,10 @@ def _view(table: Table, repo: Repo) -> RepoView:
         cause=retry.cause if retry else "",
         waiting_for="; ".join(waits),
         next_attempt=repo.wake if waits else None,
-        transitions=history.transitions,
+        transitions=[
+            Transition(at=each.at, state=each.state, why=each.reason)
+            for each in indexes.history_of(table, repo)
+        ],
         caveats=list(_caveats(repo)) if repo.tracked else [],
         synced_rev=_synced_rev(repo),
         key=repo.key,

@@ -14,7 +14,7 @@ from tests.model.mixed import MixedHistory
 from tests.move import memory
 
 # Each partition has its own of these, and they are not parts of a sum.
-NOT_SUMS = (b"tickets/", b"announced-config/", b"collections-seen/")
+NOT_SUMS = (b"tickets/", b"announced-config/", b"collections-seen/", b"arrival-batches/")
 
 
 class Followers:

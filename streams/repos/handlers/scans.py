@@ -1,7 +1,8 @@
 """Work that touches many repos: what each kind of scan reads, and what it does."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from streams.repos.lifecycle.sweeps import MAX_GONE_INTERVALS
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.repo import REPOS, Repo
 from streams.repos.model.requests import Reason
-from streams.repos.tables import indexes, troubles
+from streams.repos.tables import arrivals, indexes, troubles
 from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter
 from streams.runtime.api.rows import SEP, Keyspace, unstamp
@@ -84,6 +85,7 @@ def start_sweep(step: Step, sweep: Sweep) -> None:
 
 def start_upkeep(step: Step) -> None:
     """Give rows what a worker of format 1, or one with other settings, has left them without."""
+    arrivals.resume(step)
     if not config_of(step).no_backfill:  # under which few repos have a sweep to plan
         start_scan(step, ScanKind.PLAN)
     for kind in (ScanKind.TROUBLED, ScanKind.RETRIED):
@@ -102,6 +104,11 @@ def _scans_of(kind: str) -> Scans:
 
 
 def on_scan(settings: Settings, step: Step, name: str) -> None:
+    if name == arrivals.NAME:
+        for did in arrivals.end_due(step):
+            with _skipped_if_failing(step, did):
+                unit_of_work.end_arrival(step, did)
+        return
     kind, _, host = name.partition(SEP)
     cursor = _scans_of(kind).get(step, name)
     if cursor is None:
@@ -125,12 +132,18 @@ def _name_followed(step: Step, version: int) -> None:
 
 
 def _scan_one(settings: Settings, step: Step, plan: _ScanPlan, did: str) -> None:
-    savepoint = step.savepoint()
-    try:
+    with _skipped_if_failing(step, did):
         repo = REPOS.get(step, did)
         if repo is not None and plan.picks_repo(repo):
             with unit_of_work.edit_repo(step, settings, did, repo) as txn:
                 plan.act(txn)
+
+
+@contextmanager
+def _skipped_if_failing(step: Step, did: str) -> Iterator[None]:
+    savepoint = step.savepoint()
+    try:
+        yield
     except Exception as error:  # one bad row must not stop the scan
         log.exception("Skipping %s in a scan over the repos", did)
         step.rollback(savepoint)

@@ -10,7 +10,7 @@ from streams.repos.lifecycle.requests import advance
 from streams.repos.lifecycle.sweeps import sweep
 from streams.repos.lifecycle.tracking import reconcile
 from streams.repos.model.repo import REPOS, Repo
-from streams.repos.tables import indexes
+from streams.repos.tables import arrivals, indexes
 from streams.runtime.api.config import config_of
 from streams.runtime.api.step import Step
 from streams.runtime.api.timers import Timer
@@ -59,13 +59,22 @@ def finish(txn: RepoTxn, *, not_before: float = 0) -> None:
         wake = min(next_sweep, wake or next_sweep)
     if wake is not None:
         wake = max(wake, not_before)
+    arriving = indexes.is_arriving(step, repo, txn.before)
     if wake != repo.wake:
         repo.wake_at(wake)
-        if wake is None:
+        if wake is None or (arriving and wake > step.now + arrivals.LIFE):
             WAKE.clear(step, repo.did)
         else:
             WAKE.set(step, repo.did, wake)
-    indexes.save(step, repo, txn.before, txn.why or "a request succeeded")
+    indexes.save(step, repo, txn.before, txn.why or "a request succeeded", arriving=arriving)
+
+
+def end_arrival(step: Step, did: str) -> None:
+    """Give a repo the timer and the place in a list for which its batch of arrivals stood in."""
+    if repo := REPOS.get(step, did):
+        indexes.add_to_its_list(step, repo)
+        if repo.wake is not None and WAKE.due(step, did) is None:
+            WAKE.set(step, did, repo.wake)
 
 
 def edit_if_known(

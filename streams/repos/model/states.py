@@ -19,6 +19,8 @@ An account that is not served rests in `active`, since there is nothing to fetch
 
 from enum import Enum, auto
 
+from msgspec import Struct, field
+
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.requests import RequestsPart
 from streams.views.repos import State
@@ -90,12 +92,30 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
 _TRACKED = frozenset({State.PENDING, State.SYNCING, State.ACTIVE, State.DESYNCHRONIZED})
 
 
+HISTORY_LENGTH = 12
+
+
+class Entered(Struct, frozen=True, gc=False):
+    """A state that a repo came into."""
+
+    at: float
+    state: State
+    reason: str = field(name="why")
+
+
 class InvalidTransition(Exception):
     """A trigger came in a state that cannot have it."""
 
 
 class StateMachine(RequestsPart):
     state: State = State.UNTRACKED
+    entered: tuple[Entered, ...] = ()  # the latest of its history, while it is among the arrivals
+
+    def note_entered(self, entered: Entered) -> None:
+        self.entered = (*self.entered, entered)[-HISTORY_LENGTH:]
+
+    def forget_entered(self) -> None:
+        self.entered = ()
 
     def after(self, trigger: Trigger) -> State:
         state = TRANSITIONS[self.state].get(trigger)
