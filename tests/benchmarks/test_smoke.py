@@ -36,6 +36,14 @@ def test_the_race_reads_every_event(figures):
 
 
 @pytest.mark.slow
+def test_one_phase_runs_alone_on_real_frames(figures):
+    sizes = "--runs 1 --repos 5 --burst 200 --rate 20 --seconds 1"
+    (column,) = figures(f"race --real-frames --only channel --phase paced {sizes}").values()
+    assert "Paced, cores" in column
+    assert "Live, commits/s" not in column
+
+
+@pytest.mark.slow
 def test_the_bill_counts_an_app_s_notes_and_not_the_other_commits(figures):
     sizes = "--repos 30 --records 600 --users 3 --unwanted 300 --seconds 1"
     bill = figures(f"bill {sizes}")["standpipe"]
