@@ -33,7 +33,8 @@ class DatabaseLocation:
                 from streams.database.engines.postgres import public_name
             except ImportError as error:
                 raise ConfigurationError(
-                    "A postgresql:// database needs its driver: pip install 'standpipe[postgres]'."
+                    "A postgresql:// database needs its driver: install Standpipe with the extra "
+                    "`postgres`, as in `pip install '.[postgres]'`."
                 ) from error
             return cls(public_name(text), text)
         if text in ("", ":memory:") or re.search(r"\b(password|dbname)\s*=", text):

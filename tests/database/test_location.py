@@ -36,7 +36,7 @@ def test_what_is_neither_a_file_nor_a_url_is_refused_without_being_quoted(text):
 def test_a_missing_driver_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "streams.database.engines.postgres", raising=False)
-    with pytest.raises(ConfigurationError, match=r"pip install 'standpipe\[postgres\]'"):
+    with pytest.raises(ConfigurationError, match=r"pip install '\.\[postgres\]'"):
         DatabaseLocation.parse("postgresql://db.test/app")
 
 

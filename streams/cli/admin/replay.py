@@ -28,7 +28,7 @@ def replay(
 
     \b
       channel, webhook    deliver events again
-      group GROUP         rewind a consumer group of your own, which must be stopped
+      group GROUP         rewind a consumer group; stop it first, unless it uses streams.client
       discovered, frames  run that topic through the pipeline again; no event is repeated
     """
     if (since is not None) == from_start:

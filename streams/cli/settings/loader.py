@@ -107,7 +107,12 @@ def from_file(path: Path) -> Layer:
         raise UsageError(f"Cannot read the settings in {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UsageError(f"Line {line} of {path} is not valid YAML: {error.problem}.") from None
+        problem = error.problem
+        # Text that is pasted from a web page can have one, and no editor shows it.
+        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            place = len(content[: at + 1].splitlines())
+            problem = f"{problem}, and line {place} has a no-break space"
+        raise UsageError(f"Line {line} of {path} is not valid YAML: {problem}.") from None
     except yaml.YAMLError:
         raise UsageError(f"{path} is not YAML text: save it as UTF-8.") from None
     except RecursionError:

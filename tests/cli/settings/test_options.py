@@ -129,6 +129,10 @@ def test_a_wrong_file_is_named_with_its_line(file, content, sentence):
     assert refusal(file(content)).startswith(sentence)
 
 
+def test_a_no_break_space_is_pointed_out(file):
+    assert refusal(file("plc:\xa0x\ndid: a.test")).endswith("line 1 has a no-break space.")
+
+
 def test_a_missing_file_is_named(tmp_path):
     assert "No such file" in refusal("--config", tmp_path / "absent.yaml")
 
