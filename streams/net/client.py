@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import re
 import ssl
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -30,12 +31,44 @@ _MAX_ERROR_BYTES = 64 << 10
 # The transport turns only some of aiohttp's exceptions into httpx's.
 NETWORK_ERRORS = (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError, OSError, ValueError)
 
-_Reader = Callable[[str, httpx.Response, asyncio.Timeout], Awaitable[Outcome]]
+# What may follow the origin in a URL that has nothing to normalize or to escape.
+_is_plain = re.compile(r"(/\w[\w.:-]{0,300}){0,4}(\?[\w.%=&-]{1,2000})?", re.ASCII).fullmatch
+
+
+class _Response(NamedTuple):
+    """An answer whose body has yet to be read. Header names are in lower case."""
+
+    status: int
+    headers: dict[str, str]
+    chunks: AsyncIterator[bytes]
+    close: Callable[[], Awaitable[None]]
+
+
+_Reader = Callable[[str, _Response, asyncio.Timeout], Awaitable[Outcome]]
 
 
 class _Pool(NamedTuple):
     session: aiohttp.ClientSession
     transport: httpx.AsyncBaseTransport
+
+    async def send(self, url: str, headers: dict[str, str]) -> _Response:
+        # Straight to the transport: httpx's client would add only cookies and redirects.
+        request = httpx.Request("GET", url, headers=headers)
+        response = await self.transport.handle_async_request(request)
+        found = dict(response.headers.items())
+        return _Response(response.status_code, found, response.aiter_raw(), response.aclose)
+
+    async def send_plain(self, url: str, headers: dict[str, str]) -> _Response:
+        """Over the same connections, for a URL that httpx would leave as it is."""
+        response = await self.session.get(
+            URL(url, encoded=True), headers=headers, allow_redirects=False, auto_decompress=False
+        )
+
+        async def close() -> None:
+            response.release()  # which closes the connection unless the body has been read
+
+        found = dict(httpx.Headers(response.raw_headers).items())
+        return _Response(response.status, found, response.content.iter_any(), close)
 
 
 class Client:
@@ -44,6 +77,9 @@ class Client:
     Origins that the operator named may be private. All others go through the guard. A host's
     grant is added to its requests, unless another host redirected to it: `via` is the URL that a
     chain of redirects began with.
+
+    Requests go through httpx, except the `bulk` ones, which every repo costs: their URLs are
+    nearly always of our own making, and parsing and wrapping them is a third of their CPU.
     """
 
     def __init__(self, settings: NetworkSettings) -> None:
@@ -93,20 +129,28 @@ class Client:
         return headers
 
     async def get(
-        self, url: str, *, timeout: float, limit: int = MAX_ANSWER_BYTES, via: str = ""
+        self,
+        url: str,
+        *,
+        timeout: float,
+        limit: int = MAX_ANSWER_BYTES,
+        via: str = "",
+        bulk: bool = False,
     ) -> Outcome:
         """Make a small request, all within `timeout`. A redirect is returned, not followed."""
 
-        async def read(url: str, response: httpx.Response, _: asyncio.Timeout) -> Outcome:
+        async def read(url: str, response: _Response, _: asyncio.Timeout) -> Outcome:
             return await _read_whole(url, response, limit)
 
-        return await self._request(url, via, timeout, read)
+        return await self._request(url, via, timeout, read, bulk=bulk)
 
-    async def follow(self, url: str, *, timeout: float, limit: int = MAX_ANSWER_BYTES) -> Outcome:
+    async def follow(
+        self, url: str, *, timeout: float, limit: int = MAX_ANSWER_BYTES, bulk: bool = False
+    ) -> Outcome:
         """`get`, following redirects, for hosts that have no throttle to charge them to."""
         target, via = url, ""
         for _ in range(MAX_REDIRECTS + 1):
-            outcome = await self.get(target, timeout=timeout, limit=limit, via=via)
+            outcome = await self.get(target, timeout=timeout, limit=limit, via=via, bulk=bulk)
             if isinstance(outcome, Failure) or outcome.redirect is None:
                 return outcome
             target, via = outcome.redirect, url
@@ -123,8 +167,8 @@ class Client:
         is in the reply. Any other answer is returned as `get` would.
         """
 
-        async def read(url: str, response: httpx.Response, deadline: asyncio.Timeout) -> Outcome:
-            if response.status_code != 200:
+        async def read(url: str, response: _Response, deadline: asyncio.Timeout) -> Outcome:
+            if response.status != 200:
                 return await _read_whole(url, response, _MAX_ERROR_BYTES)
             deadline.reschedule(None)
             try:
@@ -134,26 +178,27 @@ class Client:
                     path.unlink()  # noqa: ASYNC240
                 raise
 
-        return await self._request(url, via, stall, read)
+        return await self._request(url, via, stall, read, bulk=True)
 
     def _pool(self, host: str) -> _Pool:
         return self._pools[
             not (self._allow_private or host in self._named or host in self._sources)
         ]
 
-    async def _request(self, url: str, via: str, timeout: float, read: _Reader) -> Outcome:
+    async def _request(
+        self, url: str, via: str, timeout: float, read: _Reader, *, bulk: bool
+    ) -> Outcome:
         host = host_of(url)
         if host is None:
             return Failure(url, Trouble.BAD_URL, "the address is not a plain HTTP or HTTPS URL")
         headers = self.headers_for(host, via) | {"Accept-Encoding": ACCEPTED_ENCODINGS}
-        response = None
+        pool, response = self._pool(host), None
+        plain = bulk and url.startswith(host) and _is_plain(url, len(host))
         try:
             async with asyncio.timeout(timeout) as deadline:
-                # Straight to the transport: httpx's client would add only cookies and redirects.
-                request = httpx.Request("GET", url, headers=headers)
-                response = await self._pool(host).transport.handle_async_request(request)
+                response = await (pool.send_plain if plain else pool.send)(url, headers)
                 if host.startswith("http:") and self.proxies.serve(URL(host)):
-                    if response.status_code == 407:
+                    if response.status == 407:
                         return failure_of(url, self.proxies.refused_login(URL(host)))
                     self.proxies.worked()
                 return await read(url, response, deadline)
@@ -170,7 +215,7 @@ class Client:
         finally:
             if response is not None:
                 with suppress(*NETWORK_ERRORS):
-                    await response.aclose()
+                    await response.close()
 
 
 def failure_of(url: str, error: BaseException) -> Failure:
@@ -201,25 +246,25 @@ def failure_of(url: str, error: BaseException) -> Failure:
     return Failure(url, Trouble.CONNECT, "the connection closed before any answer")
 
 
-async def _read_whole(url: str, response: httpx.Response, limit: int) -> Reply:
-    headers = dict(response.headers.items())
+async def _read_whole(url: str, response: _Response, limit: int) -> Reply:
+    status, headers = response.status, response.headers
     pieces: list[bytes] = []
     try:
         body = Body(headers.get("content-encoding", ""), limit)
-        async for chunk in response.aiter_raw():
+        async for chunk in response.chunks:
             pieces += body.feed(chunk)
         body.finish()
     except BadBody:
-        if response.is_success:
+        if 200 <= status < 300:
             raise
         pieces = []  # an error's status still counts when its page is too long or garbled
-    return Reply(url, response.status_code, headers, b"".join(pieces))
+    return Reply(url, status, headers, b"".join(pieces))
 
 
 async def _read_to_file(
-    url: str, response: httpx.Response, path: Path, stall: float, limit: int, memory: int
+    url: str, response: _Response, path: Path, stall: float, limit: int, memory: int
 ) -> Reply:
-    headers = dict(response.headers.items())
+    headers = response.headers
     body = Body(headers.get("content-encoding", ""), limit)
     loop = asyncio.get_running_loop()
     held: list[bytes] = []
@@ -229,7 +274,7 @@ async def _read_to_file(
             # Writes go to the page cache, which costs less than handing each one to a thread.
             file = None if memory else stack.enter_context(path.open("wb"))
             async with asyncio.timeout(stall) as deadline:
-                async for chunk in response.aiter_raw():
+                async for chunk in response.chunks:
                     for piece in body.feed(chunk):
                         held.append(piece)
                         if body.size >= memory:
@@ -249,4 +294,4 @@ async def _read_to_file(
     except OSError as error:
         raise BadBody(Trouble.DISK, f"{path.parent} cannot be written: {error.strerror}") from None
     body.finish()
-    return Reply(url, response.status_code, headers, b"".join(held), size=body.size)
+    return Reply(url, response.status, headers, b"".join(held), size=body.size)

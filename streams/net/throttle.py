@@ -98,6 +98,8 @@ def ban(throttle: Throttle, cause: str, settings: HostSettings, now: float) -> N
 
 def lift(throttle: Throttle) -> None:
     """End any ban and clear the counts. A pause that the host asked for stays."""
+    if not (throttle.timeouts or throttle.bans or throttle.banned_until or throttle.cause):
+        return
     throttle.timeouts = throttle.bans = 0
     throttle.timed_out_at = throttle.banned_since = throttle.banned_until = 0
     throttle.cause = ""

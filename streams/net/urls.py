@@ -1,6 +1,7 @@
 """The URLs that Standpipe asks for."""
 
 import re
+from functools import lru_cache
 from urllib.parse import urlencode, urlsplit
 
 from streams.atproto.errors import Invalid
@@ -11,6 +12,7 @@ _RESERVED_TLDS = frozenset(
     {"alt", "arpa", "example", "internal", "invalid", "local", "localhost", "onion"}
 )
 _localhost = re.compile(r"localhost(?:%3[Aa]([0-9]{1,5}))?").fullmatch
+_up_to_path = re.compile(r"https?://[^/?#]{1,300}(?![^/?#])").match
 
 
 def xrpc(host: str, method: str, **parameters: str | int | list[str] | None) -> str:
@@ -27,6 +29,11 @@ def stream_url(host: str, cursor: int | None) -> str:
 
 def host_of(url: str) -> str | None:
     """The origin of an HTTP URL, or None if it has another scheme, a user name or a bad host."""
+    start = _up_to_path(url)
+    return _known_host(start[0]) if start else _host(url)
+
+
+def _host(url: str) -> str | None:
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https"):
@@ -34,6 +41,9 @@ def host_of(url: str) -> str | None:
         return origin(f"{parts.scheme}://{parts.netloc}")
     except (ValueError, Invalid):
         return None
+
+
+_known_host = lru_cache(maxsize=1024)(_host)
 
 
 def is_public_name(name: str) -> bool:

@@ -21,6 +21,13 @@ from streams.settings import Settings
 LONG = 30
 
 
+@pytest.fixture(params=["httpx", "bulk"])
+def both_ways(request, monkeypatch):
+    """Every request goes through httpx, or every one that can goes round it."""
+    send, bulk = Client._request, request.param == "bulk"
+    monkeypatch.setattr(Client, "_request", lambda *given, **_: send(*given, bulk=bulk))
+
+
 def open_client(**settings):
     return Client(Settings(**{"allow_private_hosts": True} | settings))
 
@@ -72,6 +79,7 @@ def test_public_addresses(address):
 
 
 @pytest.mark.parametrize("name", ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]"])
+@pytest.mark.usefixtures("both_ways")
 async def test_loopback_is_refused_however_it_is_spelled(serve, name):
     seen = []
     url = (await serve(answering(seen))).replace("127.0.0.1", name)
@@ -80,6 +88,7 @@ async def test_loopback_is_refused_however_it_is_spelled(serve, name):
     assert not seen
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_the_operators_host_is_reached_but_cannot_redirect_to_another_private_one(serve):
     seen = []
     named = await serve(redirecting(await serve(answering(seen))))
@@ -100,6 +109,7 @@ async def test_a_source_is_trusted_only_while_it_is_configured(serve):
         assert (await client.get(host, timeout=LONG)).kind is Trouble.PRIVATE
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_requests_name_the_version_and_contact_and_carry_no_cookies(serve):
     seen = []
     host = await serve(answering(seen, headers={"Set-Cookie": "a=b"}))
@@ -110,6 +120,7 @@ async def test_requests_name_the_version_and_contact_and_carry_no_cookies(serve)
     assert "Cookie" not in seen[1]
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_a_grant_goes_to_its_own_host_and_not_after_a_redirect(serve, tmp_path):
     at_first, at_second = [], []
     second = await serve(answering(at_second))
@@ -135,6 +146,19 @@ async def test_an_unusable_url_is_a_failure(url):
         assert (await client.get(url, timeout=LONG)).kind is Trouble.BAD_URL
 
 
+@pytest.mark.parametrize(
+    "rest", ["/did:plc:abc", "/xrpc/a.b?did=did%3Aweb%3Ax", "/a/../b", "/a b?c=é#d", "/a?b=%zz"]
+)
+async def test_a_bulk_request_asks_for_what_httpx_would(serve, rest):
+    async def echo(request):
+        return web.Response(text=request.raw_path, headers=[("Twice", "1"), ("twice", "2")])
+
+    url = await serve(echo) + rest
+    async with open_client() as client:
+        usual, bulk = [await client.get(url, timeout=LONG, bulk=each) for each in (False, True)]
+    assert (bulk.body, bulk.headers["twice"]) == (usual.body, "1, 2")
+
+
 async def test_gzip_of_several_members_is_read(serve):
     body = gzip.compress(bytes(1 << 20)) + gzip.compress(b"end")
     host = await serve(answering(body=body, headers={"Content-Encoding": "gzip"}))
@@ -142,6 +166,7 @@ async def test_gzip_of_several_members_is_read(serve):
         assert (await client.get(host, timeout=LONG)).body == bytes(1 << 20) + b"end"
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_a_bomb_is_refused_without_being_inflated(serve, tmp_path):
     host = await serve(
         answering(body=gzip.compress(bytes(32 << 20)), headers={"Content-Encoding": "gzip"})
@@ -167,12 +192,14 @@ async def test_a_bomb_is_refused_without_being_inflated(serve, tmp_path):
         ("gzip", gzip.compress(b"x" * 99, mtime=0)[:-6], Trouble.CUT),
     ],
 )
+@pytest.mark.usefixtures("both_ways")
 async def test_a_body_that_cannot_be_decoded(serve, encoding, body, trouble):
     host = await serve(answering(body=body, headers={"Content-Encoding": encoding}))
     async with open_client() as client:
         assert (await client.get(host, timeout=LONG)).kind is trouble
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_an_errors_status_survives_a_page_that_is_too_long(serve):
     async with open_client() as client:
         host = await serve(answering(status=503, body=bytes(999)))
@@ -195,6 +222,7 @@ async def test_a_download_that_drips_is_given_up(serve, tmp_path):
 
 
 @pytest.mark.parametrize(("then", "trouble"), [("stall", Trouble.STALLED), ("cut", Trouble.CUT)])
+@pytest.mark.usefixtures("both_ways")
 async def test_a_partial_download_leaves_no_file(serve, tmp_path, then, trouble):
     host = await serve(sending(b"part", then=then))
     async with open_client() as client:
@@ -219,6 +247,7 @@ async def test_a_download_that_cannot_be_written_is_our_own_trouble(serve, tmp_p
     assert outcome.kind is Trouble.DISK
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_a_closed_port_and_a_failed_handshake_are_told_apart(serve):
     plain = await serve(answering())
     async with open_client() as client:
@@ -227,6 +256,7 @@ async def test_a_closed_port_and_a_failed_handshake_are_told_apart(serve):
     assert (closed.kind, not_tls.kind) == (Trouble.CONNECT, Trouble.TLS)
 
 
+@pytest.mark.usefixtures("both_ways")
 async def test_a_certificate_that_no_authority_signed_is_refused(serve, tmp_path):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=localhost")
