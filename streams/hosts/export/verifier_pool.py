@@ -1,20 +1,33 @@
-"""The processes that verify large exports. They start on demand and end when idle."""
+"""What verifies large exports: a thread while that keeps up, and processes when it does not.
+
+Starting a process costs more than verifying several megabytes does. They end when idle.
+"""
 
 import asyncio
 import sys
+import threading
 from asyncio.subprocess import PIPE, Process
 from bisect import insort
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from streams.hosts.export.verifier_process import VerifyRequest, VerifyResponse
+from streams.hosts.export.verifier_process import VerifyRequest, VerifyResponse, serve
 
 IDLE_SECONDS = 10.0
 HUGE_BYTES = 64 << 20
+# The thread shares the worker's memory and often its core, so it takes only so much: of one
+# export, of all that wait for it, and of the pages of one, whose paths may share blocks.
+THREAD_BYTES = 4 << 20
+_THREAD_BACKLOG_BYTES = 16 << 20
+_THREAD_PAGE_BYTES = 8 << 20
 
 
 class VerifierDied(Exception):
     """The process ended without an answer: killed for its memory, perhaps."""
+
+
+class _Stopped(Exception):
+    """The thread has left an export unfinished."""
 
 
 @dataclass(order=True)
@@ -34,8 +47,25 @@ class Verifiers:
         self._running = {True: 0, False: 0}  # by whether the export is huge
         self._idle: dict[Process, asyncio.TimerHandle] = {}
         self._ending: set[asyncio.Task[int]] = set()
+        self._thread = asyncio.Lock()
+        self._thread_backlog = 0
 
     async def verify(
+        self, request: VerifyRequest, size: int, rank: tuple[int, float]
+    ) -> VerifyResponse:
+        """Verify an export of `size` bytes. Cancelling this stops the work."""
+        fits = size <= THREAD_BYTES and self._thread_backlog + size <= _THREAD_BACKLOG_BYTES
+        if fits and not self._idle:
+            self._thread_backlog += size
+            try:
+                with suppress(_Stopped):
+                    async with self._thread:
+                        return await _in_thread(request)
+            finally:
+                self._thread_backlog -= size
+        return await self._in_process(request, size, rank)
+
+    async def _in_process(
         self, request: VerifyRequest, size: int, rank: tuple[int, float]
     ) -> VerifyResponse:
         """Wait for a process, lowest `rank` first. Cancelling this kills the process."""
@@ -104,3 +134,22 @@ class Verifiers:
         ending = asyncio.create_task(process.wait())
         self._ending.add(ending)
         ending.add_done_callback(self._ending.discard)
+
+
+async def _in_thread(request: VerifyRequest) -> VerifyResponse:
+    cancelled, room = threading.Event(), _THREAD_PAGE_BYTES
+
+    def on_page(page: bytes) -> None:
+        nonlocal room
+        room -= len(page)
+        if room < 0 or cancelled.is_set():
+            raise _Stopped
+
+    thread = asyncio.get_running_loop().run_in_executor(None, serve, request, on_page)
+    try:
+        return await asyncio.shield(thread)
+    except asyncio.CancelledError:
+        cancelled.set()
+        # Or it could make the file of pages again once that is removed.
+        await asyncio.gather(thread, return_exceptions=True)
+        raise

@@ -9,7 +9,7 @@ import mmap
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO
@@ -42,11 +42,15 @@ def read_pages(file: BinaryIO, size: int) -> Iterator[bytes]:
         yield file.read(length)
 
 
-def serve(request: VerifyRequest) -> VerifyResponse:
+def serve(
+    request: VerifyRequest, on_page: Callable[[bytes], None] = lambda _page: None
+) -> VerifyResponse:
+    """`on_page` may raise, to end the work."""
     try:
         with request.pages.open("wb") as pages:
 
             def keep(page: bytes) -> None:
+                on_page(page)
                 pages.writelines((len(page).to_bytes(_LENGTH_BYTES), page))
 
             return VerifyResponse(report=_paginate(request, keep))

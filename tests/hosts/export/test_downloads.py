@@ -5,12 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from streams import metrics
-from streams.hosts.export import downloads, paging, publish, range_reads
+from streams.hosts.export import downloads, paging, publish, range_reads, verifier_pool
 from streams.hosts.export.verifier_pool import HUGE_BYTES, VerifierDied, Verifiers
 from streams.hosts.export.verifier_process import VerifyRequest
 from streams.hosts.jobs import results
@@ -115,7 +116,9 @@ async def test_a_large_export_that_lacks_one_block_sends_no_page(sim, tmp_path):
 
 
 @pytest.mark.parametrize("size", ["small", "large"])
-async def test_where_exports_are_refused_a_repo_comes_by_ranges(sim, tmp_path, processes, size):
+async def test_where_exports_are_refused_a_repo_comes_by_ranges(
+    sim, tmp_path, processes, no_thread, size
+):
     rig, did = Rig(sim, tmp_path), getattr(sim, size)
     rig.net.fault(rig.pds(did), "missing", method="getRepo", status=501)
     async with rig.cluster.running():
@@ -160,7 +163,7 @@ async def test_cancelling_a_large_read_by_ranges_removes_its_file(sim, tmp_path,
 async def test_a_small_export_that_stands_for_many_pages_is_verified_in_the_pool(
     sim, tmp_path, processes
 ):
-    same = {f"com.example.note/{n}": {"text": "x" * 100_000} for n in range(60)}
+    same = {f"com.example.note/{n}": {"text": "x" * 100_000} for n in range(100)}
     did = sim.network.create_account(records=same)
     assert len(sim.network.export(did)) < admission.SMALL_EXPORT_BYTES
     rig = Rig(sim, tmp_path)
@@ -308,7 +311,48 @@ def processes(monkeypatch):
     return started
 
 
-async def test_a_verifier_serves_by_rank_and_ends_when_idle(sim, tmp_path, processes):
+@pytest.fixture
+def no_thread(monkeypatch):
+    monkeypatch.setattr(verifier_pool, "THREAD_BYTES", 0)
+
+
+async def test_a_process_is_started_only_when_the_thread_falls_behind(sim, tmp_path, processes):
+    verifiers = Verifiers(1)
+
+    async def verify(count):
+        requests = [request_for(sim, tmp_path, number) for number in range(count)]
+        work = (verifiers.verify(each, verifier_pool.THREAD_BYTES, (0, 0)) for each in requests)
+        assert {each.report.fault for each in await asyncio.gather(*work)} == {None}
+        assert len({each.pages.read_bytes() for each in requests}) == 1
+
+    await verify(4)
+    assert processes == []
+    await verify(5)
+    assert len(processes) == 1
+    await verifiers.close()
+
+
+async def test_cancelling_stops_the_thread_and_waits_for_it(sim, tmp_path, monkeypatch):
+    began, ended = threading.Event(), threading.Event()
+
+    def endless(_request, on_page):
+        began.set()
+        try:
+            while True:
+                on_page(b"")
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(verifier_pool, "serve", endless)
+    task = asyncio.create_task(Verifiers(1).verify(request_for(sim, tmp_path, "any"), 1, (0, 0)))
+    await async_wait_until(began.is_set)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+    assert ended.is_set()
+
+
+async def test_a_verifier_serves_by_rank_and_ends_when_idle(sim, tmp_path, processes, no_thread):
     verifiers, finished = Verifiers(1, idle_seconds=1), []
 
     async def verify(rank):
@@ -322,7 +366,7 @@ async def test_a_verifier_serves_by_rank_and_ends_when_idle(sim, tmp_path, proce
     await verifiers.close()
 
 
-async def test_a_huge_export_leaves_a_verifier_for_others(sim, tmp_path, processes):
+async def test_a_huge_export_leaves_a_verifier_for_others(sim, tmp_path, processes, no_thread):
     verifiers = Verifiers(1)
     endless = request_for(sim, tmp_path, "huge", endless=True)
     huge = asyncio.create_task(verifiers.verify(endless, HUGE_BYTES + 1, (0, 0)))
