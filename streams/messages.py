@@ -288,9 +288,8 @@ class Job(Message):
     priority: Priority = Priority.BULK
     key: str = ""  # for an export: the signing key, as a multikey
     filter: Filter = Filter()  # for an export: the records to send
-    paths: list[Name] = Field(
-        default=[], max_length=MAX_HINT_PATHS
-    )  # for a range, which needs `key` too
+    # For a range, which needs `key` too.
+    paths: list[Name] = Field(default_factory=list, max_length=MAX_HINT_PATHS)
     status_only: bool = False  # for a head check at a relay, whose commit is of no use
 
 

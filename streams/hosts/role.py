@@ -108,7 +108,7 @@ class Hosts:
         by_type = _HANDLERS[incoming.topic]
         message = decode(incoming.value, *by_type)
         check_message(message, len(incoming.value))
-        if isinstance(message, _TO_ALL) or step.owns("jobs", message.host):
+        if type(message) in _TO_ALL or step.owns("jobs", message.host):
             by_type[type(message)](step, self.context, message)
         else:  # written by a client that partitions otherwise: a host must have one partition
             step.send(incoming.topic, message.host, incoming.value)

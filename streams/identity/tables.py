@@ -22,7 +22,7 @@ HELD = 9
 _COPY_LAG = 120
 
 
-class CachedDid(Row):
+class CachedDid(StructRow):
     """What the latest answer about a DID said. An outage leaves the document as it was."""
 
     resolution: Resolution = Resolution.FAILED
@@ -65,7 +65,7 @@ class PlcThrottleUpdate(Message):
     throttle: Throttle
 
 
-class PendingFetch(Row):
+class PendingFetch(StructRow):
     """A document to fetch. An answer to a request made under another ticket is too old."""
 
     ticket: int
@@ -89,7 +89,7 @@ class Stage(StrEnum):
     RESTING = "resting"  # until a pass finds it due
 
 
-class Watch(Row):
+class Watch(StructRow):
     """A DID whose handle is kept up to date."""
 
     handle: str = ""  # as last told to `repos`
@@ -149,15 +149,14 @@ def pending_fetch(table: Table, did: str) -> PendingFetch | None:
 
 
 def put_pending(step: Step, did: str, pending: PendingFetch, lane: FetchLane | None = None) -> None:
-    drop_pending(step, did)
-    PENDING_FETCHES.put(
-        step, lane or lane_of(did), did, rank(pending.priority, pending.since), pending
-    )
+    own, awaiting = lane_of(did), FetchLane.AWAITING_PROBE
+    PENDING_FETCHES.remove(step, own if lane is awaiting else awaiting, did)
+    PENDING_FETCHES.put(step, lane or own, did, rank(pending.priority, pending.since), pending)
 
 
 def drop_pending(step: Step, did: str) -> None:
-    PENDING_FETCHES.remove(step, lane_of(did), did)
-    PENDING_FETCHES.remove(step, FetchLane.AWAITING_PROBE, did)
+    if not PENDING_FETCHES.remove(step, lane_of(did), did):
+        PENDING_FETCHES.remove(step, FetchLane.AWAITING_PROBE, did)
 
 
 def queue_fetch(

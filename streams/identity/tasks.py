@@ -30,7 +30,9 @@ class WebFetcher(Dispatcher[Fetch]):
         return _WEB_PERMITS
 
     def due(self, now: float, limit: int) -> list[Fetch]:
-        return due_fetches(self.context.table, self.settings, self.lane, now, limit)
+        return due_fetches(
+            self.context.table, self.settings, self.lane, now, limit, self.uncommitted
+        )
 
     def start_at(self, request: Fetch, now: float) -> float:
         permits = self.permits
@@ -40,7 +42,10 @@ class WebFetcher(Dispatcher[Fetch]):
 
     async def perform(self, request: Fetch, started: float) -> Result:
         outcome = await self.client.follow(
-            request.url, timeout=request.timeout, limit=MAX_DOCUMENT_BYTES
+            request.url,
+            timeout=request.timeout,
+            limit=MAX_DOCUMENT_BYTES,
+            bulk=self.lane is FetchLane.PLC,
         )
         if is_proxy_fault(outcome):
             return await self.wait_for_proxy()

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from streams import metrics
@@ -40,6 +40,11 @@ class _NotSmall(Exception):
     """A small export stands for many pages, because its paths share blocks."""
 
 
+@cache
+def _folder(root: Path, partition: int) -> Path:
+    return root / str(partition)
+
+
 class Downloads:
     def __init__(self, context: HostsContext, scheduler: Scheduler, client: Client) -> None:
         self.root = context.settings.data_dir.absolute() / "spool"
@@ -66,7 +71,7 @@ class Downloads:
             files.remove(keep_whole=not (finished or attempt.withdrawn))
 
     def files_for(self, attempt: Attempt) -> Spooled:
-        return Spooled(self.root / str(attempt.partition), attempt)
+        return Spooled(_folder(self.root, attempt.partition), attempt)
 
     @asynccontextmanager
     async def spooling(
@@ -166,6 +171,8 @@ class Downloads:
         small = await self.verify_inline(attempt, verify)
         if small is None and in_memory:
             files.car.write_bytes(export.body)
+        else:
+            files.in_memory = in_memory
         return small
 
     async def verify_inline(

@@ -6,6 +6,7 @@ for: after a restart it is used again, or removed if the job is gone.
 """
 
 import hashlib
+import os
 import secrets
 import time
 from contextlib import suppress
@@ -36,14 +37,19 @@ class Spooled:
         identity = f"{attempt.host} {job.name} {job.id} {job.queued_at}"
         self.name = hashlib.sha256(identity.encode()).hexdigest()[:32]
         self.car = folder / f"{self.name}.{secrets.token_hex(6)}.part"
+        self.in_memory = False  # it was verified without ever being written
         self._pages: Path | None = None
 
     def reuse(self) -> int | None:
         """Take up any whole file that an earlier attempt left, and give its size."""
-        whole = self.folder / f"{self.name}.car"
-        size = size_of(whole)
+        whole = f"{self.folder}/{self.name}.car"
+        if not os.access(
+            whole, os.F_OK
+        ):  # there seldom is one, and this is the cheapest way to ask
+            return None
+        size = size_of(Path(whole))
         if size is not None:
-            self.car = whole
+            self.car = Path(whole)
         return size
 
     def keep(self) -> None:
@@ -61,7 +67,8 @@ class Spooled:
         if self._pages:
             _remove(self._pages)
         if self.car.suffix != ".car":
-            _remove(self.car)
+            if not self.in_memory:
+                _remove(self.car)
         elif not keep_whole:
             _remove(self.car)
             _remove(self.car.with_suffix(".job"))

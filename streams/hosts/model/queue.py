@@ -1,6 +1,6 @@
 """Each host's queue. Every request, whether for a repo, a listing or a probe, is a row in it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from enum import StrEnum
 
 from pydantic import Field
@@ -61,9 +61,11 @@ class Work(Row):
     known_active: bool = False  # a head check that has its status and now needs the commit
     status_only: bool = False  # a head check that needs no commit
     said_empty: bool = False  # `describeRepo` showed no collection, which ranges are to confirm
-    paths: list[str] = Field(default=[], max_length=MAX_HINT_PATHS)  # of a range, in order
+    paths: list[str] = Field(
+        default_factory=list, max_length=MAX_HINT_PATHS
+    )  # of a range, in order
     way: Way | None = None  # unless it is the first of `ways`
-    tried: dict[Way, Manner] = Field(default={})
+    tried: dict[Way, Manner] = Field(default_factory=dict)
     cause: Cause = Cause.OTHER  # of those failures
     detail: str = ""
     excused: bool = False  # a 401 has been taken for a method that the host lacks
@@ -133,8 +135,8 @@ def current(table: Table, host: str, work: Work) -> Work | None:
     return found if found and (found.id, found.queued_at) == (work.id, work.queued_at) else None
 
 
-def first(table: Table, host: str, lane: Lane, limit: int) -> list[Work]:
-    return [entry.item for entry in _QUEUE.first(table, _lane(host, lane), limit)]
+def first(table: Table, host: str, lane: Lane, limit: int, but: Container[str] = ()) -> list[Work]:
+    return [entry.item for entry in _QUEUE.first(table, _lane(host, lane), limit, but)]
 
 
 def commit_soon_if_awaited(step: Step, context: HostsContext, work: Work) -> None:
@@ -180,7 +182,8 @@ def _put(step: Step, context: HostsContext, host: str, work: Work, lane: Lane) -
 
 def _unqueue(step: Step, host: str, work: Work) -> None:
     for lane in (work.lane, Lane.AWAITING_PROBE):
-        _QUEUE.remove(step, _lane(host, lane), work.subject)
+        if _QUEUE.remove(step, _lane(host, lane), work.subject):
+            return
 
 
 def _lane(host: str, lane: Lane) -> str:

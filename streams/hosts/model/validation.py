@@ -19,7 +19,7 @@ _MAX_LISTING_KEY = 1000
 def check_message(message: Message, size: int) -> None:
     """Raise `BadMessage`, saying what is wrong."""
     _require(
-        isinstance(message, Configure) or size <= _MAX_BYTES, f"it is over {_MAX_BYTES:,} bytes"
+        size <= _MAX_BYTES or isinstance(message, Configure), f"it is over {_MAX_BYTES:,} bytes"
     )
     if (host := getattr(message, "host", None)) is not None:
         _check_host(host)

@@ -229,8 +229,8 @@ class Scheduler:
             return None
         if lane.ahead is None:
             table = self._tables[lane.host.partition]
-            queued = queue.first(table, lane.host.name, lane.name, len(lane.taken) + _READ_AHEAD)
-            lane.ahead = deque(each for each in queued if each.subject not in lane.taken)
+            limit = len(lane.taken) + _READ_AHEAD
+            lane.ahead = deque(queue.first(table, lane.host.name, lane.name, limit, lane.taken))
         return lane.ahead[0] if lane.ahead else None
 
     def _offer(self, lane: LiveLane) -> None:

@@ -1,5 +1,7 @@
 """What an answer to a request for a DID document means."""
 
+from msgspec.structs import replace
+
 from streams.atproto.did_documents import parse_document
 from streams.atproto.errors import Invalid
 from streams.identity.tables import CachedDid
@@ -27,7 +29,7 @@ def read_answer(did: str, outcome: Outcome, now: float) -> CachedDid:
         outcome.status == 410
         or (outcome.status == 404 and outcome.message.startswith("DID not available"))
     ):
-        return TOMBSTONED.model_copy()
+        return replace(TOMBSTONED)
     passing = outcome.status not in NO_DOCUMENT if is_plc(did) else is_outage(outcome)
     return CachedDid(error=f"its document is not served: {outcome.detail}", outage=passing)
 

@@ -4,6 +4,7 @@ A did:web stands alone, so its failure is its own. A did:plc is charged only onc
 again after the directory answered something else, and a probe sent after that has succeeded.
 """
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from streams.identity.did import plc_throttle as plc
@@ -41,9 +42,14 @@ class Fetch(NamedTuple):
 
 
 def due_fetches(
-    table: Table, settings: Settings, lane: FetchLane, now: float, limit: int
+    table: Table,
+    settings: Settings,
+    lane: FetchLane,
+    now: float,
+    limit: int,
+    but: Container[str] = (),
 ) -> list[Fetch]:
-    """The most urgent requests of the PLC or the WEB lane, whether or not they are under way."""
+    """The most urgent requests of the PLC or the WEB lane, less those for the DIDs in `but`."""
     directory = plc.directory_of(table, settings)
     throttle = directory.throttle if lane is FetchLane.PLC else rules.Throttle()
     if lane is FetchLane.PLC:
@@ -63,7 +69,7 @@ def due_fetches(
             pending.ticket,
             pending.priority,
         )
-        for did, _, pending in PENDING_FETCHES.first(table, lane, limit)
+        for did, _, pending in PENDING_FETCHES.first(table, lane, limit, but)
     ]
 
 

@@ -1,5 +1,7 @@
 """Answers `Lookup`: from the table if that will do, else by a fetch of the DID's document."""
 
+from msgspec.structs import replace
+
 from streams import metrics
 from streams.identity.did.operations import answer_from
 from streams.identity.handles import watches
@@ -61,7 +63,7 @@ def take_answer(step: Step, settings: Settings, did: str, lookup: int, found: Ca
     before = DID_CACHE.get(step, did)
     cached = found
     if found.outage and before:
-        cached = before.model_copy(update={"error": found.error, "outage": True})
+        cached = replace(before, error=found.error, outage=True)
     _keep(step, settings, did, cached)
     if lookup:
         _send(step, did, lookup, found)

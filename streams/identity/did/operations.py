@@ -10,6 +10,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 import orjson
+from msgspec.structs import replace
 
 from streams.identity.did.documents import TOMBSTONED, read_answer
 from streams.identity.tables import CachedDid, CopiedOperation
@@ -99,7 +100,7 @@ def _state(operation: _Update | _Create | _Tombstone, at: float) -> CopiedOperat
 def answer_from(did: str, operation: CopiedOperation, now: float) -> CachedDid:
     """What a look-up would find while this is the DID's last operation, by the same checks."""
     if operation.tombstone:
-        return TOMBSTONED.model_copy(update={"operation_at": operation.at})
+        return replace(TOMBSTONED, operation_at=operation.at)
     document = {
         "@context": _CONTEXT,
         "id": did,

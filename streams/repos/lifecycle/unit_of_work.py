@@ -83,5 +83,6 @@ def edit_if_known(
     """Edit a repo if it has a row."""
     repo = REPOS.get(step, did)
     if repo is not None:
-        with edit_repo(step, settings, did, repo) as txn:
-            act(txn)
+        txn = begin(step, settings, did, repo)
+        act(txn)
+        finish(txn)

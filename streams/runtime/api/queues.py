@@ -1,5 +1,7 @@
 """Queues: rows that handlers write and background tasks read in order."""
 
+from collections.abc import Container
+from itertools import islice
 from typing import Generic, NamedTuple
 
 from streams.runtime.api.rows import SEP, Counters, Keyspace, R, Rows
@@ -30,23 +32,33 @@ class Queue(Generic[R]):
 
     def put(self, step: Step, lane: str, subject: str, rank: str, item: R) -> None:
         """Add an item, or replace the one that `subject` has."""
-        self.remove(step, lane, subject)
+        old = self._rank(step, lane, subject)
         self._items.put(step, SEP.join((lane, rank, subject)), item)
-        step.put(self._ranks.key(lane + SEP + subject), b"\1" + rank.encode())
-        self._depths.add(step, lane, 1)
+        if old is None:
+            self._depths.add(step, lane, 1)
+        elif old != rank:
+            self._items.delete(step, SEP.join((lane, old, subject)))
+        if old != rank:
+            step.put(self._ranks.key(lane + SEP + subject), b"\1" + rank.encode())
 
-    def remove(self, step: Step, lane: str, subject: str) -> None:
+    def remove(self, step: Step, lane: str, subject: str) -> bool:
+        """Take out the item that `subject` has, and say whether there was one."""
         rank = self._rank(step, lane, subject)
         if rank is not None:
             self._items.delete(step, SEP.join((lane, rank, subject)))
             self._ranks.delete(step, lane + SEP + subject)
             self._depths.add(step, lane, -1)
+        return rank is not None
 
-    def first(self, table: Table, lane: str, limit: int) -> list[QueueEntry[R]]:
+    def first(
+        self, table: Table, lane: str, limit: int, but: Container[str] = ()
+    ) -> list[QueueEntry[R]]:
+        """The first `limit` items, less those whose subjects are in `but`."""
         entries = []
-        for name, item in self._items.page(table, lane + SEP, limit=limit):
+        for name, value in islice(self._items.items(table, lane + SEP), limit):
             _, rank, subject = name.split(SEP, 2)
-            entries.append(QueueEntry(subject, rank, item))
+            if subject not in but:
+                entries.append(QueueEntry(subject, rank, self._items.decode(value)))
         return entries
 
     def depth(self, table: Table, lane: str) -> int:

@@ -62,16 +62,16 @@ class Rows(Keyspace, Generic[R]):
     def __init__(self, keyspace: str, model: type[R]) -> None:
         super().__init__(keyspace)
         self.model = model
-        self._decode: Callable[[bytes], Any]
+        self.decode: Callable[[bytes], R]
         self._encode: Callable[[Any], bytes]
         if issubclass(model, Row):
-            self._decode, self._encode = model.model_validate_json, encode_row
+            self.decode, self._encode = model.model_validate_json, encode_row
         else:
-            self._decode, self._encode = json.Decoder(model).decode, json.encode
+            self.decode, self._encode = json.Decoder(model).decode, json.encode
 
     def get(self, table: Table, name: str = "") -> R | None:
         value = table.get(self.prefix + name.encode())
-        return None if value is None else self._decode(value)
+        return None if value is None else self.decode(value)
 
     def put(self, step: Step, name: str, row: R) -> None:
         step.put(self.prefix + name.encode(), self._encode(row))
@@ -80,7 +80,7 @@ class Rows(Keyspace, Generic[R]):
         self, table: Table, under: str = "", after: str = "", *, limit: int
     ) -> list[tuple[str, R]]:
         found = islice(self.items(table, under, after), limit)
-        return [(name, self._decode(value)) for name, value in found]
+        return [(name, self.decode(value)) for name, value in found]
 
 
 class KeySet(Keyspace):
