@@ -5,6 +5,12 @@ WORKDIR /src
 COPY requirements-image.lock ./
 RUN python -m venv --without-pip /opt/standpipe
 RUN python -m pip --python /opt/standpipe install --no-cache-dir --no-deps -r requirements-image.lock
+# The compiled core. Rust stays behind in this stage.
+COPY --from=rust:1.95-slim-trixie /usr/local/rustup /usr/local/rustup
+COPY --from=rust:1.95-slim-trixie /usr/local/cargo /usr/local/cargo
+ENV RUSTUP_HOME=/usr/local/rustup CARGO_HOME=/usr/local/cargo PATH=/usr/local/cargo/bin:$PATH
+COPY native native
+RUN python -m pip --python /opt/standpipe install --no-cache-dir --no-deps ./native
 COPY pyproject.toml README.md LICENSE topics.yaml ./
 COPY streams streams
 RUN python -m pip --python /opt/standpipe install --no-cache-dir --no-deps .

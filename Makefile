@@ -11,6 +11,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command 'make lock'
+# The compiled core is optional, so only a machine with Rust builds it unasked.
+HAS_RUST := $(shell cargo --version 2>/dev/null)
+NATIVE := $(if $(HAS_RUST),$(VENV)/.native)
+CARGO := cd native && PYO3_PYTHON=$(abspath $(BIN))/python cargo
 
 .PHONY: help demo test test-all lint format soak bench lock
 
@@ -20,10 +24,10 @@ help: ## List the targets
 demo: $(VENV)/.product ## Sync a simulated network and check the result
 	@$(BIN)/standpipe demo $(ARGS)
 
-test: $(VENV)/.dev ## Run the quicker tests, which need only Python
+test: $(VENV)/.dev $(NATIVE) ## Run the quicker tests, which need only Python
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-all: $(VENV)/.dev ## Run every test, installing the other programs that they need
+test-all: $(VENV)/.dev $(NATIVE) ## Run every test, installing the other programs that they need
 	tests/tools/install
 	$(PYTEST) $(ARGS)
 
@@ -32,15 +36,18 @@ lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(if $(HAS_RUST),$(CARGO) fmt --check)
+	$(if $(HAS_RUST),$(CARGO) clippy --quiet --locked -- --deny warnings)
 
 format: $(VENV)/.dev ## Fix what can be fixed of style
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(if $(HAS_RUST),$(CARGO) fmt)
 
-soak: $(VENV)/.dev ## Sync under random faults for MINUTES minutes
+soak: $(VENV)/.dev $(NATIVE) ## Sync under random faults for MINUTES minutes
 	$(BIN)/python -m tests.soak --minutes $(MINUTES) $(ARGS)
 
-bench: $(VENV)/.dev ## Measure throughput, delay, CPU and memory
+bench: $(VENV)/.dev $(NATIVE) ## Measure throughput, delay, CPU and memory
 	$(BIN)/python -m benchmarks.race $(ARGS)
 
 lock: $(VENV)/.dev ## Bring the lock files in line with pyproject.toml
@@ -64,3 +71,9 @@ $(VENV)/.dev: requirements-dev.lock $(VENV)/.product
 	@echo 'Installing the development tools into $(VENV) ...'
 	@$(INSTALL) --no-deps --requirement requirements-dev.lock
 	@touch $@
+
+$(VENV)/.native: $(wildcard native/*.toml native/*.lock native/src/*.rs native/src/*/*.rs) $(VENV)/.dev
+	@echo 'Building the compiled core ...'
+	@PATH="$(abspath $(BIN)):$$PATH" $(INSTALL) --no-deps --no-build-isolation ./native && touch $@ || { \
+		$(BIN)/python -m pip uninstall --quiet --yes standpipe-native 2>/dev/null; \
+		echo 'Going on without the compiled core, which did not build. It needs Rust 1.88 or later.'; }

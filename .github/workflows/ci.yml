@@ -56,3 +56,4 @@ jobs:
       - uses: actions/checkout@v5
       - run: docker build --tag standpipe .
       - run: docker run --rm --read-only standpipe --version
+      - run: docker run --rm --entrypoint python standpipe -c 'from streams.atproto.compiled import core; assert core'

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
+from streams.atproto import compiled
 from streams.atproto.data.cbor import Link, decode, decode_first, skim
 from streams.atproto.data.cid import CID_BYTES
 from streams.atproto.data.fast_path import commit_end, commit_start
@@ -79,6 +80,8 @@ Frame = CommitFrame | SyncFrame | IdentityFrame | AccountFrame
 
 def peek(raw: bytes) -> FrameHeader:
     """Read just enough to route a frame. One that passes may still fail `decode_frame`."""
+    if compiled.core and (found := compiled.core.peek_commit(raw)):
+        return FrameHeader("#commit", *found, None)
     if usual := _usual_commit(raw):
         return FrameHeader("#commit", usual.did, usual.seq, usual.time, None)
     kind, data = _split(raw)
@@ -98,6 +101,8 @@ def decode_frame(raw: bytes) -> Frame | None:
 
     Returns None for `#info`, errors and unknown types. `time` is "" if the frame has none.
     """
+    if compiled.core and (frame := compiled.core.decode_commit(raw, CommitFrame, Op)):
+        return frame
     if usual := _usual_commit(raw):
         return usual
     kind, data = _split(raw)

@@ -1,4 +1,4 @@
-"""Checks of this machine's disk and limits."""
+"""Checks of this machine's disk, limits and compiled core."""
 
 import os
 import resource
@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
+from streams.atproto.compiled import core_in_use
 from streams.doctor.findings import Diagnosis, failure, ok, warning
 from streams.runtime.worker.watch import disk_problem
 from streams.settings import Settings
@@ -56,3 +57,10 @@ def open_files(roles: Collection[str]) -> Diagnosis:
         message = f"The hard limit is {hard} files, so fewer hosts are asked at once."
         return warning("open files", message, remedy)
     return ok("open files", f"A process may open {soft:,}.")
+
+
+def protocol_core() -> Diagnosis:
+    choice = core_in_use()
+    if choice.broken:
+        return warning("core", choice.sentence, choice.remedy)
+    return ok("core", f"{choice.sentence} {choice.remedy}".strip())

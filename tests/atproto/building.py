@@ -153,7 +153,19 @@ def signed_car(root, blocks, **fields):
 
 
 def exported(data):
-    return list(open_export(data, DID, KEY).records())
+    """The records, of which the runs must list the same, or be refused for the same reason."""
+    export = open_export(data, DID, KEY)
+    try:
+        records = list(export.records())
+    except Invalid as error:
+        with refused(error.fault):
+            list(export.json_runs(bool))
+        raise
+    listed = [
+        pair for run in export.json_runs(bool) for pair in zip(run.paths, run.cids, strict=True)
+    ]
+    assert listed == [record[:2] for record in records]
+    return records
 
 
 def op(action, path, cid=None, prev=None):

@@ -15,6 +15,8 @@ from streams.atproto.repo.exports import open_export
 from streams.atproto.signatures import public_key
 from tests.atproto.building import verified
 
+pytestmark = pytest.mark.usefixtures("either_core")
+
 CAPTURES = Path(__file__).parents[1] / "captures" / "reference-pds"
 EXPECTED = json.loads((CAPTURES / "expected.json").read_bytes())
 IDENTITIES = json.loads((CAPTURES / "identities.json").read_bytes())

@@ -5,6 +5,8 @@ from streams.atproto.frames import AccountFrame, FrameHeader, decode_frame, fram
 from streams.atproto.limits import MAX_FRAME_BYTES
 from tests.atproto.building import DID, commit_between, encode, frame, notes, refused
 
+pytestmark = pytest.mark.usefixtures("either_core")
+
 ACCOUNT = {"did": DID, "seq": 3, "time": "then", "active": False, "status": "new-kind"}
 
 

@@ -29,6 +29,8 @@ from tests.atproto.building import (
     verified,
 )
 
+pytestmark = pytest.mark.usefixtures("either_core")
+
 COLLECTIONS = ["com.example.a", "com.example.ab", "com.example.a.b", "org.example.z"]
 
 

@@ -36,7 +36,7 @@ def pair(first, second):
     return first.to_bytes(32) + second.to_bytes(32)
 
 
-@vectors.pytestmark
+@vectors.needs_vectors
 def test_public_vectors():
     vectors.test_signatures_in_both_key_forms()
     vectors.test_did_keys()

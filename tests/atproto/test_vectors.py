@@ -20,10 +20,22 @@ from streams.atproto.repo.exports import open_export
 from streams.atproto.repo.mst import PartialTree, walk
 from streams.atproto.repo.nodes import EMPTY_ROOT, key_height, shared_prefix
 from streams.atproto.signatures import Curve, PublicKey, legacy_key, public_key
-from tests.atproto.building import Tree, encode, frame, from_json, refused, unbase64
+from tests.atproto.building import (
+    Tree,
+    commit_body,
+    encode,
+    frame,
+    from_json,
+    op,
+    refused,
+    store,
+    unbase64,
+    verified,
+)
 from tests.support.shared import NO_VECTORS, VECTORS
 
-pytestmark = pytest.mark.skipif(not VECTORS.is_dir(), reason=NO_VECTORS)
+needs_vectors = pytest.mark.skipif(not VECTORS.is_dir(), reason=NO_VECTORS)
+pytestmark = [needs_vectors, pytest.mark.usefixtures("either_core")]
 
 
 def load(name):
@@ -98,6 +110,18 @@ def test_commit_proofs_invert():
         undo = {key.encode(): None for key in case["adds"]}
         undo |= {key.encode(): leaf for key in case["dels"]}
         assert cid_text(PartialTree(proof, after.root).root_with(undo)) == case["rootBeforeCommit"]
+
+        # A whole frame needs the record, which the vector lacks: give the same nodes another.
+        blocks = {}
+        leaf = store(blocks, {})
+        old, new = (Tree(dict.fromkeys(keys, leaf)) for keys in (case["keys"], after.values))
+        twins = dict(zip(after.nodes, new.nodes, strict=True))
+        blocks |= {twins[cid]: new.nodes[twins[cid]] for cid in proof}
+        ops = [op("create", key, leaf) for key in case["adds"]]
+        ops += [op("delete", key, None, leaf) for key in case["dels"]]
+        proven = verified(commit_body(new.root, blocks, ops, old.root))
+        assert proven.inverted
+        assert len(proven.changes + proven.bad_paths) == len(ops)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.postgres import postgres  # noqa: F401
-from tests.support.shared import ROOT
+from tests.support.shared import ROOT, program
 
 INSTALLED_AT = "/opt/standpipe"
 
@@ -23,7 +23,9 @@ def image(tmp_path_factory):
     for line in build_stage.splitlines():
         instruction, _, rest = line.partition(" ")
         words = shlex.split(rest.replace(INSTALLED_AT, str(environment)), comments=True)
-        if instruction == "COPY":
+        if instruction == "COPY" and words[0].startswith("--from=rust:"):
+            program("cargo")  # this machine's stands in
+        elif instruction == "COPY":
             for name in words[:-1]:
                 assert f"!{name}" in sent_to_docker
                 copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy

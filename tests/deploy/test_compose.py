@@ -85,6 +85,11 @@ def test_the_image_has_every_extra(image):
     subprocess.run([image / "bin" / "python", "-c", check], check=True)
 
 
+def test_the_image_has_the_compiled_core(image):
+    check = "from streams.atproto import compiled; assert compiled.load({})[0]"
+    subprocess.run([image / "bin" / "python", "-I", "-c", check], check=True)
+
+
 def test_prometheus_has_the_alerts_and_scrapes_every_role(services, tmp_path):
     for target, source in mounted_files(services["prometheus"]).items():
         shutil.copy(source, tmp_path / Path(target).name)

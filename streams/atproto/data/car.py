@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Final
 
+from streams.atproto import compiled
+from streams.atproto.compiled import CompiledCar
 from streams.atproto.data.cbor import Link, decode
 from streams.atproto.data.cid import CBOR_PREFIX, CID_BYTES, LINK_PATTERN, RAW_PREFIX, cid_text
 from streams.atproto.errors import Fault, Invalid
@@ -14,6 +16,7 @@ from streams.atproto.limits import MAX_BLOCK_BYTES, MAX_EXPORT_BLOCKS
 
 Buffer = bytes | mmap.mmap
 Blocks = dict[bytes, bytes]
+HashedBlocks = Blocks | CompiledCar
 
 _usual_header = re.compile(
     rb"\x3a\xa2\x65roots\x81(" + LINK_PATTERN + rb")\x67version\x01", re.DOTALL
@@ -22,6 +25,15 @@ _usual_header = re.compile(
 # Mapped pages are given back to the system once about this many bytes of them were touched.
 _RESIDENT_BYTES: Final = 64 * 2**20
 _BYTES_PER_LOOKUP: Final = 2**20  # a page fault can map up to 2 MiB around what was read
+
+
+def open_car(data: Buffer) -> tuple[bytes, HashedBlocks]:
+    """`read_car` for a caller that only looks blocks up, so the compiled core can keep them."""
+    if compiled.core:
+        root, start = read_header(data)
+        if car := compiled.core.open_car(data[:], start):  # only a mapping is copied
+            return root, car
+    return read_car(data)
 
 
 def read_car(data: Buffer) -> tuple[bytes, Blocks]:

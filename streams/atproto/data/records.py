@@ -8,6 +8,7 @@ from typing import Any
 import libipld
 import orjson
 
+from streams.atproto import compiled
 from streams.atproto.data.cbor import Link, decode, skim
 from streams.atproto.data.cid import cid_text, is_cid
 from streams.atproto.data.fast_path import usual_json
@@ -35,6 +36,8 @@ def record_json(block: bytes) -> bytes:
     Raises `Invalid` for all else that is outside the data model, over a limit, or bound to be
     misread or refused by a consumer. That condemns this record only, not its commit or its repo.
     """
+    if compiled.core and (text := compiled.core.record_json(block)):
+        return text
     if len(block) > MAX_RECORD_BYTES:
         raise Invalid(Fault.TOO_LARGE, f"The record is larger than {MAX_RECORD_BYTES:,} bytes.")
     text = usual_json(block) or _plain_json(block) or _converted_json(block)

@@ -5,10 +5,12 @@ Whether it follows the stored rev and root, or lies in the future, is for the ca
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from streams.atproto.data.car import Blocks, read_car
+from streams.atproto.data.car import Blocks, HashedBlocks, open_car, read_car
 from streams.atproto.data.cbor import head
 from streams.atproto.data.cid import CBOR_PREFIX, CID_BYTES, LINK_PATTERN, cid_text
 from streams.atproto.errors import Fault, Invalid, quoted
@@ -27,6 +29,7 @@ from streams.atproto.syntax import is_path
 __all__ = [
     "Blocks",
     "Change",
+    "HashedBlocks",
     "Proof",
     "SignedCommit",
     "missing_record",
@@ -73,12 +76,12 @@ class Proof:
 
     changes: list[Change]
     bad_paths: list[str]  # changed keys that are not record paths; they are not in `changes`
-    _tree: PartialTree
+    _has_prefix: Callable[[bytes], bool | None]
     inverted: bool  # so the old values are proven too, and that no change was left out
 
     def holds(self, collection: str) -> bool | None:
         """Whether the new tree has a key in `collection`; None if the nodes at hand cannot tell."""
-        return self._tree.has_prefix(collection.encode() + b"/")
+        return self._has_prefix(collection.encode() + b"/")
 
 
 def read_commit(cid: bytes, block: bytes | None, did: str) -> SignedCommit:
@@ -96,9 +99,9 @@ def read_commit(cid: bytes, block: bytes | None, did: str) -> SignedCommit:
     return SignedCommit(did, rev, root, cid, unsigned, block[end - 64 : end])
 
 
-def open_commit(frame: CommitFrame) -> tuple[SignedCommit, Blocks]:
+def open_commit(frame: CommitFrame) -> tuple[SignedCommit, HashedBlocks]:
     """Hash every block, and return the commit if it is the one that the frame describes."""
-    root, blocks = read_car(frame.blocks)
+    root, blocks = open_car(frame.blocks)
     if root != frame.commit:
         raise Invalid(Fault.BAD_COMMIT, "The root of the CAR is not the frame's commit.")
     commit = read_commit(root, blocks.get(root), frame.did)
@@ -117,7 +120,7 @@ def open_sync(frame: SyncFrame) -> SignedCommit:
     return read_commit(root, blocks.get(root), frame.did)
 
 
-def prove(frame: CommitFrame, commit: SignedCommit, blocks: Blocks) -> Proof:
+def prove(frame: CommitFrame, commit: SignedCommit, blocks: HashedBlocks) -> Proof:
     """Check the frame's operations, which are unsigned, against the commit's tree.
 
     The tree must show each new value and each absence. With `prev_data`, undoing the changes
@@ -126,6 +129,12 @@ def prove(frame: CommitFrame, commit: SignedCommit, blocks: Blocks) -> Proof:
     is only the frame's word.
     """
     _check_size(frame)
+    if not isinstance(blocks, dict):
+        if proven := blocks.prove(commit.root, frame.ops, frame.prev_data):
+            changes, bad_paths = proven
+            has_prefix, inverted = partial(blocks.has_prefix, commit.root), bool(frame.prev_data)
+            return Proof([*map(Change._make, changes)], bad_paths, has_prefix, inverted)
+        _, blocks = read_car(frame.blocks)
     tree = PartialTree(blocks, commit.root)
     try:
         return _prove(frame, tree, blocks, invert=frame.prev_data is not None)
@@ -167,7 +176,7 @@ def _prove(frame: CommitFrame, tree: PartialTree, blocks: Blocks, *, invert: boo
         raise Invalid(
             Fault.BAD_INVERSION, "Undoing the operations does not give the previous root."
         )
-    return Proof(changes, bad_paths, tree, invert)
+    return Proof(changes, bad_paths, tree.has_prefix, invert)
 
 
 def missing_record(path: str, cid: bytes) -> Invalid:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Final
 
-from streams.atproto.data.car import BlockIndex, Buffer, read_car, read_header
+from streams.atproto.compiled import CompiledCar, CompiledWalk
+from streams.atproto.data.car import BlockIndex, Buffer, open_car, read_header
 from streams.atproto.data.cid import cid_text
 from streams.atproto.data.records import record_json
 from streams.atproto.errors import Fault, Invalid
@@ -38,6 +40,18 @@ class RecordRun:
     faults: list[tuple[str, Invalid]] = field(default_factory=list)  # why a path has None
     size: int = 0  # bytes of paths and JSON
 
+    def add(self, path: str, cid: bytes, block: bytes) -> None:
+        try:
+            record = record_json(block)
+            self.size += len(path) + len(record)
+        except Invalid as error:
+            record = None
+            self.size += len(path)
+            self.faults.append((path, error))
+        self.paths.append(path)
+        self.cids.append(cid)
+        self.records.append(record)
+
 
 class Export:
     """An export whose blocks and signature are verified, and whose tree `records` verifies."""
@@ -59,8 +73,7 @@ class Export:
         """
         self.bad_paths, self.bad_path_count = [], 0
         lookup = self._lookup
-        # Paths can share a block, so a small export could otherwise stand for terabytes.
-        allowance = EXPORT_EXPANSION_ALLOWANCE_BYTES + MAX_EXPORT_EXPANSION * self._size
+        allowance = self._allowance()
         prefix, collections = "", 0
         for keys, cids in self._runs():
             for index, key in enumerate(keys):
@@ -100,22 +113,17 @@ class Export:
             if run.size >= RUN_BYTES:
                 yield run
                 run = RecordRun(run.collection)
-            try:
-                record = record_json(block)
-                run.size += len(path) + len(record)
-            except Invalid as error:
-                record = None
-                run.size += len(path)
-                run.faults.append((path, error))
-            run.paths.append(path)
-            run.cids.append(cid)
-            run.records.append(record)
+            run.add(path, cid, block)
         if run:
             yield run
 
     def within(self, ranges: KeyRanges, *, damaged: bool) -> "Export":
         """The part of it in `ranges`. Only with `damaged` may blocks be missing from that."""
         return _Ranges(self.commit, self._lookup, self._size, ranges, damaged)
+
+    def _allowance(self) -> int:
+        """Paths can share a block, so a small export could otherwise stand for terabytes."""
+        return EXPORT_EXPANSION_ALLOWANCE_BYTES + MAX_EXPORT_EXPANSION * self._size
 
     def _runs(self) -> Iterator[Run]:
         return walk(self._lookup, self.commit.root)
@@ -127,6 +135,40 @@ class Export:
         self.bad_path_count += 1
         if len(self.bad_paths) < BAD_PATHS_LISTED:
             self.bad_paths.append(path)
+
+
+class _CompiledExport(Export):
+    def __init__(self, commit: SignedCommit, car: CompiledCar, size: int) -> None:
+        super().__init__(commit, car.get, size)
+        self._car = car
+
+    def json_runs(self, wants: Callable[[str], bool]) -> Iterator[RecordRun]:
+        records = self._car.walk(self.commit.root, MAX_COLLECTIONS, self._allowance())
+        given = 0
+        while collection := records.collection:
+            run = RecordRun(collection)
+            if wants(collection):
+                self._fill(run, records)
+            else:
+                records.skip()
+            if not records.declined:
+                yield run
+                given += 1
+        if records.declined:  # both cut the same runs, so the Python can take over anywhere
+            yield from islice(super().json_runs(wants), given, None)
+
+    def _fill(self, run: RecordRun, records: CompiledWalk) -> None:
+        while run.size < RUN_BYTES and records.collection == run.collection:
+            paths, cids, texts, size, declined = records.take(RUN_BYTES - run.size)
+            run.paths += paths
+            run.cids += cids
+            run.records += texts
+            run.size += size
+            if declined:
+                path, cid = declined
+                block = self._lookup(cid)
+                assert block is not None  # or the walk would not have got here
+                run.add(path, cid, block)
 
 
 class _Ranges(Export):
@@ -159,14 +201,12 @@ def open_export(data: Buffer, did: str, key: PublicKey) -> Export:
     Map a large file with `ACCESS_READ`, so that its pages can be given back as the work goes
     on, and keep it open and unchanged until `records` is exhausted.
     """
-    lookup: Lookup
-    if len(data) <= IN_MEMORY_BYTES:
-        root, blocks = read_car(data)
-        lookup = blocks.get
-    else:
+    if len(data) > IN_MEMORY_BYTES:
         root, start = read_header(data)
-        lookup = BlockIndex(data, start).get
-    return open_commit_among(root, lookup, len(data), did, key)
+        return open_commit_among(root, BlockIndex(data, start).get, len(data), did, key)
+    root, blocks = open_car(data)
+    export = open_commit_among(root, blocks.get, len(data), did, key)
+    return export if isinstance(blocks, dict) else _CompiledExport(export.commit, blocks, len(data))
 
 
 def open_commit_among(root: bytes, lookup: Lookup, size: int, did: str, key: PublicKey) -> Export:

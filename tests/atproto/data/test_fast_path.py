@@ -13,6 +13,8 @@ from streams.simulator.data.records import FOLLOW, LIKE, REPOST, random_record
 from streams.simulator.network import Network
 from tests.atproto.building import store
 
+pytestmark = pytest.mark.usefixtures("python_core")
+
 
 def near_misses(data, places):
     yield data

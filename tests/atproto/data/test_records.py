@@ -8,6 +8,8 @@ from streams.atproto.errors import Fault
 from streams.atproto.limits import MAX_ITEMS, MAX_NESTING, MAX_RECORD_BYTES
 from tests.atproto.building import encode, link, refused
 
+pytestmark = pytest.mark.usefixtures("either_core")
+
 RAW = b"\x01\x55\x12\x20" + bytes(32)
 BLOB = {"$type": "blob", "ref": link(RAW), "mimeType": "image/png", "size": 1}
 

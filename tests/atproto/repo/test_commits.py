@@ -23,6 +23,8 @@ from tests.atproto.building import (
     verified,
 )
 
+pytestmark = pytest.mark.usefixtures("either_core")
+
 NEW = f"{NOTES}/new"
 OLD = f"{NOTES}/0000"
 OTHER_CID = store({}, b"other")

@@ -27,6 +27,8 @@ from tests.atproto.building import (
     varint,
 )
 
+pytestmark = pytest.mark.usefixtures("either_core")
+
 
 @pytest.fixture(autouse=True, params=["small", "large"])
 def _either_index(request, monkeypatch):
@@ -163,3 +165,5 @@ def test_one_large_record_cannot_stand_for_gigabytes():
     export = open_export(signed_car(tree.root, blocks | tree.nodes), DID, KEY)
     with refused(Fault.TOO_LARGE):
         sum(1 for _ in export.records())
+    with refused(Fault.TOO_LARGE):
+        list(export.json_runs(lambda _: False))

@@ -5,13 +5,24 @@ import pytest
 from streams.atproto.errors import Fault
 from streams.atproto.limits import MAX_KEY_BYTES, MAX_NODE_ENTRIES
 from streams.atproto.repo.mst import PartialTree, walk
-from tests.atproto.building import Tree, encode, keys_at, node, refused, store
+from tests.atproto.building import (
+    Tree,
+    commit_body,
+    encode,
+    exported,
+    keys_at,
+    node,
+    refused,
+    signed_car,
+    store,
+    verified,
+)
 
 BLOCKS = {}
 VALUE = store(BLOCKS, {})
-A, B = keys_at(0, 2, "a/")
-(Z,) = keys_at(0, 1, "z/")
-(MIDDLE,), (HIGH,) = keys_at(1, 1, "m/"), keys_at(2, 1, "m/")
+A, B = keys_at(0, 2, "a.b.c/")
+(Z,) = keys_at(0, 1, "z.b.c/")
+(MIDDLE,), (HIGH,) = keys_at(1, 1, "m.b.c/"), keys_at(2, 1, "m.b.c/")
 
 
 def flat(*keys):
@@ -31,7 +42,7 @@ def shared_subtrees():
     """Five levels, each linking the next nine times."""
     below = store(BLOCKS, flat(A))
     for level in range(1, 6):
-        top = node([(key, VALUE, below) for key in keys_at(level, 8, f"m{level}/")], below)
+        top = node([(key, VALUE, below) for key in keys_at(level, 8, f"m{level}.b.c/")], below)
         below = store(BLOCKS, top)
     return top
 
@@ -70,10 +81,20 @@ def test_a_broken_tree_is_refused_whole_or_partial(name):
         PartialTree(BLOCKS, root)
 
 
-def test_a_node_without_entries_cannot_be_linked_twice():
-    passage = node([], store({}, b"absent"))
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_tree_is_refused_in_an_export_or_a_commit(name, either_core):
+    root = store(BLOCKS, BROKEN[name]())
     with refused(Fault.BAD_TREE):
-        PartialTree(BLOCKS, store(BLOCKS, above(HIGH, passage, passage)))
+        exported(signed_car(root, BLOCKS))
+    with refused(Fault.BAD_TREE):
+        verified(commit_body(root, BLOCKS, [], root))
+
+
+def test_a_node_without_entries_cannot_be_linked_twice(either_core):
+    passage = node([], store({}, b"absent"))
+    root = store(BLOCKS, above(HIGH, passage, passage))
+    with refused(Fault.BAD_TREE):
+        verified(commit_body(root, BLOCKS, [], root))
 
 
 @pytest.mark.parametrize(
