@@ -8,13 +8,13 @@ from streams.atproto.data.car import Buffer
 from streams.atproto.data.cid import cid_bytes, cid_text
 from streams.atproto.data.records import record_json
 from streams.atproto.errors import Fault, Invalid, quoted
-from streams.atproto.repo.exports import Export, open_commit_among, open_export
+from streams.atproto.repo.exports import Export, RecordRun, open_commit_among, open_export
 from streams.atproto.repo.mst import Lookup
 from streams.atproto.repo.ranges import Subtree
 from streams.atproto.signatures import public_key
 from streams.atproto.syntax import is_far_future, is_path
 from streams.hosts.model.range_read import ranges_of
-from streams.messages import Page
+from streams.pages import Page
 from streams.scope import Filter
 
 PAGE_BYTES = 512 << 10
@@ -101,7 +101,12 @@ def _cut(order: ExportSpec, export: Export, keep: Keep) -> Report:
     if is_far_future(export.commit.rev, order.now):
         raise Invalid(Fault.FUTURE_REV, f"Its rev, {export.commit.rev}, lies in the future.")
     pager = _Pager(order, export, keep)
-    (pager.cut_paths if order.paths else pager.cut_collections)()
+    if order.paths:
+        pager.cut_paths()
+    elif order.commit:
+        pager.cut_ranges()
+    else:
+        pager.cut_collections()
     report = pager.report
     for path in export.bad_paths:
         report.note(Fault.BAD_RECORD, f"The key {quoted(path)} is not a record's path.")
@@ -115,6 +120,7 @@ class _Pager:
         self._order = order
         self._export = export
         self._keep = keep
+        self._size = 0  # of the page
         self._holes = 0  # how many of the export's lie behind
         self._adrift = False  # the last hole ends at no path, so the next record must end it
         self._page = Page(
@@ -142,7 +148,7 @@ class _Pager:
                 node = cid_text(export.holes[0].cid)
                 raise Invalid(Fault.INCOMPLETE, f"Tree node {node} is missing or broken.")
             if record and record[0] == path:
-                self._add(*record)
+                self._add(path, record[1], self._json(path, record[2]))
                 record = next(records, None)
             page.after = just_below(path)
             if path == wanted[-1]:
@@ -150,10 +156,32 @@ class _Pager:
             self._send(path)
 
     def cut_collections(self) -> None:
+        """Pages of a whole export, which tile the key space."""
+        collections: dict[str, None] = {}
+        for run in self._export.json_runs(self._order.filter.wants):
+            collections[run.collection] = None
+            for path, error in run.faults:
+                self.report.note(error.fault, f"{path}: {error}")
+            self._add_run(run)
+        self._page.collections = list(collections)
+        self._send(None)
+
+    def _add_run(self, run: RecordRun) -> None:
+        page, size = self._page, run.size + len(run.paths) * _RECORD_OVERHEAD
+        if self._size + size < PAGE_BYTES:
+            page.paths += run.paths
+            page.cids += run.cids
+            page.records += run.records
+            self._size += size
+        else:  # the page ends within it
+            for row in zip(run.paths, run.cids, run.records, strict=True):
+                self._add(*row)
+
+    def cut_ranges(self) -> None:
         """Pages that tile the key space, but for the keys that a lost node may hold."""
         order, page, holes = self._order, self._page, self._export.holes
         collections: list[str] = []
-        prefix, wanted, bytes_left = " ", False, PAGE_BYTES
+        prefix, wanted = " ", False
         for path, cid, block in self._export.records():
             if holes:
                 self._pass_holes(path)
@@ -161,32 +189,32 @@ class _Pager:
                 collection = path[: path.index("/")]
                 collections.append(collection)
                 prefix, wanted = collection + "/", order.filter.wants(collection)
-            if not wanted:
-                continue
-            if bytes_left <= 0 and page.paths:
-                self._send(page.paths[-1])
-                bytes_left = PAGE_BYTES
-            bytes_left -= self._add(path, cid, block)
+            if wanted:
+                self._add(path, cid, self._json(path, block))
         self._pass_holes("")
         filtered = order.filter.nothing or bool(order.filter.patterns)
-        page.partial = bool(holes) or (filtered and bool(order.commit))
+        page.partial = bool(holes) or filtered
         page.collections, page.damage, page.last = collections, self._damage(), self._adrift
         self._send(page.after if self._adrift else None)
 
-    def _add(self, path: str, cid: bytes, block: bytes) -> int:
-        """Add a record to the page, and return its size there."""
-        page, record = self._page, None
+    def _json(self, path: str, block: bytes) -> bytes | None:
         if not block:
             self.report.note(Fault.INCOMPLETE, f"{path}: its host has lost the record.")
-        else:
-            try:
-                record = record_json(block)
-            except Invalid as error:
-                self.report.note(error.fault, f"{path}: {error}")
+            return None
+        try:
+            return record_json(block)
+        except Invalid as error:
+            self.report.note(error.fault, f"{path}: {error}")
+            return None
+
+    def _add(self, path: str, cid: bytes, record: bytes | None) -> None:
+        page = self._page
+        if self._size >= PAGE_BYTES:
+            self._send(page.paths[-1])
         page.paths.append(path)
         page.cids.append(cid)
         page.records.append(record)
-        return len(path) + _RECORD_OVERHEAD + len(record or b"")
+        self._size += len(path) + _RECORD_OVERHEAD + len(record or b"")
 
     def _pass_holes(self, next_path: str) -> None:
         for hole in self._export.holes[self._holes :]:
@@ -211,7 +239,7 @@ class _Pager:
         page = self._page
         page.upto = upto
         self._keep(page.encode())
-        page.number, page.after = page.number + 1, upto or ""
+        page.number, page.after, self._size = page.number + 1, upto or "", 0
         del page.paths[:], page.cids[:], page.records[:]
 
     def _damage(self) -> str:
