@@ -1,5 +1,7 @@
 """The message on `snapshots`: a page of a verified export, in CBOR."""
 
+from bisect import bisect_right
+from copy import copy
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -39,6 +41,15 @@ class Page:
     @property
     def final(self) -> bool:
         return self.last or self.upto is None
+
+    def cut(self, upto: str) -> Self:
+        """Take the start of the page's range off it, as a page."""
+        start, count = copy(self), bisect_right(self.paths, upto)
+        start.upto = self.after = upto
+        start.paths, self.paths = self.paths[:count], self.paths[count:]
+        start.cids, self.cids = self.cids[:count], self.cids[count:]
+        start.records, self.records = self.records[:count], self.records[count:]
+        return start
 
     def encode(self) -> bytes:
         values = ((each, getattr(self, each.name)) for each in fields(self))

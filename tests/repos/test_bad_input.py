@@ -124,6 +124,14 @@ def test_a_frame_with_a_bad_key_or_header_is_a_bad_message(key, headers):
         lambda page: replace(page, paths=[path + '" ' for path in page.paths]),
         lambda page: replace(page, upto=page.paths[0]),
         lambda page: replace(page, cids=[b"\0" * 36] * len(page.cids)),
+        lambda page: replace(page, paths=[path + "\n" for path in page.paths]),
+        lambda page: replace(page, paths=[path + "\u00e9" for path in page.paths]),
+        lambda page: replace(
+            page, cids=[page.cids[0], b"\1\x70" + page.cids[1][2:], *page.cids[2:]]
+        ),
+        lambda page: replace(
+            page, cids=[page.cids[0][:4], page.cids[0][4:] + page.cids[1], *page.cids[2:]]
+        ),
         lambda page: replace(page, records=[]),
         lambda page: replace(page, collections=["no nsid"]),
         lambda page: m.Head(did=page.did, job=page.job, status="active"),

@@ -5,8 +5,7 @@ over cleanly, and the index equals what was emitted at every checkpoint. A page 
 more old records than one step can delete is parked, with any that follow it.
 """
 
-import re
-from bisect import bisect_right
+import string
 from operator import lt
 
 from streams.atproto.data.cid import CBOR_PREFIX, CID_BYTES, RAW_PREFIX
@@ -31,8 +30,7 @@ from streams.runtime.api.dead_letters import BadMessage
 from streams.runtime.api.rows import SEP, Keyspace
 
 _PARKED = Keyspace("parked")
-_CID_FORMS = {(CBOR_PREFIX, CID_BYTES), (RAW_PREFIX, CID_BYTES)}
-_fits_paths = re.compile(r"[a-zA-Z0-9._:~/-]*").fullmatch
+_PATH_CHARACTERS = f"{string.ascii_letters}{string.digits}._:~/-".encode()
 
 
 def read_page(value: bytes) -> Page:
@@ -47,17 +45,26 @@ def read_page(value: bytes) -> Page:
         is_tid(page.rev)
         and max(len(page.commit), len(page.root)) <= MAX_NAME
         and len(paths) == len(page.cids) == len(page.records)
-        and _fits_paths("".join(keys))
+        and not "".join(keys).encode().translate(None, _PATH_CHARACTERS)
         and max(map(len, keys)) <= MAX_KEY_BYTES
         and all(map(lt, keys, paths))
         and keys[-2] <= end
-        and {(cid[:4], len(cid)) for cid in page.cids} <= _CID_FORMS
+        and _are_cids(page.cids)
         and len(page.collections) <= MAX_COLLECTIONS
         and all(map(is_nsid, page.collections))
     )
     if not sound:
         raise BadMessage("the page's rev, paths, CIDs or collections are malformed or out of order")
     return page
+
+
+def _are_cids(cids: list[bytes]) -> bool:
+    """Each is of a DAG-CBOR or a raw block. The two prefixes differ in one byte only."""
+    joined = b"".join(cids)
+    return set(map(len, cids)) <= {CID_BYTES} and not any(
+        joined[at::CID_BYTES].strip(bytes(either))
+        for at, either in enumerate(zip(CBOR_PREFIX, RAW_PREFIX, strict=True))
+    )
 
 
 def on_page(txn: RepoTxn, page: Page) -> None:
@@ -114,12 +121,7 @@ def _merge_window(txn: RepoTxn, page: Page, awaited: set[str]) -> bool:
     step, repo = txn.step, txn.repo
     end = page.upto or records.END
     window = records.read(step, repo.did, page.after, end)
-    count = bisect_right(page.paths, window.upto)
-    rows = list(zip(page.paths[:count], page.cids, page.records, strict=False))
-    new = emit_differences(txn, page.after, window, rows, awaited)
-    records.replace(step, window, new)
-    page.after = window.upto
-    del page.paths[:count], page.cids[:count], page.records[:count]
+    records.replace(step, window, emit_differences(txn, page.cut(window.upto), window, awaited))
     return window.upto == end
 
 

@@ -3,9 +3,14 @@
 DIDs, revs, paths and handles have been checked, and hold nothing that JSON would escape.
 """
 
-from collections.abc import Sequence
+import struct
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import repeat
+
+import libipld
 
 from streams import metrics
 from streams.atproto.data.cid import cid_text
@@ -88,6 +93,52 @@ def emit_read(
         repo.note_valueless([*repo.valueless, *lost])
 
 
+def emit_history(
+    step: Step, repo: Repo, paths: list[str], cids: list[bytes], records: list[bytes]
+) -> None:
+    """What `emit_records` writes for creates that are not live, a collection at a time.
+
+    Nearly every record of a backfill comes this way. `paths` are in order, and not empty.
+    """
+    repo_uri = f"at://{repo.did}/"
+    start = f'{{"type":"record","record":{{"live":false,"did":"{repo.did}","rev":"{repo.rev}"'
+    after_uri = f'","seen_at":"{_datetime(step.now)}","record":'.encode()
+    keys = (repo_uri + f"\n{repo_uri}".join(paths)).encode().split(b"\n")
+    links, join = _base32(cids), b"".join
+    for collection, span in _collections(paths):
+        to_rkey = f'{start},"collection":"{collection}","rkey":"'.encode()
+        to_uri, rkey_at = b'","action":"create","uri":"', len(repo_uri) + len(collection) + 1
+        values = [
+            join(
+                (to_rkey, key[rkey_at:], to_uri, key, after_uri, record, b',"cid":"b', link, b'"}}')
+            )
+            for key, record, link in zip(keys[span], records[span], links[span], strict=True)
+        ]
+        headers = repeat(_headers(collection, "create"))
+        step.extend(zip(repeat("events"), repeat(step.partition), keys[span], values, headers))
+    repo.count_records(len(paths))
+    repo.note_change()
+    if repo.valueless:
+        repo.note_valueless(set(repo.valueless).difference(paths))
+    _count(step, "backfill", len(paths))
+
+
+def _collections(paths: list[str]) -> Iterator[tuple[str, slice]]:
+    """Each collection among sorted paths, and where its paths lie."""
+    start = 0
+    while start < len(paths):
+        collection, slash, _ = paths[start].partition("/")
+        end = bisect_left(paths, collection + "0", start) if slash else start + 1  # "0" follows "/"
+        yield collection, slice(start, end)
+        start = end
+
+
+def _base32(cids: list[bytes]) -> tuple[bytes, ...]:
+    """`cid_text` of each, less its "b", in one call: padded to 40 bytes, a CID is 64 digits."""
+    text = libipld.encode_multibase("b", b"\0\0\0\0".join([*cids, b""])).encode()
+    return struct.Struct("58s6x" * len(cids)).unpack_from(text, 1)
+
+
 def announce(step: Step, repo: Repo) -> None:
     """Write the account's handle and status, if they are known and have changed.
 
@@ -123,7 +174,7 @@ def _emit(step: Step, kind: str, key: str, body: str, *more: tuple[str, bytes]) 
 
 @lru_cache(maxsize=1024)
 def _headers(collection: str, action: str) -> Headers:
-    return (("type", b"record"), ("collection", collection.encode()), ("action", action.encode()))
+    return [("type", b"record"), ("collection", collection.encode()), ("action", action.encode())]
 
 
 @lru_cache(maxsize=64)  # frames come in batches, which share a time

@@ -1,10 +1,13 @@
 """Emits how a stretch of an export differs from the same stretch of the record index."""
 
+from typing import cast
+
 from streams.messages import Priority
+from streams.pages import Page
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.model.requests import Reason
 from streams.repos.sync.changes import change_at
-from streams.repos.sync.events import RecordChange, emit_read
+from streams.repos.sync.events import RecordChange, emit_history, emit_read
 from streams.repos.sync.history import key_time
 from streams.repos.tables import records
 from streams.repos.tables.conditions import meets
@@ -13,18 +16,23 @@ Row = tuple[str, bytes, bytes | None]  # a path, its CID, and its JSON if it can
 
 
 def emit_differences(
-    txn: RepoTxn, after: str, window: records.Window, rows: list[Row], awaited: set[str]
+    txn: RepoTxn, page: Page, window: records.Window, awaited: set[str]
 ) -> records.Entries:
-    """Return what the index is to hold from `after` to the window's end.
+    """Return what the index is to hold in the window, where all of the page's records lie.
 
     `awaited` are the paths of live changes that the export overtakes, which are not history.
     """
     step, repo, old = txn.step, txn.repo, window.entries
-    gone, dropped = _deletes(txn, after, window, rows, awaited), list[RecordChange]()
-    if txn.scope.where:
-        rows = _meeting(txn, rows, old, gone, dropped)
     # A row of format 1 does not say that its first export is still to come.
     until = repo.history_until or ("" if repo.export_id else records.END)
+    if not (old or awaited) and _is_all_history(txn, page, until):
+        emit_history(step, repo, page.paths, page.cids, cast("list[bytes]", page.records))
+        repo.owe_synced()
+        return records.entries_of(page.paths, page.cids)
+    rows = list(zip(page.paths, page.cids, page.records, strict=True))
+    gone, dropped = _deletes(txn, page.after, window, rows, awaited), list[RecordChange]()
+    if txn.scope.where:
+        rows = _meeting(txn, rows, old, gone, dropped)
     skips, valueless = repo.skips_history, set(repo.valueless)
     new: records.Entries = {}
     history: list[RecordChange] = []
@@ -50,6 +58,14 @@ def emit_differences(
     if gone or dropped or history or found:
         repo.owe_synced()
     return new
+
+
+def _is_all_history(txn: RepoTxn, page: Page, until: str) -> bool:
+    """Whether records that the index lacks need no look one by one, as in most first syncs."""
+    if not (until and page.paths) or txn.scope.where or txn.repo.skips_history:
+        return False
+    later = [path for path in page.paths if path[-13:] > until]
+    return all(page.records) and not any(key_time(path, txn.step.now) for path in later)
 
 
 def _is_waited_for(txn: RepoTxn) -> bool:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from itertools import islice
 from math import ceil
 
+from isal import isal_zlib
+
 from streams.runtime.api.rows import SEP, Keyspace
 from streams.runtime.api.step import Step, Table
 
@@ -31,6 +33,10 @@ Entries = dict[str, bytes]
 
 def digest(cid: bytes) -> bytes:
     return cid[-DIGEST:]
+
+
+def entries_of(paths: list[str], cids: list[bytes]) -> Entries:
+    return dict(zip(paths, [cid[-DIGEST:] for cid in cids], strict=True))
 
 
 @dataclass(slots=True)
@@ -78,8 +84,9 @@ def read(table: Table, did: str, after: str, upto: str) -> Window:
             upto = path
             break
 
-    inside = {path: stored.pop(path) for path in list(stored) if after < path <= upto}
-    return Window(did, upto, inside, low, high, stored, chunks, deltas)
+    whole = after <= low and high <= upto  # as in a fold
+    outside = {} if whole else {p: stored.pop(p) for p in list(stored) if not after < p <= upto}
+    return Window(did, upto, stored, low, high, outside, chunks, deltas)
 
 
 def replace(step: Step, window: Window, entries: Entries) -> None:
@@ -100,7 +107,7 @@ def replace(step: Step, window: Window, entries: Entries) -> None:
     for start in range(0, len(paths), size):
         part = paths[start : start + size]
         high = part[-1] if start + size < len(paths) else window.high
-        digests = b"".join([merged[path] for path in part])
+        digests = b"".join(map(merged.__getitem__, part))
         step.put(_CHUNKS.key(window.did + SEP + high), _pack(low, part, digests))
         low = high
 
@@ -157,7 +164,7 @@ def _chunk_at(table: Table, did: str, path: str) -> tuple[str, bytes] | None:
 
 
 def _pack(low: str, paths: list[str], digests: bytes) -> bytes:
-    names = zlib.compress("\n".join(paths).encode(), 1)
+    names = isal_zlib.compress("\n".join(paths).encode(), 1)
     return _HEADER.pack(1, len(low), len(paths)) + low.encode() + digests + names
 
 
@@ -169,6 +176,6 @@ def _unpack(value: bytes) -> Entries:
     _, low_length, count = _HEADER.unpack_from(value)
     start = _HEADER.size + low_length
     end = start + count * DIGEST
-    paths = zlib.decompress(value[end:]).decode().split()
-    digests = [value[at : at + DIGEST] for at in range(start, end, DIGEST)]
+    paths = isal_zlib.decompress(value[end:]).decode().split()
+    digests = struct.unpack_from(f"{DIGEST}s" * count, value, start)  # faster than slicing
     return dict(zip(paths, digests, strict=True))

@@ -1,11 +1,16 @@
 from datetime import UTC, datetime
+from random import Random
 from types import SimpleNamespace
 
 import orjson
 import pytest
 
+from streams.atproto.data.cid import RAW_PREFIX, cid_of
 from streams.client import _parse
 from streams.consumer.events import Bodies, is_repair
+from streams.repos.model.repo import Repo
+from streams.repos.sync.events import emit_history, emit_records
+from streams.runtime.testing import blank_step
 from tests.repos.stage import LIKE, POST, Stage
 
 A, B = f"{POST}/a", f"{POST}/b"
@@ -117,3 +122,24 @@ def test_an_identity_event_says_what_changed(stage):
         b"status",
         b"handle,status",
     ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_history_by_the_collection_is_what_it_would_be_by_the_record(seed):
+    random = Random(seed)
+    # A page need not hold paths that are well formed: only their characters are checked.
+    paths = sorted({"".join(random.choices("ab./0~", k=random.randint(1, 5))) for _ in range(60)})
+    paths = sorted({*paths[: seed * 3], f"{POST}/a", f"{POST}/b", f"{POST}gate/a", f"{POST}.x/a"})
+    cids = [random.choice([cid_of(p.encode()), RAW_PREFIX + random.randbytes(32)]) for p in paths]
+    records = [orjson.dumps({"text": f"%b\n\u00e9{path}"}) for path in paths]
+    changes = [("create", *row, None) for row in zip(paths, cids, records, strict=True)]
+    results = []
+    for emit in (
+        lambda step, repo: emit_history(step, repo, paths, cids, records),
+        lambda step, repo: emit_records(step, repo, changes, live=False),
+    ):
+        step, repo = blank_step(), Repo(did="did:web:localhost%3A8080", rev="3k")
+        repo.note_valueless([f"{POST}/a", "z/other"])
+        emit(step, repo)
+        results.append((step.outputs, step.size, step.changes, step.counted(), repo))
+    assert results[0] == results[1]
