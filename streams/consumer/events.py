@@ -1,6 +1,7 @@
 """How to read the `events` topic's records without parsing them."""
 
 import re
+from collections.abc import Sequence
 
 import orjson
 
@@ -53,6 +54,14 @@ class Bodies:
         if previous and previous.offset == record.offset - 1 and previous.key == record.key:
             return None
         return _delete(record)
+
+    def of_all(self, batch: Sequence[Record]) -> list[bytes | None]:
+        """`of` for each record of one partition's batch."""
+        values = [record.value for record in batch]
+        if not all(values):
+            return list(map(self.of, batch))
+        self._previous[batch[-1].partition] = batch[-1]
+        return values
 
 
 def _delete(tombstone: Record) -> bytes | None:

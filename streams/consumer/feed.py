@@ -141,6 +141,7 @@ async def open_feed(settings: KafkaSettings, group: str, sink: str | None) -> As
     topic, session = settings.topic_prefix + "events", int(settings.session_timeout * 1000)
     async with clients.consumer(
         settings,
+        headers=False,
         group_id=group,
         client_id=f"standpipe-{sink}_" if sink else "standpipe",
         partition_assignment_strategy=(_SinkAssignor,),

@@ -305,6 +305,7 @@ async def open_group(settings: KafkaSettings, name: str, **options: Any) -> Asyn
     options.setdefault("fetch_max_wait_ms", 200)
     async with clients.consumer(
         settings,
+        headers=False,
         group_id=name,
         partition_assignment_strategy=(_RewindAssignor,),
         session_timeout_ms=session,

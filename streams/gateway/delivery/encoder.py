@@ -25,14 +25,19 @@ def _without_value(body: bytes) -> bytes:
     )
 
 
+def _frame_head(size: int) -> bytes:
+    if size < 126:
+        return _SHORT(_TEXT, size)
+    return _MEDIUM(_TEXT, 126, size) if size < 65536 else _LONG(_TEXT, 127, size)
+
+
+_KEPT_HEADS = 4096
+_HEADS = [_frame_head(size) for size in range(_KEPT_HEADS)]
+
+
 def text_frame(message: bytes) -> bytes:
     """A server's WebSocket frame (RFC 6455, section 5.2), so that many can go in one write."""
-    size = len(message)
-    if size < 126:
-        return _SHORT(_TEXT, size) + message
-    if size < 65536:
-        return _MEDIUM(_TEXT, 126, size) + message
-    return _LONG(_TEXT, 127, size) + message
+    return _frame_head(len(message)) + message
 
 
 class Encoder:
@@ -64,29 +69,28 @@ class Encoder:
 
     def joined(self, batch: Sequence[Record]) -> Iterator[Envelope]:
         """Envelopes that hold many frames ready to write. A partition's go out one at a time."""
-        body_of, partitions = self._bodies.of, self._partitions
+        partitions = self._partitions
         first_id = event_id(batch[0].partition, 0, partitions)
-        frames: list[bytes] = []
+        parts: list[bytes] = []  # three for each frame
         size, first = 0, batch[0]
         # Calls are inlined: a backfill spends most of the gateway's time in this loop.
-        for record in batch:
-            body = body_of(record)
+        for record, body in zip(batch, self._bodies.of_all(batch), strict=True):
             if body is None or body.startswith(SYNCED):
                 continue
-            if len(body) > _TAIL and body[_MARK_AT] == _MARK:
-                body = _without_value(body)
+            if (length := len(body)) > _TAIL and body[_MARK_AT] == _MARK:
+                length = len(body := _without_value(body))
             if size >= _JOINED_BYTES:
-                yield self._join(first, record.offset, frames)
-                first, frames, size = record, [], 0
-            message = _MESSAGE % (first_id + record.offset * partitions, body[1:])
-            length = len(message)
-            medium = 125 < length < 65536
-            frames.append(_MEDIUM(_TEXT, 126, length) + message if medium else text_frame(message))
+                yield self._join(first, record.offset, parts)
+                first, parts, size = record, [], 0
+            opening = b'{"id":%d,' % (first_id + record.offset * partitions)
+            length += len(opening) - 1
+            head = _HEADS[length] if length < _KEPT_HEADS else _frame_head(length)
+            parts += (head, opening, body[1:])
             size += length
-        if frames:
-            yield self._join(first, batch[-1].offset + 1, frames)
+        if parts:
+            yield self._join(first, batch[-1].offset + 1, parts)
 
-    def _join(self, first: Record, end: int, frames: list[bytes]) -> Envelope:
+    def _join(self, first: Record, end: int, parts: list[bytes]) -> Envelope:
         return Envelope(
             event_id(first.partition, first.offset, self._partitions),
             first.partition,
@@ -95,6 +99,6 @@ class Encoder:
             first.timestamp / 1000,
             ordering_key=b"",
             barrier=True,
-            data=b"".join(frames),
-            events=len(frames),
+            data=b"".join(parts),
+            events=len(parts) // 3,
         )

@@ -7,19 +7,19 @@ import asyncio
 import logging
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import create_conn
-from aiokafka.consumer.fetcher import FetchResult
-from msgspec import Struct
 
 import streams.runtime.kafka.patches  # noqa: F401
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError, LoginRefused, TopicsUnfit
 from streams.runtime.kafka.fencing import follow_fencing
+from streams.runtime.kafka.fetched import Prefetched
+from streams.runtime.kafka.fetched import Record as Record
 from streams.runtime.kafka.login import security, tokens
 from streams.runtime.kafka.topics import MAX_BATCH
 from streams.settings import KafkaSettings, address
@@ -31,33 +31,6 @@ KafkaError: type[Exception] = errors.KafkaError
 KAFKA_ERRORS: tuple[type[Exception], ...] = (errors.KafkaError, OSError, ConfigurationError)
 REQUEST_TIMEOUT = 15
 _STOP_TIMEOUT = 2
-
-
-class Record(Struct, gc=False):
-    """What our consumers return: aiokafka's own class takes longer to fill than a record to decode.
-
-    `timestamp` is in milliseconds; a tombstone has no value.
-    """
-
-    partition: int
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Sequence[tuple[str, bytes]]
-
-
-def _record(source: TopicPartition, raw: Any) -> Record:
-    return Record(source[1], raw.offset, raw.timestamp, raw.key, raw.value, raw.headers)
-
-
-class _Prefetched(dict[TopicPartition, Any]):
-    """Where one consumer keeps what it has fetched, which is to be unpacked as `Record`s."""
-
-    def __setitem__(self, source: TopicPartition, result: Any) -> None:
-        if isinstance(result, FetchResult):
-            result._partition_records._consumer_record = _record
-        super().__setitem__(source, result)
 
 
 def is_retriable(error: Exception) -> bool:
@@ -79,11 +52,16 @@ def connection(settings: KafkaSettings) -> dict[str, Any]:
 
 
 @asynccontextmanager
-async def consumer(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
-    """A started consumer of committed messages, which commits no offsets by itself."""
+async def consumer(
+    settings: KafkaSettings, *, headers: bool = True, **options: Any
+) -> AsyncIterator[AIOKafkaConsumer]:
+    """A started consumer of committed messages, which commits no offsets by itself.
+
+    Without `headers`, only tombstones keep theirs, which saves a fifth of the cost of a record.
+    """
     client = new_consumer(settings, **options)
     async with _started(settings, client.start, client.stop):
-        client._fetcher._records = _Prefetched()
+        client._fetcher._records = Prefetched(headers=headers)
         yield client
 
 

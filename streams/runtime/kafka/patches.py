@@ -7,8 +7,7 @@ program imports it too.
 kafka/patches.py
     PartitionRecords._contains_abort_marker: raises for ever on a marker that compaction emptied.
 kafka/clients.py
-    AIOKafkaConsumer._fetcher, Fetcher._records, FetchResult._partition_records,
-    PartitionRecords._consumer_record: our own consumers return the lighter `Record`.
+    AIOKafkaConsumer._fetcher, Fetcher._records: our own consumers return the lighter `Record`.
     AIOKafkaConsumer._client: metadata and raw requests, on the consumer's connections.
     AIOKafkaConsumer._coordinator: `committed` gives an offset without its metadata.
     AIOKafkaProducer._sender: `stop` waits for ever for a broker that is away.
@@ -18,8 +17,13 @@ kafka/admin/survey.py
 kafka/fencing.py
     AIOKafkaClient._get_conn, AIOKafkaClient._get_conn_lock, AIOKafkaClient._conns,
     AIOKafkaClient._metadata_update: our own clients do not wait for a broker that is fenced.
+kafka/fetched.py
+    FetchResult._partition_records, FetchResult._update_position, PartitionRecords._records,
+    PartitionRecords._isolation_level, PartitionRecords._aborted_producers,
+    PartitionRecords._consume_aborted_up_to: a fetch is unpacked by the batch, not by the record.
 kafka/fetcher.py
-    PartitionRecords._records_iterator: drops aborted records, without a call for each record.
+    PartitionRecords._records_iterator, PartitionRecords._consumer_record: drops aborted records,
+    without a call for each record.
 kafka/login/sessions.py
     AIOKafkaConnection._do_sasl_handshake: with SASL, connections are of a subclass that repeats it.
 kafka/partition_logs.py

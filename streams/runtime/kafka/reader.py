@@ -69,7 +69,8 @@ class Reader:
 async def open_reader(settings: KafkaSettings, topic: str, **options: Any) -> AsyncIterator[Reader]:
     """A reader of a topic, named without the prefix. Raises `NoSuchTopic`."""
     name = settings.topic_prefix + topic
-    async with clients.consumer(settings, **{"fetch_max_wait_ms": 100} | options) as consumer:
+    options.setdefault("fetch_max_wait_ms", 100)
+    async with clients.consumer(settings, **options) as consumer:
         partitions = await clients.partition_count(consumer, name)
         await consumer._client.add_topic(name)  # or the first request would fail and back off
         yield Reader(consumer, name, partitions)

@@ -62,3 +62,16 @@ def test_a_number_that_strict_clients_refuse_reaches_kafka_consumers_only(number
     assert [message["record"] for message in messages(batch)] == [odd, usual]
     (joined,) = Encoder(4).joined(batch)
     assert joined.data == b"".join(text_frame(e.data) for e in Encoder(4).one_per_event(batch))
+
+
+def test_joined_frames_of_every_size_and_kind_are_those_of_single_events():
+    sizes = [*range(3850, 4100, 7), *range(65_250, 65_550, 7)]
+    pairs = [change(ALICE, n, text="x" * n) for n in sizes]
+    pairs += [synced(ALICE), (b"k", b'{"a":1}'), change(ALICE, "a", action="delete")]
+    # The first tombstone follows its delete, in another batch. The second stands in for one.
+    whole = stored([*pairs, tombstone(ALICE, "a"), tombstone(ALICE, "b")])
+    encoder = Encoder(4)
+    joined = [each for batch in (whole[:-2], whole[-2:]) for each in encoder.joined(batch)]
+    frames = [text_frame(each.data) for each in Encoder(4).one_per_event(whole)]
+    assert b"".join(each.data for each in joined) == b"".join(frames)
+    assert sum(each.events for each in joined) == len(frames) == len(pairs)
