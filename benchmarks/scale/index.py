@@ -16,9 +16,13 @@ from benchmarks.scale.sizes import Sizes
 from benchmarks.trial import staged, started
 
 _CHANGELOG = "repos-state-changelog"
+_OTHERS = ("hosts", "identity")
 _INDEX = (b"chunk/", b"delta/")
 # Compaction must not hide anything that was written.
-_UNCOMPACTED = ("--topic-config", f"{_CHANGELOG}:min.compaction.lag.ms=3600000")
+_UNCOMPACTED = [
+    f"--topic-config={role}-state-changelog:min.compaction.lag.ms=3600000"
+    for role in ("repos", *_OTHERS)
+]
 
 Log = list[tuple[bytes, bytes | None]]
 
@@ -31,6 +35,7 @@ async def run(sizes: Sizes) -> Columns:
         async with started(standpipe, keep=True) as trial:
             records = (await trial.backfill()).count
             backfilled, disk = await asyncio.to_thread(_survey, standpipe)
+            others = {role: await asyncio.to_thread(_length, standpipe, role) for role in _OTHERS}
             await trial.burst(sizes.burst)
             before, disk_before = await asyncio.to_thread(_survey, standpipe)
             # A burst puts many commits of a repo in one step, which writes its row only once.
@@ -50,6 +55,8 @@ async def run(sizes: Sizes) -> Columns:
         "Compacted table of repos, bytes a record": tables["repos"] / left,
         "Compacted table of identity, bytes a repo": tables["identity"] / repos,
     }
+    written = {"repos, less the index": len(backfilled) - index_writes} | others
+    figures |= by_process("Changelog records a repo", written, 1 / repos)
     grown = disk_after - disk_before
     by_record = {topic: disk.pop(topic) for topic in ("events", "snapshots", _CHANGELOG)}
     figures |= by_process("Kafka, bytes a record", by_record, 1 / records)
@@ -65,6 +72,10 @@ def _survey(standpipe: Standpipe) -> tuple[Log, Counter[str]]:
     for path in standpipe.data_dir.glob("kafka/data/standpipe.*/*.log"):
         disk[path.parent.name.removeprefix("standpipe.").rpartition("-")[0]] += path.stat().st_size
     return [(message.key() or b"", message.value()) for message in messages], disk
+
+
+def _length(standpipe: Standpipe, role: str) -> int:
+    return sum(1 for _ in read_all(standpipe.broker, f"standpipe.{role}-state-changelog"))
 
 
 def _table_bytes(standpipe: Standpipe, role: str) -> int:

@@ -1,12 +1,9 @@
 """From a handle to the DID that it claims, telling "there is none" from "cannot tell now"."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import dns.asyncresolver
 import dns.exception
-import dns.name
-import dns.resolver
 from yarl import URL
 
 from streams.atproto.syntax import is_did
@@ -15,6 +12,10 @@ from streams.net.outcomes import Failure, Outcome, Reply, Trouble
 from streams.net.proxies import is_proxy_fault
 from streams.net.urls import is_public_name, xrpc
 from streams.settings import Settings
+
+if TYPE_CHECKING:
+    from dns.asyncresolver import Resolver
+    from dns.resolver import Answer
 
 MAX_CLAIM_BYTES = 4096
 _PASSING = frozenset({Trouble.TIMEOUT, Trouble.CONNECT, Trouble.TLS, Trouble.CUT})
@@ -80,9 +81,12 @@ class HandleResolver:
         self._timeout = 2 * settings.request_timeout
 
     @cached_property
-    def nameservers(self) -> dns.asyncresolver.Resolver:
+    def nameservers(self) -> "Resolver":
         """The system's, unless others are assigned."""
-        return dns.asyncresolver.Resolver()
+        # It takes 4 MB, and most processes that import this module never ask DNS.
+        from dns.asyncresolver import Resolver
+
+        return Resolver()
 
     async def resolve(self, handle: str) -> HandleResolution:
         handle = handle.lower()
@@ -127,9 +131,12 @@ class HandleResolver:
         except (dns.exception.DNSException, OSError):
             return False
 
-    async def _records(self, name: str, kind: str) -> dns.resolver.Answer | None:
+    async def _records(self, name: str, kind: str) -> "Answer | None":
+        from dns.name import NameTooLong
+        from dns.resolver import NXDOMAIN, NoAnswer
+
         try:
             # The final dot keeps the machine's search domains out of it.
             return await self.nameservers.resolve(f"{name}.", kind, lifetime=self._timeout)
-        except (dns.resolver.NXDOMAIN, dns.resolver.NoAnswer, dns.name.NameTooLong):
+        except (NXDOMAIN, NoAnswer, NameTooLong):
             return None

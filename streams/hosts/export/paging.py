@@ -13,7 +13,7 @@ from streams.atproto.repo.mst import Lookup
 from streams.atproto.repo.ranges import Subtree
 from streams.atproto.signatures import public_key
 from streams.atproto.syntax import is_far_future, is_path
-from streams.hosts.model.range_read import ranges_of
+from streams.hosts.model.wanted_keys import ranges_of
 from streams.pages import Page
 from streams.scope import Filter
 

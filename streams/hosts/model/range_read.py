@@ -38,10 +38,10 @@ from streams.hosts.model.methods import (
     setback_of,
 )
 from streams.hosts.model.queue import Work, WorkKind
+from streams.hosts.model.wanted_keys import ranges_of
 from streams.messages import Cause
 from streams.net.outcomes import Failure, Outcome, Reply, Trouble
 from streams.net.urls import xrpc
-from streams.scope import Filter
 
 GET_RECORD = "getRecord"
 GET_BLOCKS = "getBlocks"
@@ -68,14 +68,6 @@ Asking = Generator[Query, Outcome, T]
 class _WayFailed(Exception):
     def __init__(self, setback: Setback) -> None:
         self.setback = setback
-
-
-def ranges_of(wanted: Filter, paths: Collection[str]) -> KeyRanges:
-    """The keys that a job asks for: its paths if it has any, or else its filter's collections."""
-    if paths or wanted.nothing:
-        return KeyRanges(paths=paths)
-    prefixes = [name[:-1] if name.endswith("*") else name + "/" for name in wanted.patterns]
-    return KeyRanges(prefixes or [""])
 
 
 class RangeRead:

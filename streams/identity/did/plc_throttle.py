@@ -6,6 +6,8 @@ The partition that began a ban probes it; the others do only if no news comes in
 
 import math
 
+from pydantic import Field
+
 from streams import metrics
 from streams.identity.tables import PlcThrottleUpdate
 from streams.net import throttle as rules
@@ -20,7 +22,7 @@ _PUBLIC_RATE = 50  # look-ups a second
 
 
 class PlcThrottle(Row):
-    throttle: Throttle = Throttle()
+    throttle: Throttle = Field(default_factory=Throttle)
     answers: int = 0  # ever given to this partition
     banned_elsewhere: bool = False
     changed_at: float = 0  # when a ban last began or ended

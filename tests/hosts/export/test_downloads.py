@@ -379,6 +379,12 @@ async def test_a_huge_export_leaves_a_verifier_for_others(sim, tmp_path, process
     assert all(process.returncode is not None for process in processes)
 
 
+def test_a_verifier_imports_neither_the_settings_nor_the_metrics():
+    code = "import sys, streams.hosts.export.verifier_process; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"streams.settings", "streams.metrics"}.intersection(loaded)
+
+
 def test_a_busy_verifier_ends_with_its_worker(sim, tmp_path):
     line = request_for(sim, tmp_path, "endless", endless=True).model_dump_json() + "\n"
     command = [sys.executable, "-m", "streams.hosts.export.verifier_process"]
