@@ -13,6 +13,7 @@ import psutil
 import uvloop
 
 from benchmarks.contenders import Failed
+from streams.atproto.compiled import core_in_use
 
 T = TypeVar("T")
 
@@ -71,5 +72,5 @@ def _machine() -> str:
     return (
         f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, "
         f"{psutil.virtual_memory().total / 1e9:.0f} GB, {platform.system()}, "
-        f"Python {platform.python_version()}"
+        f"Python {platform.python_version()}, {core_in_use().name} core"
     )

@@ -68,6 +68,8 @@ def _scope(config: ConfigSummary) -> str:
         repos += f", less {config.excludes:,} excluded"
     if config.mode == "index":
         return repos
+    if config.mode == "signal" and set(config.collections) == set(config.signals):
+        return f"{repos}; only those records"
     return f"{repos}; {', '.join(config.collections) or 'every collection'}"
 
 
