@@ -10,6 +10,7 @@ from itertools import pairwise, product
 import psutil
 import pytest
 
+from streams.hosts.export.verifier_pool import THREAD_BYTES
 from streams.simulator.server import Simulator
 from tests.hosts.instance_crawl import NOTE, WANTED, Crawl
 from tests.support.instance import Instance
@@ -39,7 +40,7 @@ def crawl(kafka, module_prefix, tmp_path_factory):
             "host_rate": {crawl.pds["slow"].url: RATE},
             "rate_limit_pause": BARE_PAUSE,
             "grants_file": folder / "grants.yaml",
-            "max_export_bytes": "4MB",
+            "max_export_bytes": "6MB",
             "spool_bytes": "1MB",
             **{f"retry_{kind}_delay": None for kind in ("identity", "unreadable", "json", "other")},
         }
@@ -169,7 +170,9 @@ def test_a_spool_that_cannot_be_written_pauses_exports_and_charges_no_repo(crawl
 
 def test_a_full_spool_holds_up_only_planned_exports_and_is_reused_after_kill_9(crawl):
     net, app, pds = crawl.net, crawl.app, crawl.pds["large"]
-    crawl.synced([net.create_account(pds=pds, records=LARGE, listed=False)])
+    # Too large for the thread. The process that it starts then takes the next export too.
+    larger = {f"{NOTE}/{n}": {"text": f"{n}" * (THREAD_BYTES // 9)} for n in range(10)}
+    crawl.synced([net.create_account(pds=pds, records=larger, listed=False)])
     hosts = app.worker("hosts")
     [verifier] = [
         child
