@@ -14,6 +14,7 @@ LOCK := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-versio
 # The compiled core is optional, so only a machine with Rust builds it unasked.
 HAS_RUST := $(shell cargo --version 2>/dev/null)
 NATIVE := $(if $(HAS_RUST),$(VENV)/.native)
+# Clippy is told --release, so that it shares its first steps with the build.
 CARGO := cd native && PYO3_PYTHON=$(abspath $(BIN))/python cargo
 
 .PHONY: help demo test test-all lint format soak bench lock
@@ -37,7 +38,7 @@ lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(if $(HAS_RUST),$(CARGO) fmt --check)
-	$(if $(HAS_RUST),$(CARGO) clippy --quiet --locked -- --deny warnings)
+	$(if $(HAS_RUST),$(CARGO) clippy --quiet --locked --release -- --deny warnings)
 
 format: $(VENV)/.dev ## Fix what can be fixed of style
 	$(BIN)/ruff check --fix-only .

@@ -1,5 +1,7 @@
 """Random records, exports and frames, damaged before they are hashed and signed."""
 
+import re
+
 import cbor2
 
 from tests.atproto.building import (
@@ -130,7 +132,7 @@ def damage_node(rng, block, others):
     entries = node["e"]
     place = rng.choice([node, *entries])
     child = "l" if place is node else "t"
-    match rng.randrange(8):
+    match rng.randrange(9):
         case 0:
             place[child] = link(rng.choice([None, RAW, *others]))
         case 1:
@@ -146,19 +148,32 @@ def damage_node(rng, block, others):
             entries[1]["k"] = entries[0]["k"][shared : shared + 1] + entries[1]["k"]
         case 6:
             node = {"e": [], "l": link(rng.choice([None, *others]))}
+        case 7:
+            at = rng.choice([field.end() for field in re.finditer(rb"\x61[ekp]", block)])
+            major, number = block[at] & 0xE0, block[at] & 31
+            longer = [major | 24, number] if number < 24 else [major | 25, 0]
+            return block[:at] + bytes(longer) + block[at + 1 :]
         case _:
             return flip(rng, block)
     return encode(node)
 
 
-def damage_tree(rng, root, nodes):
-    """Change one of `nodes`, add it and its new ancestors to them, and return the new root."""
+def replace_node(root, nodes, old, new):
+    """Link `new` in the place of `old`, add its new ancestors to `nodes`, and return the root."""
     originals = dict(nodes)
-    old = rng.choice([*originals])
-    new = store(nodes, damage_node(rng, nodes[old], [*originals]))
     while parent := next((cid for cid, block in originals.items() if old in block), None):
         old, new = parent, store(nodes, originals[parent].replace(old, new))
     return new if old == root else root
+
+
+def damage_tree(rng, root, nodes):
+    parents = [cid for cid, block in nodes.items() if any(other in block for other in nodes)]
+    old = rng.choice([*nodes, *parents * 5])  # most nodes are leaves, with fewer rules
+    damaged = {}
+    new = store(damaged, damage_node(rng, nodes[old], [*nodes]))
+    root = replace_node(root, nodes, old, new)
+    nodes |= damaged
+    return root
 
 
 def damage_car(rng, root, blocks):

@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import permutations
 from random import Random
 
 import pytest
@@ -24,11 +25,14 @@ from tests.atproto.building import (
     NOTES,
     car,
     commit_between,
+    commit_body,
     encode,
     export_of,
     frame,
     notes,
     op,
+    repo,
+    signed_car,
     store,
 )
 from tests.atproto.cores.inputs import (
@@ -40,6 +44,7 @@ from tests.atproto.cores.inputs import (
     any_record,
     random_commit,
     random_export,
+    replace_node,
     sound_record,
 )
 
@@ -119,6 +124,20 @@ def test_commits(seed):
     compare(read_header, raws)
     faults = compare(read_commit, raws).keys()
     assert faults >= {None, Fault.BAD_TREE, Fault.BAD_OPS, Fault.BAD_INVERSION, Fault.INCOMPLETE}
+
+
+def test_every_subtree_in_the_place_of_every_other():
+    tree, blocks = repo(notes(40))
+    cars, raws = [], []
+    for old, new in permutations(tree.nodes, 2):
+        nodes = dict(tree.nodes)
+        root = replace_node(tree.root, nodes, old, new)
+        cars.append(signed_car(root, blocks | nodes))
+        # With only the way to it at hand, the subtree is not found to be linked twice.
+        path = {cid: block for cid, block in nodes.items() if cid not in tree.nodes or cid == new}
+        raws += [frame("#commit", commit_body(root, each, [], None)) for each in (nodes, path)]
+    assert compare(read_export, cars)[Fault.BAD_TREE]
+    assert compare(read_commit, raws)[Fault.BAD_TREE]
 
 
 def test_every_odd_path():
@@ -224,8 +243,10 @@ def test_what_a_real_or_simulated_pds_sends_is_not_declined(monkeypatch):
     expected = by_python(read_commit, raws)
     forbid_python(monkeypatch)
     assert [(list(read_commit(raw)), None, "") for raw in raws] == expected
-    for did, repo in captures.EXPECTED.items():
-        list(read_export((captures.CAPTURES / repo["car"]).read_bytes(), did, captures.key_at(did)))
+    for did, listed in captures.EXPECTED.items():
+        list(
+            read_export((captures.CAPTURES / listed["car"]).read_bytes(), did, captures.key_at(did))
+        )
 
 
 def test_threads_may_prove_one_commit_at_once():
