@@ -9,6 +9,7 @@ import aiohttp
 from aiohttp import WSMsgType
 
 from streams.firehose.connections import End, Ending
+from streams.firehose.frames import CURSOR_TRAILS
 from streams.net.client import NETWORK_ERRORS
 from streams.net.sockets import Socket
 from streams.runtime.api.role import PartitionContext
@@ -26,6 +27,8 @@ class StreamHandlers(NamedTuple):
     on_closed: Callable[[Step, Ending], None]
     # Applied as each message is read, so that a batch's limit counts what it unpacks to.
     unpack: Callable[[bytes], bytes] | None = None
+    # Called when a batch has not been followed by another for `CURSOR_TRAILS`.
+    on_lull: Callable[[Step], None] | None = None
 
 
 class BatchReader:
@@ -47,7 +50,15 @@ class BatchReader:
             while wanted:
                 await self._received.wait()
                 wanted = await context.submit(self._hand_over)
+                if wanted and (on_lull := self._handlers.on_lull) and await self._is_lull():
+                    await context.submit(on_lull)
             reader.cancel()
+
+    async def _is_lull(self) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CURSOR_TRAILS):
+                await self._received.wait()
+        return not self._received.is_set()
 
     def _hand_over(self, step: Step) -> bool:
         frames, self._frames, self._size = self._frames, [], 0

@@ -1,7 +1,9 @@
-"""Routes a batch of frames by DID, and moves the cursor in the same checkpoint.
+"""Routes a batch of frames by DID, and moves the cursor.
 
 A frame is only peeked at here. Repeats and frames out of order are passed on: `repos` knows each
-repo's revision, while a `seq` is only the source's word.
+repo's revision, while a `seq` is only the source's word. So commits need no transaction, and their
+cursor is saved a moment later. Any other frame would be news again if it were repeated: it shares a
+transaction with its cursor.
 """
 
 from collections import Counter
@@ -14,7 +16,7 @@ from streams.atproto.frames import FrameHeader, frame_seconds, peek
 from streams.firehose import continuity
 from streams.firehose.connections import End, Ending, end, note_working
 from streams.firehose.follows import Sieve
-from streams.firehose.sources import Dial, Source, save_soon, source_of
+from streams.firehose.sources import SOURCES, Dial, Source, save_soon, source_of
 from streams.messages import FRAME_FORMAT, FRAME_FROM_PDS, FRAME_SOURCE
 from streams.runtime.api.config import config_of
 from streams.runtime.api.dead_letters import dead_letter
@@ -38,6 +40,8 @@ _REFUSALS = frozenset(
 # A frame's time is its PDS's, and some clocks are wrong: lag goes by the newest of this many.
 _LAG_SAMPLE = 8
 _MAX_REFUSED_SUMS = 32
+# Seconds for which the cursor may trail commits that were sent. A restart sends those again.
+CURSOR_TRAILS = 1.0
 
 
 def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes]) -> bool:
@@ -83,7 +87,7 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
                 outputs.append(("frames", partition, key, raw, headers))
             else:
                 dropped += 1
-    step.extend(outputs)
+    _send(step, dial, outputs, seen)
     _count(step, dial.host, seen)
     step.count(metrics.FRAMES_DROPPED, dial.host, amount=dropped)
     if cursor is not None:
@@ -93,12 +97,37 @@ def on_frames(step: Step, settings: Settings, dial: Dial, frames: Sequence[bytes
         continuity.sweep_if_due(step, source)
         note_working(step, dial.host, source)
     if ending is None:
-        save_soon(step, dial.host, source)
+        _keep(step, dial, source)
         return True
     if source.lost:
         source.cursor = None
     end(step, settings, dial, source, ending)
     return False
+
+
+def on_lull(step: Step, dial: Dial) -> None:
+    """No frame has come for a moment: let the cursor catch up."""
+    if step.memo.pop(_trailing(dial), None) and (source := source_of(step, dial)):
+        SOURCES.put(step, dial.host, source)
+
+
+def _keep(step: Step, dial: Dial, source: Source) -> None:
+    if _trailing(dial) not in step.memo:
+        save_soon(step, dial.host, source)
+    elif save_soon(step, dial.host, source, CURSOR_TRAILS):
+        del step.memo[_trailing(dial)]
+
+
+def _trailing(dial: Dial) -> str:
+    return f"trailing {dial.host}"
+
+
+def _send(step: Step, dial: Dial, outputs: list[Output], seen: list[FrameHeader]) -> None:
+    step.extend(outputs)
+    others = {header.did.encode() for header in seen if header.did and header.type != "#commit"}
+    if outputs and others.isdisjoint(output[2] for output in outputs):
+        step.repeatable += len(outputs)
+        step.memo[_trailing(dial)] = True
 
 
 def _count(step: Step, host: str, seen: list[FrameHeader]) -> None:

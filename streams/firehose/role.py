@@ -32,6 +32,7 @@ def build(settings: Settings) -> Role:
             follows.ERASE: follows.erase,
             position.REFILTER: position.refilter,
         },
+        repeatable_topic="frames",
         on_open=sources.on_open,
         tasks=[partial(follow_sources, settings, client)],
         lifespan=lambda: client,

@@ -111,7 +111,7 @@ def due_dial(table: Table, host: str, now: float, grants: Grants) -> Dial | None
 
 def save_soon(step: Step, host: str, source: Source, interval: float = _SAVE_INTERVAL) -> bool:
     """Write a row, unless a transaction would be for its progress alone. Returns whether it did."""
-    stored = None if step.outputs else SOURCES.get(step, host)
+    stored = None if len(step.outputs) > step.repeatable else SOURCES.get(step, host)
     if (
         stored is not None
         and step.now - stored.heard_at < interval

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from streams.atproto.jetstream import Dictionary
 from streams.firehose import batches, connections
 from streams.firehose.batches import BatchReader, StreamHandlers
-from streams.firehose.frames import on_frames
+from streams.firehose.frames import on_frames, on_lull
 from streams.firehose.jetstream import connections as jetstream
 from streams.firehose.jetstream import subscriptions
 from streams.firehose.jetstream.hints import on_events
@@ -84,6 +84,7 @@ class _Dialler:
                 lambda step, frames: on_frames(step, settings, attempt, frames),
                 lambda step: connections.on_quiet(step, settings, attempt),
                 lambda step, ending: connections.on_closed(step, settings, attempt, ending),
+                on_lull=lambda step: on_lull(step, attempt),
             )
             await BatchReader(socket, handlers).run(self._context)
 

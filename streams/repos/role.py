@@ -19,6 +19,7 @@ def build(settings: Settings) -> Role:
         name="repos",
         handlers=handlers.by_topic(),
         low_latency_topics=("repos-commands", "frames"),
+        shares_transactions=True,
         timers=handlers.by_timer() | {mend.RECOUNT: mend.on_recount},
         on_failure=handlers.on_failure,
         on_open=handlers.on_open,

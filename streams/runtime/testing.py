@@ -102,13 +102,17 @@ class _MemoryLog:
         self._clock = clock
 
     async def commit(self, outputs: Iterable[Output], last: Output) -> int:
+        await self.send((*outputs, last))
+        return len(self.messages[last[:2]]) - 1
+
+    async def send(self, outputs: Iterable[Output]) -> Mapping[tuple[str, int], int]:
         now = self._clock()
-        for topic, partition, key, value, headers in (*outputs, last):
+        for topic, partition, key, value, headers in outputs:
             message = Incoming(topic, key, cast("bytes", value), headers, now)
             self.messages[topic, partition].append(message)
             self.messages[topic, None].append(message)
         self.appended.set()
-        return len(self.messages[last[:2]]) - 1
+        return self.written
 
     def fetch(self, topic: str, partition: int, start: int, limit: int) -> FetchedBatch:
         log = self.messages[topic, partition]

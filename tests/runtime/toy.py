@@ -93,6 +93,7 @@ ROLE = Role(
     handlers={"repos-commands": on_command, "frames": on_frame},
     timers={ALARM: on_alarm},
     tasks=[do_chores],
+    shares_transactions=True,
     queries={
         "chain": chain,
         "frames": lambda table, _: Answer(value=COUNTERS.get(table, "frames")),

@@ -104,5 +104,9 @@ class Role:
     gauges: Callable[[Table, float], Iterable[GaugeSample]] = lambda _table, _now: ()
     # If given, only these topics are committed every commit interval; other work is gathered.
     low_latency_topics: Collection[str] | None = None
+    # A worker that is alone commits for all its partitions at once, so they start over together.
+    shares_transactions: bool = False
+    # The topic to which a step may send ahead of its transaction: see `Step.repeatable`.
+    repeatable_topic: str | None = None
     # Checked whenever a partition is taken, and mended if it or the changelog has lost writes.
     own_topic: OwnTopic | None = None

@@ -109,6 +109,9 @@ class Step:
         self.outputs: list[Output] = []
         self.size = 0
         self.urgent = False  # a handler sets it when a live change waits on this step
+        # How many of the outputs may be written twice, or by a worker that has been replaced. If
+        # all may, they go out before the transaction, and none is made for them alone.
+        self.repeatable = 0
         self._table = table
         self._undo: list[tuple[bytes, bool, bytes | None]] = []
         self._counts: list[tuple[Metric, tuple[str, ...], float]] = []
@@ -213,7 +216,7 @@ class Step:
         del self.outputs[savepoint.outputs :]
         del self._counts[savepoint.counts :]
         del self._callbacks[savepoint.callbacks :]
-        self.size = savepoint.size
+        self.size, self.repeatable = savepoint.size, 0
         self._sorted, self._unsorted = [], list(self.changes)
         self.memo.clear()
 

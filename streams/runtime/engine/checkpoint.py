@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Protocol, TypeVar, cast
 
@@ -23,6 +24,7 @@ from streams.runtime.engine.commit_policy import CommitPolicy
 from streams.runtime.engine.executor import Executor, Submission
 from streams.runtime.engine.input_buffer import InputBuffer
 from streams.runtime.engine.marks import Marks
+from streams.runtime.engine.pacing import Pacer, send_interval
 from streams.runtime.kafka.fetcher import FetchedBatch, Source
 from streams.runtime.kafka.topics import changelog_of
 from streams.settings import Settings
@@ -40,11 +42,13 @@ _time = attrgetter("time")
 
 
 class Producer(Protocol):
-    """Where transactions go: a `TransactionalProducer`, or memory in tests."""
+    """Where transactions go: a `PartitionProducer`, or memory in tests."""
 
     written: Mapping[Source, int]
 
     async def commit(self, outputs: Iterable[Output], last: Output) -> int: ...
+
+    async def send(self, outputs: Iterable[Output]) -> Mapping[Source, int]: ...
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class WorkerContext:
     @property
     def changelog(self) -> str:
         return changelog_of(self.role.name)
+
+    @cached_property
+    def pacer(self) -> Pacer:
+        return Pacer(self.settings.commit_interval)
 
     @property
     def fill_seconds(self) -> float:
@@ -170,10 +178,12 @@ class Checkpoint:
         """Fill steps as work arrives, and commit each when the policy says."""
         interval = self._context.settings.commit_interval
         policy = CommitPolicy(self._role, interval)
-        not_before, submitted = 0.0, False
+        pacer = self._context.pacer if self._role.shares_transactions else Pacer(interval)
+        behind = submitted = False
         while not self._stopping:
-            await asyncio.sleep(not_before - time.monotonic())
             await self._until_needed(policy.deadline)
+            await (asyncio.sleep(0) if behind else pacer.turn())
+            self._arrived.clear()
             began, low_latency = time.monotonic(), self._has_low_latency_input()
             size, writes = (self._step.size, self._step.writes) if self._step else (0, 0)
             queued = len(self._work)
@@ -182,7 +192,8 @@ class Checkpoint:
             heavy = step.size - size > HEAVY_BYTES or step.writes - writes > HEAVY_WRITES
             behind = heavy or time.monotonic() - began > self._context.fill_seconds
             behind |= any(buffer.messages for buffer in self.buffers.values())
-            not_before = began if behind else began + interval
+            if step.repeatable and (topic := self._role.repeatable_topic):
+                pacer.next_within(send_interval(interval, self._context.counts[topic]))
             low_latency |= step.urgent
             policy.filled(step, began, low_latency=low_latency, submitted=submitted)
             if began >= policy.deadline:
@@ -229,7 +240,6 @@ class Checkpoint:
             if wait <= 0:
                 break
             await _wait(self._arrived, max(wait, 0.001))
-        self._arrived.clear()
 
     def _begin(self) -> Step:
         watermarks = dict.fromkeys(self.buffers, 0.0)
@@ -254,10 +264,13 @@ class Checkpoint:
         self._restorer.store.check()
         self._report_losses(step)
         offsets = {topic: at for topic, buffer in self.buffers.items() if (at := buffer.offset)}
-        marks = self.marks
-        if step.changes or step.outputs or offsets != self.committed.offsets or marks.unsaved:
+        marks, outputs = self.marks, step.outputs
+        if outputs and step.repeatable == len(outputs):
+            await self._send_ahead(outputs)
+            outputs = []
+        if step.changes or outputs or offsets != self.committed.offsets or marks.unsaved:
             began = self.committing_since = time.monotonic()
-            marks.expect(step.outputs)
+            marks.expect(outputs)
             state = CheckpointRecord(
                 changelog_id=self.committed.changelog_id,
                 offsets=offsets,
@@ -271,7 +284,7 @@ class Checkpoint:
             # 2. Outputs, changes and offsets go to Kafka in one transaction. If that raises,
             #    nothing below happens and the partition starts over from the changelog.
             last = await self._producer.commit(
-                step.outputs + records, (topic, partition, CHECKPOINT, row, ())
+                outputs + records, (topic, partition, CHECKPOINT, row, ())
             )
 
             marks.confirm(self._producer.written)
@@ -285,6 +298,13 @@ class Checkpoint:
         step.committed(self._context.count)
         self._changed.set()
         self._changed = asyncio.Event()
+
+    async def _send_ahead(self, outputs: list[Output]) -> None:
+        """Kafka has these before any checkpoint can say that they were sent."""
+        self.committing_since = time.monotonic()
+        self.marks.expect(outputs)
+        self.marks.confirm(await self._producer.send(outputs), transaction=False)
+        self.committing_since = math.inf
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

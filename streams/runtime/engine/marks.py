@@ -33,28 +33,29 @@ class Marks:
     last_output: int | None = None
     newest: float = 0
     unsaved: bool = False  # they must be committed even if nothing else is
+    _expected: list[Source] = field(default_factory=list)
 
     def expect(self, outputs: Sequence[Output]) -> None:
         """Move the marks to where they will be once `outputs` are committed."""
-        self.unsaved = False
+        self.unsaved, self._expected = False, []
         for target, count in Counter(map(_target, outputs)).items():
             if target in self.next_offsets:
+                self._expected.append(target)
                 self.ends.setdefault(target[0], {})[target[1]] = self.next_offsets[target] + count
             if target == self.own:
                 last = next(each for each in reversed(outputs) if _target(each) == target)
                 self.last_output = fingerprint(last[2], last[3])
 
-    def confirm(self, written: Mapping[Source, int]) -> None:
+    def confirm(self, written: Mapping[Source, int], *, transaction: bool = True) -> None:
         """Take the last offsets that Kafka gave. Raises `CommitFailed` if a log has shrunk."""
-        for target, last in written.items():
-            if target not in self.next_offsets:
-                continue
-            ends = self.ends[target[0]]
-            if last + 1 < ends[target[1]]:
+        overtaken = 0 if transaction else 1  # the last transaction's marker may yet be to come
+        for target in self._expected:
+            last, ends = written[target], self.ends[target[0]]
+            if last + 1 + overtaken < ends[target[1]]:
                 raise CommitFailed(f"{target[0]} is shorter than it was")
             self.unsaved |= target == self.own and last + 1 != ends[target[1]]
             ends[target[1]] = last + 1
-            self.next_offsets[target] = last + 2  # past the transaction's marker
+            self.next_offsets[target] = last + 1 + transaction  # past its marker
 
     def restart_own(self, end: int) -> None:
         """Take the own partition as it is, up to `end`."""

@@ -15,7 +15,8 @@ from streams.runtime.engine.checkpoint import Checkpoint
 from streams.runtime.engine.store import Store
 from streams.runtime.kafka.fetcher import Source
 from streams.runtime.kafka.partition_logs import PartitionLogs
-from streams.runtime.kafka.producer import TransactionalProducer, as_commit_failed
+from streams.runtime.kafka.producer import as_commit_failed
+from streams.runtime.kafka.transactions import PartitionProducer
 
 # The most offsets that are filled, so that a consumer which had read the lost ones misses nothing.
 MAX_FILLER = 1_000_000
@@ -45,7 +46,7 @@ async def mend(
     checkpoint: Checkpoint,
     own: OwnTopic,
     logs: PartitionLogs,
-    producer: TransactionalProducer,
+    producer: PartitionProducer,
     scratch: Store,
     old_end: int,
 ) -> None:
@@ -69,14 +70,17 @@ async def mend(
 
 
 async def _level(
-    logs: PartitionLogs, producer: TransactionalProducer, source: Source, old_end: int
+    logs: PartitionLogs, producer: PartitionProducer, source: Source, old_end: int
 ) -> int:
     """Abort what is left of a transaction, fill the lost offsets, and return the end."""
     while True:
         extent = (await logs.extents([source[0]]))[source]
         gap = old_end + 1 - extent.end
         filler = min(gap, _FILLER_BATCH) if extent.end and 0 < gap <= MAX_FILLER else 0
-        if not filler and extent.stable == extent.end:
+        if extent.stable < extent.end:
+            await producer.abort_remains([source])
+        elif filler:
+            await producer.own.write_aborted([source] * filler)
+        else:
             return extent.end
-        await producer.write_aborted([source] * max(filler, 1))
         await asyncio.sleep(_MARKER_DELAY)

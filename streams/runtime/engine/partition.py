@@ -22,12 +22,8 @@ from streams.runtime.engine.troubles import Troubles, topic_missing
 from streams.runtime.errors import StorageError
 from streams.runtime.kafka.fetcher import FetchedBatch, Source
 from streams.runtime.kafka.partition_logs import PartitionLogs, ReadForbidden
-from streams.runtime.kafka.producer import (
-    CommitFailed,
-    TransactionalProducer,
-    as_commit_failed,
-    open_transactional,
-)
+from streams.runtime.kafka.producer import CommitFailed, as_commit_failed
+from streams.runtime.kafka.transactions import PartitionProducer, SharedProducer, take_partition
 from streams.views.problems import Problem
 
 log = logging.getLogger(__name__)
@@ -57,7 +53,12 @@ class Partition:
     """Follows its changelog, unless `own` has restored it; then it reads its inputs."""
 
     def __init__(
-        self, context: WorkerContext, number: int, store: Store, logs: PartitionLogs
+        self,
+        context: WorkerContext,
+        number: int,
+        store: Store,
+        logs: PartitionLogs,
+        shared: SharedProducer | None = None,
     ) -> None:
         self.number = number
         self.name = f"{context.role.name} partition {number}"
@@ -68,6 +69,8 @@ class Partition:
         self._context = context
         self._store = store
         self._logs = logs
+        self._shared = shared
+        self._barrier: Output = (context.changelog, number, BARRIER, b"\1", ())
         self._restored = False
         self._followed = asyncio.Event()
         self._failed_at = -_RUN_OF_FAILURES
@@ -191,7 +194,9 @@ class Partition:
     async def _take(self, announcement: Output) -> None:
         self._store.check()
         role, settings = self._context.role, self._context.settings
-        async with open_transactional(settings, role.name, self.number) as producer:
+        async with take_partition(
+            settings, role.name, self._barrier, self._shared, idempotent=bool(role.repeatable_topic)
+        ) as producer:
             await self._settle_topics(producer)
             barrier = await self._restore(producer, announcement)
             record = self.restorer.checkpointed()
@@ -220,7 +225,7 @@ class Partition:
             await asyncio.sleep(FIRST_RETRY_DELAY)
         self._restored = False
 
-    async def _settle_topics(self, producer: TransactionalProducer) -> None:
+    async def _settle_topics(self, producer: PartitionProducer) -> None:
         """Refuse to go on without a topic, and abort what a lost tail has left of a transaction."""
         role = self._context.role
         with as_commit_failed():
@@ -235,7 +240,7 @@ class Partition:
             role.own_topic and role.own_topic.name,
         }
         ours = {(self._context.changelog, self.number), *(s for s in extents if s[0] in shared)}
-        await producer.write_aborted([s for s in ours if extents[s].stable < extents[s].end])
+        await producer.abort_remains([s for s in ours if extents[s].stable < extents[s].end])
 
     def _start_over(self, error: CommitFailed, delay: float) -> float:
         """Say why, once for a run of failures, and return how long to wait."""
@@ -245,13 +250,12 @@ class Partition:
         log.log(level, "%s starts over from its changelog: %s", self.name, error)
         return min(delay * 2, MAX_RETRY_DELAY) if again else FIRST_RETRY_DELAY
 
-    async def _restore(self, producer: TransactionalProducer, announcement: Output) -> int:
+    async def _restore(self, producer: PartitionProducer, announcement: Output) -> int:
         """Apply all that earlier owners committed, and return the offset at which that ends."""
         self.restorer.rewind()
         self._context.wake()
         # The announcement shares the transaction, so a fenced worker cannot claim the partition.
-        marker = (self._context.changelog, self.number, BARRIER, b"\1", ())
-        barrier = await producer.commit([announcement], marker)
+        barrier = await producer.own.commit([announcement], self._barrier)
         while not self.restorer.reached(barrier, time.time()):
             self._followed.clear()
             await self._followed.wait()
@@ -271,7 +275,7 @@ class Partition:
         if topics:
             start_sweep(step, "lost-writes")
 
-    async def _mend(self, checkpoint: Checkpoint, producer: TransactionalProducer) -> None:
+    async def _mend(self, checkpoint: Checkpoint, producer: PartitionProducer) -> None:
         own, mending = self._context.role.own_topic, MENDING.get(self._store)
         if own and mending:
             self.troubles.comparing(own.name, mending.since)
@@ -285,7 +289,7 @@ class Partition:
         self.troubles.mending = self.troubles.stopped = None
 
     async def _work(
-        self, checkpoint: Checkpoint, producer: TransactionalProducer, losses: Losses
+        self, checkpoint: Checkpoint, producer: PartitionProducer, losses: Losses
     ) -> None:
         tasks: list[asyncio.Task[None]] = []
         try:

@@ -26,6 +26,7 @@ class Assignment(Row):
     warming: frozenset[int] = Field(
         default=frozenset(), validation_alias="awaited", serialization_alias="awaited"
     )
+    alone: bool = False  # the group has no other member
 
 
 class MemberMetadata(Row):
@@ -90,5 +91,6 @@ def assign(
             active=frozenset(p for p, owner in owners.items() if owner == member),
             standby=warm_ups | standby[member],
             warming=warm_ups,
+            alone=len(members) == 1,
         )
     return assignments

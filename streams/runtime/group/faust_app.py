@@ -199,7 +199,8 @@ class RoleApp(faust.App):
             else:
                 self._accept(batch)
         if waits:
-            await asyncio.wait(waits, timeout=_DELIVERY_TIMEOUT)
+            with self.context.pacer.held():  # so that what came together is committed together
+                await asyncio.wait(waits, timeout=_DELIVERY_TIMEOUT)
 
     async def _take(self, stream: Any) -> None:
         async for event in stream.noack().events():

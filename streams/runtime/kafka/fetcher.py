@@ -35,10 +35,18 @@ LONE_POLL = 3.0
 RETRY_DELAY = 0.25
 PARTITION_BYTES = 1 << 20
 RESPONSE_BYTES = 8 << 20
-# A held fetch blocks its connection, so fetches get one apart from aiokafka's two.
+# A held fetch blocks its connection, so fetches get their own, apart from aiokafka's two.
 _FETCH_CONNECTION = 2
+_LIVE_CONNECTION = 4
+# Both sides pay for every partition that a fetch names, so the busiest topic is fetched by itself.
+_LIVE_TOPIC = "frames"
 
 Source = tuple[str, int]  # a topic, without the prefix, and a partition
+
+
+class _Route(NamedTuple):
+    node: int
+    connection: int
 
 
 class FetchPlan(NamedTuple):
@@ -70,7 +78,7 @@ class RawRecords(PartitionRecords):  # type: ignore[misc]
 
 
 class Fetcher:
-    """Keeps one fetch going to each broker that leads something wanted."""
+    """Keeps fetches going to each broker that leads something wanted."""
 
     def __init__(
         self,
@@ -84,9 +92,12 @@ class Fetcher:
         self._prefix = settings.topic_prefix
         self._commit_interval = settings.commit_interval
         self._idle_poll = LONE_POLL if settings.single_process else LONG_POLL
+        self._live_apart = not settings.single_process  # where an idle fetch more would show
         self._plan = plan
         self._deliver = deliver
         self._woken = asyncio.Event()
+        self._routes: dict[Source, _Route] = {}
+        self._client.cluster.add_listener(lambda _cluster: self._routes.clear())
         self._reported: set[type[Exception]] = set()
 
     def wake(self) -> None:
@@ -95,18 +106,18 @@ class Fetcher:
 
     async def run(self, topics: list[str]) -> None:
         self._client.set_topics([self._prefix + topic for topic in topics])
-        fetching: dict[int, asyncio.Task[None]] = {}
+        fetching: dict[_Route, asyncio.Task[None]] = {}
         try:
             while True:
                 self._woken.clear()
-                for ended in [node for node, task in fetching.items() if task.done()]:
+                for ended in [route for route, task in fetching.items() if task.done()]:
                     fetching.pop(ended).result()
-                for node in {self._leader(source) for source in self._plan().offsets}:
-                    if node is None:
+                for route in {self._route(source) for source in self._plan().offsets}:
+                    if route is None:
                         self._client.force_metadata_update()
-                    elif node not in fetching:
-                        fetching[node] = asyncio.create_task(self._fetch_from(node))
-                        fetching[node].add_done_callback(lambda _: self.wake())
+                    elif route not in fetching:
+                        fetching[route] = asyncio.create_task(self._fetch_by(route))
+                        fetching[route].add_done_callback(lambda _: self.wake())
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._idle_poll):
                         await self._woken.wait()
@@ -114,39 +125,45 @@ class Fetcher:
             for task in fetching.values():
                 task.cancel()
 
-    def _leader(self, source: Source) -> int | None:
-        topic, partition = source
-        node = self._client.cluster.leader_for_partition(
-            TopicPartition(self._prefix + topic, partition)
-        )
-        return None if node is None or node < 0 else int(node)
+    def _route(self, source: Source) -> _Route | None:
+        if source not in self._routes:
+            topic, partition = source
+            node = self._client.cluster.leader_for_partition(
+                TopicPartition(self._prefix + topic, partition)
+            )
+            if node is None or node < 0:
+                return None
+            live = self._live_apart and topic == _LIVE_TOPIC
+            self._routes[source] = _Route(node, _LIVE_CONNECTION if live else _FETCH_CONNECTION)
+        return self._routes[source]
 
-    async def _fetch_from(self, node: int) -> None:
+    async def _fetch_by(self, route: _Route) -> None:
+        # Twice a step is enough to keep steps fed, and each fetch costs both sides.
+        gap = self._commit_interval / (8 if route.connection == _LIVE_CONNECTION else 2)
         asked: dict[Source, int] = {}
         while True:
             plan = self._plan()
-            offsets = {s: at for s, at in plan.offsets.items() if self._leader(s) == node}
+            offsets = {s: at for s, at in plan.offsets.items() if self._route(s) == route}
             if not offsets:
                 return
             wait = self._idle_poll if offsets == asked else LONG_POLL
             asked, began = offsets, time.monotonic()
             try:
-                batches = await self._fetch(node, offsets, SHORT_POLL if plan.changing else wait)
+                batches = await self._fetch(route, offsets, SHORT_POLL if plan.changing else wait)
             except errors.TopicAuthorizationFailedError as error:
                 raise ConfigurationError(
                     f"This login may not read {error.args[0]}: grant what `standpipe topics acls` "
                     "lists."
                 ) from error
             except KAFKA_ERRORS as error:
-                self._report(node, error)
+                self._report(route.node, error)
                 batches = []
             await self._deliver(batches)
             if len(batches) < len(offsets):
                 self._client.force_metadata_update()
                 await asyncio.sleep(RETRY_DELAY)
             elif all(batch.position >= batch.end for batch in batches):
-                # Twice a step is enough to keep steps fed, and each fetch costs both sides.
-                await asyncio.sleep(began + self._commit_interval / 2 - time.monotonic())
+                await asyncio.sleep(began + gap - time.monotonic())
 
     def _report(self, node: int, error: Exception) -> None:
         """An absent broker is reported elsewhere; anything else here, once."""
@@ -156,7 +173,7 @@ class Fetcher:
         log.log(level, "A fetch from broker %d failed, and will be tried again: %r", node, error)
 
     async def _fetch(
-        self, node: int, offsets: dict[Source, int], wait: float
+        self, route: _Route, offsets: dict[Source, int], wait: float
     ) -> list[FetchedBatch]:
         """One batch, perhaps empty, for each source that the broker could serve."""
         by_topic = defaultdict(list)
@@ -167,7 +184,7 @@ class Fetcher:
             round(wait * 1000), 1, RESPONSE_BYTES, READ_COMMITTED, list(by_topic.items())
         )
         at = time.time()
-        response = await self._client.send(node, request, group=_FETCH_CONNECTION)
+        response = await self._client.send(route.node, request, group=route.connection)
         batches = []
         for name, partitions in response.topics:
             topic = name.removeprefix(self._prefix)

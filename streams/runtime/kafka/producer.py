@@ -72,17 +72,18 @@ class TransactionalProducer(BatchProducer):
     written: Mapping[_Target, int] = MappingProxyType({})
 
     async def commit(self, outputs: Iterable[Output], last: Output) -> int:
-        """Write everything in one transaction and return the offset of `last`.
+        """Write everything in one transaction and return the offset of `last`."""
+        await self.commit_all(chain(outputs, [last]))
+        return self.written[last[:2]]
 
-        After `CommitFailed` the producer is of no more use.
-        """
+    async def commit_all(self, outputs: Iterable[Output]) -> None:
+        """After `CommitFailed` the producer is of no more use."""
         with as_commit_failed():
             async with asyncio.timeout(TIMEOUT):
                 await self._producer.begin_transaction()
                 # aiokafka would commit a transaction of which some batch was refused.
-                self.written = await self.send(chain(outputs, [last]))
+                self.written = await self.send(outputs)
                 await self._producer.commit_transaction()
-        return self.written[last[:2]]
 
     async def write_aborted(self, targets: Sequence[_Target]) -> None:
         """Write a record that no `read_committed` consumer sees, for each of `targets`.
@@ -111,17 +112,26 @@ async def open_transactional(
 
     This fences the last one, and settles its transaction.
     """
-    opening = clients.producer(
-        settings,
-        transactional_id=f"{settings.topic_prefix}{role}-{part}",
-        transaction_timeout_ms=TIMEOUT * 1000,
-    )
+    name = f"{settings.topic_prefix}{role}-{part}"
+    async with _open(settings, transactional_id=name, transaction_timeout_ms=TIMEOUT * 1000) as raw:
+        yield TransactionalProducer(raw, settings.topic_prefix)
+
+
+@asynccontextmanager
+async def open_idempotent(settings: KafkaSettings) -> AsyncIterator[BatchProducer]:
+    """A producer without transactions, which sends nothing more once its block is left."""
+    async with _open(settings) as raw:
+        yield BatchProducer(raw, settings.topic_prefix)
+
+
+@asynccontextmanager
+async def _open(settings: KafkaSettings, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
     async with AsyncExitStack() as stack:
         with as_commit_failed():
             async with asyncio.timeout(TIMEOUT):
-                producer = await stack.enter_async_context(opening)
+                producer = await stack.enter_async_context(clients.producer(settings, **options))
         stack.callback(_abandon, producer._message_accumulator)
-        yield TransactionalProducer(producer, settings.topic_prefix)
+        yield producer
 
 
 def _abandon(unsent: Any) -> None:

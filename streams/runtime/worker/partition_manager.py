@@ -18,6 +18,7 @@ from streams.runtime.group.membership import Membership
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.runtime.kafka.fetcher import FetchedBatch, FetchPlan, Source
 from streams.runtime.kafka.partition_logs import PartitionLogs
+from streams.runtime.kafka.transactions import SharedProducer
 from streams.runtime.worker.watch import Lookout
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,12 @@ class PartitionManager:
         self._stopped = False
         self._logs = PartitionLogs(context.settings)
         self._watch = Lookout(context, self._logs, announcement)
+        self._shared = None
+        if context.role.shares_transactions and context.counts[context.changelog] > 1:
+            self._shared = SharedProducer(context.settings, context.role.name, self._is_alone)
+
+    def _is_alone(self) -> bool:
+        return self._assignment.alone and self.membership.in_touch
 
     def fetch_plan(self) -> FetchPlan:
         held = self._partitions.values()
@@ -86,6 +93,8 @@ class PartitionManager:
                 sorted(assignment.standby),
             )
         self._assignment = assignment
+        shared = self._shared is not None and assignment.alone
+        self._context.pacer.own(len(assignment.active), shared=shared)
         self._stored_offsets.clear()
         await self._align()
 
@@ -101,7 +110,7 @@ class PartitionManager:
                 self._state_dir.close(number)
             for number in (assignment.active | assignment.standby) - self._partitions.keys():
                 self._partitions[number] = Partition(
-                    self._context, number, self._state_dir.open(number), self._logs
+                    self._context, number, self._state_dir.open(number), self._logs, self._shared
                 )
                 self._context.wake()
             for number in active - self._owning.keys():
@@ -191,6 +200,8 @@ class PartitionManager:
                 await asyncio.wait(finishing, timeout=STOP_GRACE)
             await _cancel(list(self._owning.values()))
             self._partitions.clear()
+            if self._shared:
+                await self._shared.close()
             await self._logs.close()
 
     def table(self, number: int) -> Table | None:
