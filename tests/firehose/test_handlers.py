@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 
 from streams import metrics
+from streams.firehose.frames import on_lull
 from streams.firehose.role import build
 from streams.messages import Configure, DeadLetter, Sweep
 from streams.net.grants import Grants
@@ -50,6 +53,40 @@ def test_a_restart_goes_on_from_the_cursor(world):
     world.write(2)
     world.wait(60)
     assert (world.seqs(), world.orders()) == ([3, 4], [])
+
+
+def test_commits_need_no_transaction_and_a_crash_repeats_only_the_last_second(world):
+    world.follow(world.relay)
+    world.transactions()
+    for _ in range(6):
+        world.write()
+        world.wait(0.3)
+    assert (world.seqs(), world.transactions()) == ([2, 3, 4, 5, 6, 7], 1)
+    world.crash()
+    world.wait(60)
+    assert (world.seqs(), world.orders()) == ([6, 7], [])
+
+
+def test_a_lull_saves_the_cursor_once(world):
+    world.follow(world.relay)
+    world.write()
+    world.wait()
+    world.transactions()
+    for _ in range(2):
+        world.cluster.submit("firehose", partial(on_lull, dial=world.dial))
+    assert (world.transactions(), world.view.cursor) == (1, 2)
+
+
+@pytest.mark.parametrize("change", ["deactivate", "change_handle", "rotate_key"])
+def test_no_other_frame_is_ever_repeated(world, change):
+    world.follow(world.relay)
+    world.write()
+    getattr(world.net, change)(world.did)
+    world.wait()
+    assert len(world.seqs()) > 1
+    world.crash()
+    world.wait(60)
+    assert world.seqs() == []
 
 
 def test_a_quiet_source_is_replayed_rather_than_swept(world):

@@ -79,6 +79,11 @@ class World:
     def views(self):
         return {view.source: view for view in self.cluster.query("firehose", "sources").items}
 
+    @property
+    def dial(self):
+        ((dial, _),) = self.follower.streams.values()
+        return dial
+
     def crash(self):
         self.follower.streams.clear()
         self.cluster.crash("firehose")

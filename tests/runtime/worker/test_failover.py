@@ -37,6 +37,25 @@ def test_kills_a_wiped_disk_and_a_freeze_under_load_lose_and_repeat_nothing(
 
 
 @pytest.mark.slow
+def test_a_lone_worker_that_wakes_after_it_was_replaced_writes_nothing(kafka, prefix, tmp_path):
+    with Fleet(tmp_path, kafka, prefix, session_timeout=3) as fleet:
+        with fleet.load():
+            first = fleet.start()
+            first.wait_to_hold(2)
+            fleet.wait_for_progress()
+            first.process.send_signal(signal.SIGSTOP)
+            second = fleet.start()
+            second.wait_to_hold(2)
+            fleet.wait_for_progress()
+            first.process.send_signal(signal.SIGCONT)
+            first.wait_to_hold(1, standby=1)
+            fleet.wait_for_progress()
+            second.stop()
+            first.wait_to_hold(2)
+        fleet.assert_exact()
+
+
+@pytest.mark.slow
 def test_a_standby_takes_over_from_a_killed_worker_without_a_cold_restore(kafka, prefix, tmp_path):
     with Fleet(tmp_path, kafka, prefix, partitions=1, session_timeout=3) as fleet:
         owner = fleet.start(session_timeout=6).wait_ready()
