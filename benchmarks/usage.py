@@ -61,6 +61,6 @@ class Meter:
     def _group(self, command: list[str]) -> str:
         if command and command[0].endswith("java"):
             return "broker"
-        if "streams.hosts.export.verifier_process" in command:
+        if any(word.endswith(".verifier_process") for word in command):
             return "verifiers"
         return command[command.index("worker") + 1] if "worker" in command else self._name

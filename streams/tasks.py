@@ -1,8 +1,14 @@
-"""Running several things for as long as all of them run."""
+"""Running several things at once."""
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from typing import Any
+
+
+def usable_cores() -> int:
+    usable = getattr(os, "sched_getaffinity", None)
+    return len(usable(0)) if usable else os.cpu_count() or 1
 
 
 async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:

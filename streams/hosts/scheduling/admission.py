@@ -4,12 +4,12 @@ A request holds its request permit, and a download its prefetch permit, for a mo
 takes longer goes on without, so however many hosts hang, the others still get their turns.
 """
 
-import os
 from collections import Counter
 
 from streams.hosts.model.attempt import Attempt
 from streams.messages import Priority
 from streams.settings import HostSettings
+from streams.tasks import usable_cores
 
 REQUEST_PERMITS = 128
 PERMIT_SECONDS = 0.25
@@ -20,10 +20,7 @@ _DISK_REST = 5.0
 
 
 def verifier_count(settings: HostSettings) -> int:
-    if settings.verifiers:
-        return settings.verifiers
-    usable = getattr(os, "sched_getaffinity", None)
-    return len(usable(0)) if usable else os.cpu_count() or 1
+    return settings.verifiers or usable_cores()
 
 
 class Admission:

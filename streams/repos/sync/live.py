@@ -7,7 +7,6 @@ from streams.atproto.data.cid import cid_text
 from streams.atproto.errors import Fault, Invalid
 from streams.atproto.frames import CommitFrame, SyncFrame, decode_frame
 from streams.atproto.repo.commits import Proof, SignedCommit, open_commit, open_sync, prove
-from streams.atproto.signatures import public_key
 from streams.atproto.syntax import is_far_future
 from streams.messages import FRAME_FROM_PDS, FRAME_SOURCE, MAX_NAME
 from streams.repos.lifecycle.repo_txn import RepoTxn
@@ -17,6 +16,7 @@ from streams.repos.model.position import Drain
 from streams.repos.model.repo import Repo
 from streams.repos.model.requests import Reason
 from streams.repos.model.states import Trigger
+from streams.repos.signatures.preview import is_signed
 from streams.repos.sync.apply import apply_commit, wanted_changes
 from streams.repos.tables import buffer
 from streams.repos.tables.buffer import Arrival
@@ -157,7 +157,7 @@ def _authenticate(txn: RepoTxn, commit: SignedCommit, arrival: Arrival) -> Frame
     """Check the signer and the source. What fails waits for one look-up begun after it came."""
     repo = txn.repo
     foreign = speaking_pds(arrival.message) not in (None, repo.pds)
-    if repo.key and not foreign and commit.signed_by(public_key(repo.key)):
+    if repo.key and not foreign and is_signed(txn.step, commit, repo.key):
         return None
     if repo.fresh_lookup_id <= arrival.serial:
         sent = repo.lookup

@@ -108,5 +108,8 @@ class Role:
     shares_transactions: bool = False
     # The topic to which a step may send ahead of its transaction: see `Step.repeatable`.
     repeatable_topic: str | None = None
+    # By input topic: is shown queued messages before their handler, while there are many. It may
+    # read rows and start work elsewhere, but must neither write, wait nor raise.
+    previews: Mapping[str, Callable[[Step, Iterable[Incoming]], None]] = field(default_factory=dict)
     # Checked whenever a partition is taken, and mended if it or the changelog has lost writes.
     own_topic: OwnTopic | None = None

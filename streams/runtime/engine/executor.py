@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from traceback import walk_tb
 from typing import Any
 
@@ -26,6 +27,9 @@ log = logging.getLogger(__name__)
 MAX_INPUTS = 2000
 # A source of work that was passed over this many steps in a row goes first.
 PATIENCE = 3
+# A preview comes every `_PREVIEW_EVERY` messages, and reaches twice as far. It leaves out the
+# nearest, for which it would be too late.
+_PREVIEW_EVERY, _PREVIEW_FROM = 128, 8
 FIRST_TIMER_DELAY = 5.0
 MAX_TIMER_DELAY = 3600.0
 
@@ -77,6 +81,7 @@ class Executor:
         self._memo: dict[str, Any] = {}
         self._timers = {timer.kind: handler for timer, handler in role.timers.items()}
         self._passed_over = dict.fromkeys((_TIMERS, _WORK, *role.handlers), 0)
+        self._previewed = dict.fromkeys(role.previews, 0)  # how many of those still queued
         # For each timer that raised: the last delay, and when it may fire again.
         self._resting: dict[tuple[str, str], tuple[float, float]] = {}
 
@@ -141,8 +146,10 @@ class Executor:
 
     def _handle(self, step: Step, topic: str, messages: deque[Incoming], room: int) -> int:
         handler, what = self._role.handlers[topic], f"a message of {topic}"
-        taken = 0
+        taken, previewed = 0, topic in self._previewed
         while messages and taken < room and not self._spent(step):
+            if previewed:
+                self._preview(step, topic, messages)
             message = messages.popleft()
             taken += 1
             if not message.value:
@@ -159,6 +166,14 @@ class Executor:
                 self._refuse(step, what, subject, error, message)
         step.count(metrics.MESSAGES, topic, amount=taken)
         return taken
+
+    def _preview(self, step: Step, topic: str, messages: deque[Incoming]) -> None:
+        """Called before each message is taken."""
+        shown = self._previewed[topic]
+        if shown <= _PREVIEW_EVERY and len(messages) - shown >= _PREVIEW_EVERY // 2:
+            start, shown = max(shown, _PREVIEW_FROM), min(len(messages), 2 * _PREVIEW_EVERY)
+            self._role.previews[topic](step, islice(messages, start, shown))
+        self._previewed[topic] = max(shown - 1, 0)
 
     def _fire_all(self, step: Step, timers: list[Due]) -> None:
         for due in timers:

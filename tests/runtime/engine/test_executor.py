@@ -39,6 +39,22 @@ def values(cluster):
     return [message.value for message in cluster.take("events")]
 
 
+@pytest.mark.parametrize(("queued", "shown"), [(20, []), (3000, list(range(8, 2944)))])
+def test_only_a_backlog_is_previewed_each_message_once_and_before_its_handler(queued, shown):
+    previewed, handled = [], []
+
+    def preview(_, messages):
+        previewed.extend(int(message.value) for message in messages)
+        assert previewed[-1] > len(handled)
+
+    role = Role("repos", {"frames": lambda _, m: handled.append(m)}, previews={"frames": preview})
+    executor = Executor(role, 0, {}, 10)
+    inputs = {"frames": deque(Incoming("frames", None, b"%d" % n) for n in range(queued))}
+    while inputs["frames"]:
+        executor.run(executor.begin(MemoryTable(), START, {}), deque(), inputs)
+    assert (previewed, len(handled)) == (shown, queued)
+
+
 def test_a_step_does_timers_then_submitted_work_then_topics_by_priority():
     role = Role("repos", {"frames": echo, "snapshots": echo}, {RING: ring})
     executor = Executor(role, 0, {"events": 1}, 10)

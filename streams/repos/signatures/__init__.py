@@ -1,0 +1,1 @@
+"""Checks signatures on a second core, ahead of the handlers, while frames are queued."""
