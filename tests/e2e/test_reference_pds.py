@@ -6,6 +6,7 @@ Each test has an account of its own, made and written to before Standpipe starts
 
 import threading
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from random import Random
 
@@ -242,6 +243,11 @@ def test_ranges_and_hints_equal_list_records_with_writes_under_way(pds, tmp_path
         Instance(tmp_path, kafka, prefix, jetstream=url, single_process=True, **settings) as app,
     ):
         assert_copied(app, pds, quiet, f"{NOTE}/")
+        requests = partial(app.metric, "standpipe_requests_total")
+        blocks = requests(method="getBlocks")
+        assert (blocks > 0, requests(method="getRepo")) == (True, 0)
+
+        # A read that writes keep overtaking may give way to an export, so those are not counted.
         synced = threading.Event()
         with writing(pds, busy, synced.is_set):
             app.post("/repos/add", {"dids": [busy]})
@@ -261,5 +267,4 @@ def test_ranges_and_hints_equal_list_records_with_writes_under_way(pds, tmp_path
         wait_until(lambda: not app.fold().records[quiet], what="the account to be erased")
 
         assert (app.fold().violations, app.dead_letters()) == ([], [])
-        assert app.metric("standpipe_requests_total", method="getBlocks") > 0
-        assert app.metric("standpipe_requests_total", method="getRepo") == 0
+        assert requests(method="getBlocks") > blocks

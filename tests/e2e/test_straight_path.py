@@ -121,10 +121,12 @@ def test_an_undecodable_frame_is_dead_lettered_and_the_stream_goes_on(app, net, 
 def test_a_bad_export_is_dead_lettered_and_yields_nothing(app, net, fault, reason):
     (did,) = net.populate(1, 30, pds=net.pdses[1])
     damage = net.fault(net.pdses[1], fault, method="getRepo", did=did)
+    no_ranges = net.fault(net.pdses[1], "bad-json", method="getRecord", did=did)
     app.post("/repos/add", {"dids": [did]})
     assert letter_about(app, did)["reason"] == reason
     assert changes(app, did) == []
     damage.clear()
+    no_ranges.clear()
     app.post("/admin/resync", {"dids": [did]})
     app.wait_for_truth([did])
 
