@@ -38,6 +38,7 @@ _TIMES_TAP = {
 }
 _AT_MOST = {"Paced, delay p99, ms": 50, "Paced, cores": 1, "Peak memory, MB": 850}
 _AT_MOST_ON_32_PARTITIONS = {"Paced, cores": 1.2}
+_BEHIND_MS = 1000  # a contender that does not keep the pace uses fewer cores for it
 
 Entrant = Callable[[Path, Playback], Contender]
 
@@ -109,6 +110,8 @@ def against_goals(medians: Columns, options: Sequence[str], *, usual_sizes: bool
     for name, goal in limits.items():
         if name in ours:
             verdict = "met" if ours[name] <= goal else "missed"
+            if name == "Paced, cores" and ours["Paced, delay p99, ms"] > _BEHIND_MS:
+                verdict = "missed, as it fell behind"
             lines.append(f"{name}: {ours[name]:,.2f} (goal {goal}: {verdict})")
     return lines
 

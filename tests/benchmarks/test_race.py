@@ -36,12 +36,13 @@ def test_the_checksum_of_a_shorter_race_is_that_of_a_shorter_fixture():
 
 def test_a_goal_is_judged_only_under_the_settings_that_it_was_set_for():
     medians = {
-        "channel": {"Live, commits/s": 3000, "Paced, cores": 1.1},
+        "channel": {"Live, commits/s": 3000, "Paced, cores": 1.1, "Paced, delay p99, ms": 40},
         "tap": {"Live, commits/s": 900, "Paced, cores": 0.5},
     }
     ratio = "Live, commits/s: 3.33 x Tap"
     assert against_goals(medians, [], usual_sizes=True) == [
         f"{ratio} (goal 3.2: met)",
+        "Paced, delay p99, ms: 40.00 (goal 50: met)",
         "Paced, cores: 1.10 (goal 1: missed)",
     ]
     assert against_goals(medians, ["--partitions", "repos=32"], usual_sizes=True) == [
@@ -49,3 +50,10 @@ def test_a_goal_is_judged_only_under_the_settings_that_it_was_set_for():
         "Paced, cores: 1.10 (goal 1.2: met)",
     ]
     assert against_goals(medians, [], usual_sizes=False) == [ratio]
+
+
+def test_few_cores_do_not_count_if_it_fell_behind():
+    medians = {"channel": {"Paced, cores": 0.7, "Paced, delay p99, ms": 9000}}
+    assert against_goals(medians, ["--partitions", "repos=32"], usual_sizes=True) == [
+        "Paced, cores: 0.70 (goal 1.2: missed, as it fell behind)"
+    ]

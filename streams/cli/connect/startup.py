@@ -83,7 +83,7 @@ async def apply_all(
         ", ".join(config.scope.collections) or "all",
         ", ".join(config.sources) or "none",
     )
-    for sentence in sync_plan.sentences(config, settings.plc_export):
+    for sentence in sync_plan.sentences(config, settings.plc_export, settings.plc):
         log.info("%s", sentence)
     return config
 

@@ -1,6 +1,7 @@
 """What a start says of how repos are found, fetched and followed, and what that costs."""
 
 from streams.scope import BackfillMethod, Config, Discovery, Mode, Scope, matches
+from streams.settings import Settings
 from streams.where import Where, parse
 
 _BACKFILLS = {
@@ -14,13 +15,14 @@ _CRAWL = (
     "45 million describeRepo requests on Bluesky's network. `--discovery directory` asks only a "
     "directory, and `--app` also leaves out the firehose."
 )
+_PUBLIC_PLC: str = Settings.model_fields["plc"].default  # whose size and rate these times are of
 _PLC_EXPORT = (
     "Add --plc-export: it copies the PLC directory in about 17 hours, where looking up every "
     "account singly takes ten days."
 )
 
 
-def sentences(config: Config, plc_export: bool) -> list[str]:
+def sentences(config: Config, plc_export: bool, plc: str = _PUBLIC_PLC) -> list[str]:
     if config.jetstreams:
         live = f"hints from {' or '.join(config.jetstreams)}, each proven at the repo's PDS"
     else:
@@ -31,7 +33,7 @@ def sentences(config: Config, plc_export: bool) -> list[str]:
         said.insert(0, "Repos are found by their live writes alone.")
     elif config.scope.mode is Mode.SIGNAL:
         said.insert(0, _CRAWL if config.discovery is Discovery.CRAWL else _directory(config))
-    if config.scope.everyone and not plc_export:
+    if config.scope.everyone and not plc_export and plc == _PUBLIC_PLC:
         said.append(_PLC_EXPORT)
     return said
 

@@ -1,5 +1,6 @@
 from streams.cli.output.sync_plan import sentences
 from streams.scope import Config, Scope
+from streams.settings import Settings
 
 APP, NOTE = "com.example.*", "com.example.note"
 
@@ -32,3 +33,9 @@ def test_the_live_source_is_named():
 def test_the_whole_network_is_told_of_the_plc_export():
     assert "--plc-export" in said(mode="full")
     assert "--plc-export" not in said([NOTE])
+
+
+def test_only_the_public_directory_is_said_to_take_days():
+    config = Config(scope=Scope(mode="full"), sources=["r.test"])
+    assert "ten days" in " ".join(sentences(config, False, Settings().plc))
+    assert "ten days" not in " ".join(sentences(config, False, "http://127.0.0.1:2601"))
