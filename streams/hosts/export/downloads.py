@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -127,6 +128,7 @@ class Downloads:
         if isinstance(outcome, Failure) or outcome.status != 200:
             await partition_context.submit(record)
         elif small := await self._verify_if_small(attempt, files, outcome):
+            outcome = replace(outcome, body=b"")  # hundreds may await a checkpoint
             await partition_context.submit(
                 lambda step: record(step) and send_pages(step, self._context, attempt, *small)
             )
