@@ -71,6 +71,7 @@ def end_all(step: Step) -> list[str]:
     for name, _ in list(_BATCHES.items(step)):
         _BATCHES.delete(step, name)
     _COUNT.add(step, "", -_COUNT.get(step))
+    _TIMER.clear(step, NAME)
     return found
 
 
