@@ -85,6 +85,20 @@ def test_a_first_commit_that_is_forged_starts_nothing():
     assert "bad-signature" in stage.refusals()
 
 
+def test_a_repair_that_finds_only_history_and_an_empty_index_sends_none_of_it():
+    stage = without_backfill()
+    did, paths = followed(stage)
+    [known] = stage.fold.records[did]
+    stage.net.write(did, {known: None})
+    stage.run()
+    stage.net.write(did, {paths[0]: NO})
+    stage.frames()
+    stage.net.sync(did)
+    stage.run()
+    assert stage.jobs("export")
+    assert stage.changes() == [("delete", known)]
+
+
 def test_a_gap_is_repaired_without_the_history():
     stage = without_backfill()
     did, (old, edited, deleted) = followed(stage)

@@ -102,6 +102,24 @@ def test_a_live_change_that_the_first_backfill_overtakes_is_not_history(stage):
     assert repairs(stage) == {A: False, B: True, late: True}
 
 
+def test_a_held_change_alone_keeps_a_page_from_being_all_history(stage):
+    did = stage.net.create_account(records={A: {"n": 1}})
+    stage.frames()
+    stage.net.write(did, {B: {"n": 2}})
+    stage.run()
+    assert repairs(stage) == {A: False, B: True}
+
+
+def test_a_recent_key_alone_keeps_a_page_from_being_all_history(stage):
+    did = stage.net.create_account(records={A: {"n": 1}})
+    stage.list(did)
+    stage.wait(1)
+    late = stage.net.create(did)
+    stage.frames()
+    stage.run()
+    assert repairs(stage) == {A: False, late: True}
+
+
 def test_a_record_cannot_pass_for_a_repair(stage):
     stage.synced({A: {"a": "b", "repair": True}})
     assert not any(is_repair(each.value) for each in stage.cluster.messages("events"))
