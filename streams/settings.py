@@ -277,7 +277,8 @@ class KafkaSettings(SettingsGroup):
     compression: Literal["none", "lz4", "zstd"] = _about("lz4", "How batches are compressed.")
     commit_interval: NonNegativeFloat = _about(
         0.08,
-        "Least seconds between a partition's transactions, unless behind. Also `--pace`.",
+        "A worker makes at most one transaction a partition in so many seconds, unless behind. "
+        "Also `--pace`.",
     )
     session_timeout: Seconds = _about(6, "Seconds of silence after which a worker is replaced.")
     standbys: NonNegativeInt = _about(1, "Spare copies of each table that other workers keep warm.")

@@ -22,10 +22,10 @@ from streams.repos.sync.events import emit_records
 from streams.repos.tables import indexes, records
 from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Output, partition_for
-from streams.runtime.engine.changelog import CHECKPOINT, CheckpointRecord
+from streams.runtime.engine.tables.changelog import CHECKPOINT, CheckpointRecord
 from streams.runtime.kafka import clients, provision
 from streams.runtime.kafka.patches import tune_producers
-from streams.runtime.kafka.producer import BatchProducer
+from streams.runtime.kafka.writing.producer import BatchProducer
 from streams.runtime.testing import blank_step
 from streams.settings import KafkaSettings
 

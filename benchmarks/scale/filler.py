@@ -26,7 +26,7 @@ from streams.repos import role as repos
 from streams.repos.lifecycle.unit_of_work import end_arrival
 from streams.repos.tables import arrivals
 from streams.runtime.api.step import partition_for
-from streams.runtime.engine.changelog import CHECKPOINT
+from streams.runtime.engine.tables.changelog import CHECKPOINT
 from streams.runtime.kafka.topics import changelog_of, declared
 from streams.runtime.testing import Cluster
 from streams.scope import Config

@@ -3,7 +3,7 @@
 import os
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -85,6 +85,8 @@ def standpipe() -> None:
 
 def main() -> None:
     """Run the command that the arguments name, and exit."""
+    # httpx does without its own command line if that cannot be imported: 3 MB in every process.
+    sys.modules.setdefault("httpx._main", cast("Any", None))
     try:
         try:
             _dispatch()

@@ -13,8 +13,8 @@ from streams.runtime.kafka.admin.replicas import REPLICAS
 from streams.runtime.kafka.admin.survey import ClusterSurvey, open_survey
 from streams.runtime.kafka.admin.tombstones import life_in_force
 from streams.runtime.kafka.clients import KAFKA_ERRORS
-from streams.runtime.kafka.producer import TIMEOUT, CommitFailed, open_transactional
 from streams.runtime.kafka.topics import GROUPS_TOPIC, declared
+from streams.runtime.kafka.writing.producer import TIMEOUT, CommitFailed, open_transactional
 from streams.settings import Settings
 
 # A coordinator may wait twice this long for a frozen broker to take a transaction's marker.

@@ -13,7 +13,7 @@ from streams.move.rules import Resize
 from streams.move.tables import MovedRole, Repartitioner
 from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Output
-from streams.runtime.engine.changelog import CHECKPOINT, CheckpointRecord, LocalTable
+from streams.runtime.engine.tables.changelog import CHECKPOINT, CheckpointRecord, LocalTable
 from streams.runtime.kafka.reader import Record
 from streams.runtime.kafka.topics import changelog_of, declared
 

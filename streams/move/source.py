@@ -15,13 +15,14 @@ from streams.move.logs import read_span, retrying
 from streams.move.merge import by_time
 from streams.runtime.api.role import Role
 from streams.runtime.api.step import Item
-from streams.runtime.engine.changelog import BARRIER, CHECKPOINT, CheckpointRecord
 from streams.runtime.engine.losses import Extents, survey
-from streams.runtime.kafka import clients, producer
+from streams.runtime.engine.tables.changelog import BARRIER, CHECKPOINT, CheckpointRecord
+from streams.runtime.kafka import clients
 from streams.runtime.kafka.admin import configs, unfinished
 from streams.runtime.kafka.partition_logs import PartitionLogs
 from streams.runtime.kafka.reader import Record
 from streams.runtime.kafka.topics import changelog_of, declared, holds_state
+from streams.runtime.kafka.writing import producer
 from streams.settings import KafkaSettings
 
 # Besides the changelogs, and what the roles have yet to handle of their inputs.

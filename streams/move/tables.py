@@ -20,8 +20,8 @@ from streams.move.rules import (
 from streams.runtime.api.role import Role
 from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Incoming, Item, Output, Step
-from streams.runtime.engine.changelog import LocalTable
 from streams.runtime.engine.mending import MENDING, Mending
+from streams.runtime.engine.tables.changelog import LocalTable
 from streams.runtime.kafka.reader import Record
 from streams.runtime.kafka.topics import declared
 from streams.scope import Config

@@ -17,7 +17,7 @@ from streams.move.layout import Layout, Shares
 from streams.move.ledger import Ledger
 from streams.move.logs import read_span, retrying
 from streams.move.tables import MovedRole
-from streams.runtime.engine.store import Store
+from streams.runtime.engine.tables.store import Store
 from streams.runtime.kafka import bulk, clients, provision
 from streams.runtime.kafka.admin import unfinished
 from streams.runtime.kafka.fetcher import Source

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+from streams.atproto import compiled
 from streams.repos.audit import mend
 from streams.repos.progress_log import reporting
 from streams.repos.queries import QUERIES, gauges
@@ -24,6 +25,7 @@ def build(settings: Settings) -> Role:
 
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[None]:
+        compiled.log_core()
         async with reporting(settings.progress_interval), verifier.serving():
             yield
 

@@ -24,9 +24,9 @@ from streams.messages import M, Message, decode
 from streams.metrics import Metric
 from streams.runtime.api.role import PartitionContext, Role
 from streams.runtime.api.step import Headers, Incoming, Item, Output, Step, murmur2, partition_for
-from streams.runtime.engine.changelog import ChangelogRestorer
 from streams.runtime.engine.checkpoint import Checkpoint, WorkerContext
 from streams.runtime.engine.executor import MAX_INPUTS
+from streams.runtime.engine.tables.changelog import ChangelogRestorer
 from streams.runtime.kafka.fetcher import LONG_POLL, FetchedBatch
 from streams.runtime.kafka.topics import changelog_of, declared
 from streams.runtime.worker.gauges import Series, combined

@@ -4,7 +4,7 @@ from streams.atproto.frames import peek
 from streams.firehose.problems import problems_of
 from streams.firehose.role import build
 from streams.messages import Configure, Dialled, Follow, FollowsSent, Hint, Sweep
-from streams.runtime.engine.changelog import CHECKPOINT
+from streams.runtime.engine.tables.changelog import CHECKPOINT
 from streams.runtime.testing import Cluster
 from streams.scope import Config
 from streams.settings import Settings

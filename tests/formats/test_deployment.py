@@ -5,7 +5,7 @@ import pytest
 from streams.messages import Untrack
 from streams.repos.role import build
 from streams.runtime.api.rows import encode_row
-from streams.runtime.engine.changelog import CHECKPOINT, CheckpointRecord
+from streams.runtime.engine.tables.changelog import CHECKPOINT, CheckpointRecord
 from streams.runtime.testing import Cluster
 from streams.settings import Settings
 from streams.simulator.fold import Fold

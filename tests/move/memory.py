@@ -6,7 +6,7 @@ from importlib import import_module
 from streams.move.image import DeploymentManifest
 from streams.move.layout import Layout
 from streams.move.tables import MovedRole
-from streams.runtime.engine.changelog import CHECKPOINT
+from streams.runtime.engine.tables.changelog import CHECKPOINT
 from streams.runtime.kafka.reader import Record
 from streams.runtime.kafka.topics import changelog_of
 from streams.runtime.testing import Cluster, MemoryTable

@@ -1,7 +1,7 @@
 """What workers of different releases read from each other and from the changelog."""
 
 from streams.runtime.cluster.registry import Registry, WorkerStatus
-from streams.runtime.engine.changelog import BARRIER, CHECKPOINT
+from streams.runtime.engine.tables.changelog import BARRIER, CHECKPOINT
 
 ANNOUNCED = b'{"v":1,"role":"repos","worker":"w","url":"http://127.0.0.1:1","partitions":4}'
 

@@ -95,6 +95,7 @@ async def _examine(settings: Settings, role: str | None) -> list[Diagnosis]:
     if role != "gateway":
         found.append(machine.disk(settings, roles))
     found.append(machine.open_files(roles))
+    found.append(machine.protocol_core())
     if not (running or role):  # a worker that is checked from within has its port already
         found += _ports(settings)
     return found

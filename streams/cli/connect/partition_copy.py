@@ -12,7 +12,7 @@ from streams.cli.errors import CommandError
 from streams.repos.audit.topic_copy import summarize
 from streams.runtime.api.role import Summarize
 from streams.runtime.engine.mending import fold
-from streams.runtime.engine.store import Store
+from streams.runtime.engine.tables.store import Store
 from streams.runtime.errors import StorageError, TopicsUnfit
 from streams.runtime.kafka.partition_logs import PartitionLogs
 from streams.runtime.kafka.topics import changelog_of

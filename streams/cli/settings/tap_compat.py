@@ -48,9 +48,7 @@ IGNORED = (
     Ignored("--firehose-parallelism", "TAP_FIREHOSE_PARALLELISM", _SCALING),
     Ignored("--resync-parallelism", "TAP_RESYNC_PARALLELISM", _SCALING),
     Ignored("--outbox-parallelism", "TAP_OUTBOX_PARALLELISM", _SCALING),
-    Ignored(
-        "--cursor-save-interval", "TAP_CURSOR_SAVE_INTERVAL", "a cursor is saved with its frames"
-    ),
+    Ignored("--cursor-save-interval", "TAP_CURSOR_SAVE_INTERVAL", "a cursor is saved every second"),
     Ignored(
         "--repo-fetch-timeout",
         "TAP_REPO_FETCH_TIMEOUT",

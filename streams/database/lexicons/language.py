@@ -3,21 +3,26 @@
 `check` raises `Mismatch`. Its reason never quotes the record, which may hold anything.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Annotated, Any, Literal
 
-import regex
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
 from streams.atproto import syntax
 from streams.database.lexicons.formats import FORMATS
 
-_graphemes = regex.compile(r"\X").finditer
-_base64 = regex.compile(r"[A-Za-z0-9+/]*={0,2}").fullmatch
+_base64 = re.compile(r"[A-Za-z0-9+/]*={0,2}").fullmatch
 
 Definitions = Mapping[str, "LexType"]  # by whole name: NSID, or NSID#NAME for all but `main`
+
+
+def _graphemes(text: str) -> Iterator[object]:
+    import regex  # 8 MB, which every gateway would carry
+
+    return regex.finditer(r"\X", text)
 
 
 class Mismatch(Exception):

@@ -16,14 +16,14 @@ from streams.runtime.api.step import Output, murmur2
 from streams.runtime.errors import BrokerUnreachable, ConfigurationError
 from streams.runtime.kafka import clients
 from streams.runtime.kafka.partition_logs import PartitionLogs, ReadForbidden
-from streams.runtime.kafka.producer import (
+from streams.runtime.kafka.reader import Reader, open_reader
+from streams.runtime.kafka.writing.producer import (
     TIMEOUT,
     BatchProducer,
     CommitFailed,
     TransactionalProducer,
     open_transactional,
 )
-from streams.runtime.kafka.reader import Reader, open_reader
 from streams.scope import Config
 from streams.settings import KafkaSettings, StatefulRole
 

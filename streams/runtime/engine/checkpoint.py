@@ -7,7 +7,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -19,12 +19,12 @@ from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Output, Step, Table
 from streams.runtime.api.sweeps import start_sweep
 from streams.runtime.api.timers import upcoming
-from streams.runtime.engine.changelog import CHECKPOINT, ChangelogRestorer, CheckpointRecord
 from streams.runtime.engine.commit_policy import CommitPolicy
 from streams.runtime.engine.executor import Executor, Submission
 from streams.runtime.engine.input_buffer import InputBuffer
 from streams.runtime.engine.marks import Marks
 from streams.runtime.engine.pacing import Pacer, send_interval
+from streams.runtime.engine.tables.changelog import CHECKPOINT, ChangelogRestorer, CheckpointRecord
 from streams.runtime.kafka.fetcher import FetchedBatch, Source
 from streams.runtime.kafka.topics import changelog_of
 from streams.settings import Settings
@@ -197,7 +197,9 @@ class Checkpoint:
             low_latency |= step.urgent
             policy.filled(step, began, low_latency=low_latency, submitted=submitted)
             if began >= policy.deadline:
-                await self.flush()
+                # A partition that began meanwhile would stay out of step with the others.
+                with pacer.held() if pacer.shared else nullcontext():
+                    await self.flush()
                 policy.committed(step, time.monotonic())
                 submitted = False
         await self.flush()

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from streams.runtime.api.role import Role
 from streams.runtime.api.step import Table
-from streams.runtime.engine.changelog import CheckpointRecord
 from streams.runtime.engine.marks import Marks, fingerprint
+from streams.runtime.engine.tables.changelog import CheckpointRecord
 from streams.runtime.kafka.fetcher import Source
 from streams.runtime.kafka.partition_logs import Extent, PartitionLogs, ReadForbidden
 from streams.runtime.kafka.topics import changelog_of, declared

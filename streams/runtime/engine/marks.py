@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from streams.runtime.api.step import Output
 from streams.runtime.kafka.fetcher import Source
-from streams.runtime.kafka.producer import CommitFailed
+from streams.runtime.kafka.writing.producer import CommitFailed
 
 _target = itemgetter(0, 1)
 

@@ -12,11 +12,11 @@ from streams.runtime.api.role import OwnTopic, Summarize
 from streams.runtime.api.rows import Row, Rows
 from streams.runtime.api.step import Step
 from streams.runtime.engine.checkpoint import Checkpoint
-from streams.runtime.engine.store import Store
+from streams.runtime.engine.tables.store import Store
 from streams.runtime.kafka.fetcher import Source
 from streams.runtime.kafka.partition_logs import PartitionLogs
-from streams.runtime.kafka.producer import as_commit_failed
-from streams.runtime.kafka.transactions import PartitionProducer
+from streams.runtime.kafka.writing.producer import as_commit_failed
+from streams.runtime.kafka.writing.transactions import PartitionProducer
 
 # The most offsets that are filled, so that a consumer which had read the lost ones misses nothing.
 MAX_FILLER = 1_000_000

@@ -11,12 +11,14 @@ from contextlib import contextmanager
 
 # How many partitions can each make a transaction every commit interval, on about half a core.
 _AFFORDABLE = 4
+# The same for shared transactions, in the units of `_shared_interval`.
+_SHARED_UNITS = 20
 _LONGEST = 3  # commit intervals
 
 
 def _shared_interval(commit_interval: float, partitions: int) -> float:
-    """A transaction costs about two units, and one more for each partition that it covers."""
-    return commit_interval * min((2 + partitions) / (2 + _AFFORDABLE) / _AFFORDABLE, _LONGEST)
+    """A transaction costs about four units, and one more for each partition that it covers."""
+    return commit_interval * min((4 + partitions) / _SHARED_UNITS, _LONGEST)
 
 
 def send_interval(commit_interval: float, partitions: int) -> float:
@@ -32,6 +34,7 @@ class Pacer:
 
     def __init__(self, commit_interval: float) -> None:
         self.interval = commit_interval
+        self.shared = False  # whether those who have a turn together make one transaction
         self._commit_interval = commit_interval
         self._due = -math.inf
         self._last = -math.inf
@@ -41,7 +44,7 @@ class Pacer:
 
     def own(self, partitions: int, *, shared: bool) -> None:
         """Never more transactions than one for each partition in a commit interval."""
-        interval = self._commit_interval
+        interval, self.shared = self._commit_interval, shared
         if shared:
             self.interval = max(_shared_interval(interval, partitions), interval / partitions)
         else:
@@ -52,10 +55,8 @@ class Pacer:
         self._due = self._last + seconds
 
     async def turn(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._waiting.append(turn := loop.create_future())
-        if self._timer is None:
-            self._timer = loop.call_later(max(self._due - time.monotonic(), 0), self._release)
+        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        self._schedule()
         await turn
 
     @contextmanager
@@ -66,8 +67,12 @@ class Pacer:
             yield
         finally:
             self._holds -= 1
-            if self._waiting and self._timer is None:
-                self._release()
+            self._schedule()
+
+    def _schedule(self) -> None:
+        if self._waiting and not (self._timer or self._holds):
+            wait = max(self._due - time.monotonic(), 0)
+            self._timer = asyncio.get_running_loop().call_later(wait, self._release)
 
     def _release(self) -> None:
         self._timer = None

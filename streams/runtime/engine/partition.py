@@ -12,18 +12,22 @@ from streams import metrics
 from streams.runtime.api.role import GaugeSample
 from streams.runtime.api.step import Output, Step, Table
 from streams.runtime.api.sweeps import start_sweep
-from streams.runtime.engine.changelog import BARRIER, ChangelogRestorer
 from streams.runtime.engine.checkpoint import Checkpoint, WorkerContext
 from streams.runtime.engine.error_limit import TooManyErrors
 from streams.runtime.engine.losses import Losses, outputs_of, survey, topics_of
 from streams.runtime.engine.mending import MENDING, Mending, mend
-from streams.runtime.engine.store import Store
+from streams.runtime.engine.tables.changelog import BARRIER, ChangelogRestorer
+from streams.runtime.engine.tables.store import Store
 from streams.runtime.engine.troubles import Troubles, topic_missing
 from streams.runtime.errors import StorageError
 from streams.runtime.kafka.fetcher import FetchedBatch, Source
 from streams.runtime.kafka.partition_logs import PartitionLogs, ReadForbidden
-from streams.runtime.kafka.producer import CommitFailed, as_commit_failed
-from streams.runtime.kafka.transactions import PartitionProducer, SharedProducer, take_partition
+from streams.runtime.kafka.writing.producer import CommitFailed, as_commit_failed
+from streams.runtime.kafka.writing.transactions import (
+    PartitionProducer,
+    SharedProducer,
+    take_partition,
+)
 from streams.views.problems import Problem
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 
-from streams.runtime.engine.store import Store
+from streams.runtime.engine.tables.store import Store
 from streams.runtime.kafka.topics import holds_state
 from streams.settings import Settings
 from streams.views.problems import Problem

@@ -20,7 +20,7 @@ from mode import CrashingSupervisor
 
 from streams.runtime.api.step import Item
 from streams.runtime.engine.checkpoint import WorkerContext
-from streams.runtime.engine.state_directory import StateDirectory
+from streams.runtime.engine.tables.state_directory import StateDirectory
 from streams.runtime.group.assignment import Assignment
 from streams.runtime.group.membership import FAUST_LOG, Assignor, Membership
 from streams.runtime.kafka.fetcher import FetchedBatch

@@ -29,9 +29,9 @@ kafka/login/sessions.py
 kafka/partition_logs.py
     AIOKafkaConsumer._client: raw requests for ends and for single fetches.
     PartitionRecords._records_iterator: as in the fetcher.
-kafka/batches.py
+kafka/writing/batches.py
     BatchBuilder._builder, BatchBuilder._relative_offset: the Python wrapper triples the cost.
-kafka/producer.py
+kafka/writing/producer.py
     AIOKafkaProducer._message_accumulator, MessageAccumulator.reenqueue: drop what is unsent.
 group/membership.py
     AIOKafkaConsumerThread._create_worker_consumer, AIOKafkaConsumerThread._consumer,

@@ -12,13 +12,13 @@ from streams.runtime.api.step import Table
 from streams.runtime.cluster.registry import Announcement, WorkerStatus
 from streams.runtime.engine.checkpoint import WorkerContext
 from streams.runtime.engine.partition import Partition, State
-from streams.runtime.engine.state_directory import StateDirectory
+from streams.runtime.engine.tables.state_directory import StateDirectory
 from streams.runtime.group.assignment import Assignment, MemberMetadata
 from streams.runtime.group.membership import Membership
 from streams.runtime.kafka.clients import KAFKA_ERRORS
 from streams.runtime.kafka.fetcher import FetchedBatch, FetchPlan, Source
 from streams.runtime.kafka.partition_logs import PartitionLogs
-from streams.runtime.kafka.transactions import SharedProducer
+from streams.runtime.kafka.writing.transactions import SharedProducer
 from streams.runtime.worker.watch import Lookout
 
 log = logging.getLogger(__name__)

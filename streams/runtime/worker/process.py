@@ -16,7 +16,7 @@ from streams.runtime.api.role import Role
 from streams.runtime.api.rows import encode_row
 from streams.runtime.cluster import registry
 from streams.runtime.engine.checkpoint import WorkerContext
-from streams.runtime.engine.state_directory import StateDirectory
+from streams.runtime.engine.tables.state_directory import StateDirectory
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.group.faust_app import RoleApp
 from streams.runtime.group.membership import Assignor

@@ -14,7 +14,7 @@ from streams.runtime.engine.partition import Partition
 from streams.runtime.engine.troubles import topic_missing
 from streams.runtime.kafka.fetcher import Source
 from streams.runtime.kafka.partition_logs import PartitionLogs
-from streams.runtime.kafka.producer import TIMEOUT
+from streams.runtime.kafka.writing.producer import TIMEOUT
 from streams.views.problems import Problem
 
 log = logging.getLogger(__name__)

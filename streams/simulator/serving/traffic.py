@@ -11,7 +11,7 @@ _SHORTEST_PAUSE = 0.002
 _LONGEST_CATCH_UP = 1.0
 
 
-class Pacer:
+class Ticker:
     """Calls `step` so many times a second on a thread of its own, until it returns False."""
 
     def __init__(self) -> None:
@@ -59,8 +59,8 @@ class Traffic:
         self.network = network
         self.chaos = Chaos(network, network.seed, fault_rate=0.0, lifecycle_rate=0.0)
         """What is done at each step: only writes, until its rates are raised."""
-        self._activity = Pacer()
-        self._releases = Pacer()
+        self._activity = Ticker()
+        self._releases = Ticker()
 
     @property
     def rate(self) -> float:

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from streams.runtime.kafka.producer import CommitFailed
-from streams.runtime.kafka.transactions import SharedProducer, take_partition
+from streams.runtime.kafka.writing.producer import CommitFailed
+from streams.runtime.kafka.writing.transactions import SharedProducer, take_partition
 from streams.settings import Settings
 from tests.support.kafka import create_topic, read_topic
 

@@ -7,14 +7,14 @@ import pytest
 
 from streams.runtime.api.rows import encode_row
 from streams.runtime.api.step import Incoming
-from streams.runtime.engine import store as store_module
-from streams.runtime.engine.changelog import (
+from streams.runtime.engine.tables import store as store_module
+from streams.runtime.engine.tables.changelog import (
     BARRIER,
     CHECKPOINT,
     ChangelogRestorer,
     CheckpointRecord,
 )
-from streams.runtime.engine.state_directory import KEEP_UNUSED, StateDirectory
+from streams.runtime.engine.tables.state_directory import KEEP_UNUSED, StateDirectory
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka.fetcher import FetchedBatch
 from streams.runtime.testing import MemoryTable

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from streams.runtime.api.step import Output
 from streams.runtime.kafka.fetcher import Source
-from streams.runtime.kafka.producer import (
+from streams.runtime.kafka.writing.producer import (
     TIMEOUT,
     BatchProducer,
     CommitFailed,

@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaProducer, errors
 from streams.runtime.api.step import Output
 from streams.runtime.errors import ConfigurationError
 from streams.runtime.kafka import clients
-from streams.runtime.kafka.batches import build_batches
+from streams.runtime.kafka.writing.batches import build_batches
 from streams.settings import KafkaSettings
 
 # Also the longest that a dead worker's open transaction holds up readers, if nobody takes over.

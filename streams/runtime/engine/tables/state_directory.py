@@ -8,7 +8,7 @@ from pathlib import Path
 from rocksdict import Cache
 
 from streams import locks
-from streams.runtime.engine.store import Store
+from streams.runtime.engine.tables.store import Store
 from streams.runtime.errors import ConfigurationError
 
 # A table that this worker no longer holds is kept this long, in case it comes back.

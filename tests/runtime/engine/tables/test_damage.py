@@ -10,7 +10,7 @@ from streams.runtime.api.role import GaugeSample, Role
 from streams.runtime.api.step import Incoming
 from streams.runtime.engine.checkpoint import Checkpoint, WorkerContext
 from streams.runtime.engine.partition import Partition
-from streams.runtime.engine.state_directory import StateDirectory
+from streams.runtime.engine.tables.state_directory import StateDirectory
 from streams.runtime.engine.troubles import STALLED_AFTER
 from streams.runtime.errors import StorageError
 from streams.runtime.kafka.fetcher import FetchedBatch

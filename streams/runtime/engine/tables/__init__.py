@@ -1,0 +1,1 @@
+"""A worker's tables on disk, each a copy of its changelog."""

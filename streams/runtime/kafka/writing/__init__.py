@@ -1,0 +1,1 @@
+"""Writing to Kafka: record batches, producers, and whose transaction they go in."""
