@@ -7,7 +7,7 @@ from streams.messages import Cancel, JobKind, Priority
 from streams.repos.model.hosting import HostingStatus
 from streams.repos.model.position import Drain, tid_at
 from streams.repos.model.repo import Repo
-from streams.repos.model.requests import PendingRequest, Reason, SentJob
+from streams.repos.model.requests import EXPORTED_BECAUSE, PendingRequest, Reason, SentJob
 from streams.repos.model.states import Trigger
 from streams.repos.tables import indexes
 from streams.runtime.api.config import config_of
@@ -91,7 +91,7 @@ class RepoTxn:
             self.check(priority)  # the export under way may be too old to show it
         else:
             repo.want_resync(self.request(priority, target=target, reason=reason))
-            self.move(Trigger.BROKE, reason)
+            self.move(Trigger.BROKE, EXPORTED_BECAUSE[reason])
 
     def _goes_without(self, reason: Reason) -> bool:
         """Without backfill, do what stands in for an export, and say whether that is enough."""

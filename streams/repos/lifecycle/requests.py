@@ -12,6 +12,7 @@ from streams.repos.lifecycle.floods import flood_ends, forget_quiet_bursts, note
 from streams.repos.lifecycle.repo_txn import RepoTxn
 from streams.repos.model.repo import Repo
 from streams.repos.model.requests import (
+    EXPORTED_BECAUSE,
     PendingRequest,
     Reason,
     Retry,
@@ -241,7 +242,7 @@ def _start_job(txn: RepoTxn, wanted: WantedJob) -> SentJob:
     repo.start_job(job)
     if kind is JobKind.EXPORT:
         reason = request.reason or Reason.FIRST
-        txn.move(Trigger.EXPORT_ASKED, reason)
+        txn.move(Trigger.EXPORT_ASKED, EXPORTED_BECAUSE[reason])
         txn.step.count(metrics.RESYNCS, reason)
     _send_job(txn, job)
     return job

@@ -30,6 +30,22 @@ class Reason(StrEnum):
     HINT = "hint"  # hints name more paths than one range holds, or those cannot be read
 
 
+# As `why` shows them.
+EXPORTED_BECAUSE = {
+    Reason.FIRST: "its history is wanted",
+    Reason.HAND: "it was asked for by hand",
+    Reason.GAP: "a commit did not follow the last one",
+    Reason.UNPROVEN: "a commit's operations could not be proven",
+    Reason.SYNC: "its PDS said that its history had changed",
+    Reason.HEAD: "a head check could not vouch for the copy",
+    Reason.FILTER: "more of its collections are wanted",
+    Reason.WHERE: "a new condition must be tried on its records",
+    Reason.RETURN: "the account is served again",
+    Reason.FAULT: "a handler failed",
+    Reason.HINT: "its live changes could not be read singly",
+}
+
+
 class _Nested(Struct, omit_defaults=True, gc=False):
     """A value inside the row."""
 
