@@ -197,8 +197,9 @@ class Checkpoint:
             low_latency |= step.urgent
             policy.filled(step, began, low_latency=low_latency, submitted=submitted)
             if began >= policy.deadline:
-                # A partition that began meanwhile would stay out of step with the others.
-                with pacer.held() if pacer.shared else nullcontext():
+                # A partition that began meanwhile would stay out of step with the others. Those
+                # that are behind hold up nobody, or between them they could do so for good.
+                with pacer.held() if pacer.shared and not behind else nullcontext():
                     await self.flush()
                 policy.committed(step, time.monotonic())
                 submitted = False
