@@ -120,13 +120,15 @@ def test_an_undecodable_frame_is_dead_lettered_and_the_stream_goes_on(app, net, 
 )
 def test_a_bad_export_is_dead_lettered_and_yields_nothing(app, net, fault, reason):
     (did,) = net.populate(1, 30, pds=net.pdses[1])
-    damage = net.fault(net.pdses[1], fault, method="getRepo", did=did)
-    no_ranges = net.fault(net.pdses[1], "bad-json", method="getRecord", did=did)
+    # Left sound, a read by ranges would take the export's place.
+    ways = {"getRepo": fault, "getRecord": "bad-json", "getBlocks": "bad-json"}
+    faults = [net.fault(net.pdses[1], kind, method=way, did=did) for way, kind in ways.items()]
     app.post("/repos/add", {"dids": [did]})
     assert letter_about(app, did)["reason"] == reason
+    app.wait_for(lambda: app.get(f"/admin/why/{did}")["repo"]["error"])
     assert changes(app, did) == []
-    damage.clear()
-    no_ranges.clear()
+    for each in faults:
+        each.clear()
     app.post("/admin/resync", {"dids": [did]})
     app.wait_for_truth([did])
 
