@@ -3,6 +3,7 @@
 import asyncio
 import time
 from datetime import UTC, datetime
+from operator import attrgetter
 from types import SimpleNamespace
 
 import httpx
@@ -145,8 +146,8 @@ async def test_a_real_directorys_operations_make_its_documents(tmp_path):
             served = http.get(f"{pds.plc_url}/{did}")
             theirs = read_answer(did, Reply("", served.status_code, body=served.content), 0)
             ours = answer_from(did, last[did], 0)
-            parts = {"resolution", "key", "pds", "handle"}
-            assert ours.model_dump(include=parts) == theirs.model_dump(include=parts)
+            parts = attrgetter("resolution", "key", "pds", "handle")
+            assert parts(ours) == parts(theirs)
         async with (cluster := copying(pds.plc_url)).running():
             cluster.feed("lookups", dids[0], Lookup(did=dids[0], id=1), partition=0)
             (problem,) = await async_wait_until(lambda: problems(cluster), timeout=20)
