@@ -233,10 +233,10 @@ def test_only_the_fault_that_lost_messages_still_alerts(run):
     assert [rule["lastError"] for g in groups for rule in g["rules"] if "lastError" in rule] == []
 
 
-def test_the_runbook_gives_routes_that_answer(run):
-    paths = re.findall(r"/admin/[\w/?=&]+", RUNBOOK)
-    assert paths
-    assert [path for path in paths if not run.app.http.get(path).is_success] == []
+def test_the_runbook_gives_listings_that_answer(run):
+    commands = set(re.findall(r"`standpipe (repos --[\w -]+)`", RUNBOOK))
+    assert commands
+    assert [each for each in commands if run.app.cli(*each.split(), check=False).returncode] == []
 
 
 def test_no_label_holds_a_did(run):
