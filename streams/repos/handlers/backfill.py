@@ -75,7 +75,8 @@ def on_page(txn: RepoTxn, page: Page) -> None:
     if job.kind is JobKind.RANGE:
         on_range_page(txn, page, job)
     elif repo.parked or not _merge(txn, page):
-        txn.step.put(_PARKED.key(f"{repo.did}{SEP}{repo.next_id():012d}"), page.encode())
+        name = f"{repo.did}{SEP}{repo.next_id(txn.step.now):012d}"
+        txn.step.put(_PARKED.key(name), page.encode())
         repo.count_parked(1)
 
 

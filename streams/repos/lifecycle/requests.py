@@ -121,7 +121,7 @@ def _look_up(txn: RepoTxn) -> float | None:
     if repo.refresh and not retry:
         note_request(txn, LOOKUP)
     sent = SentLookup(
-        id=repo.next_id(),
+        id=repo.next_id(txn.step.now),
         sent=now,
         deadline=now,
         priority=Priority.REPAIR if repo.refresh and repo.tracked else Priority.BULK,
@@ -228,7 +228,7 @@ def _start_job(txn: RepoTxn, wanted: WantedJob) -> SentJob:
     if repair and not _retry_of(repo, wanted):
         note_request(txn, wanted.burst)
     job = SentJob(
-        id=repo.next_id(),
+        id=repo.next_id(txn.step.now),
         sent=now,
         deadline=now,
         priority=_priority(repo),

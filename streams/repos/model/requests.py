@@ -2,7 +2,7 @@
 
 Handlers only record *pending* requests. `lifecycle.requests` sends at most one look-up and one job
 at a time, which is how repeats merge. A repo's requests are numbered from `serial`, so comparing
-a number noted earlier with a request's id tells which came first, with no clock.
+a number noted earlier with a request's id tells which came first, even if the clock goes back.
 """
 
 from enum import StrEnum
@@ -12,6 +12,8 @@ from msgspec import Struct, field
 from streams.messages import Cause, JobKind, Priority
 from streams.repos.model.hints import HintedPath, HintsPart
 from streams.repos.model.hosting import HostingStatus
+
+_IDS_A_SECOND = 100
 
 
 class Reason(StrEnum):
@@ -184,8 +186,11 @@ class RequestsPart(HintsPart):
         """Its collections are to be asked for, or have been."""
         return bool(self.describe or (self.job and self.job.kind is JobKind.DESCRIBE))
 
-    def next_id(self) -> int:
-        self.serial += 1
+    def next_id(self, now: float) -> int:
+        """Ids keep up with the clock. Otherwise a row that a lost tail of the changelog has put
+        back would use some again, and take answers to the lost requests for those to its own.
+        """
+        self.serial = max(self.serial + 1, int(now * _IDS_A_SECOND))
         return self.serial
 
     def want_refresh(self) -> None:

@@ -118,7 +118,8 @@ def test_an_unanswered_look_up_is_sent_again_under_its_id(stage):
     did = stage.net.create_account()
     stage.list(did)
     stage.wait(stage.settings.request_deadline)
-    assert [lookup.id for lookup in stage.lookups()] == [1, 1]
+    first, second = stage.lookups()
+    assert first.id == second.id
     assert stage.view(did).waiting_for.startswith("its DID to be resolved")
 
 
