@@ -142,6 +142,18 @@ class Rounds:
                 until=lambda: following.done() or acting.done() or self._witness.damning()
             )
         self._chaos.settle()
+        self._tell_of_takedowns(way)
+
+    def _tell_of_takedowns(self, way):
+        """No sweep finds one that no stream told of, and Jetstream tells only of its relay's."""
+        network = self._chaos.network
+        for did in network.dids:
+            for relay in network.truth(did).taken_down_by:
+                if way.by_hints and network.host(relay) is not network.relay:
+                    network.relay_reinstate(did, relay)
+                    self._losses.dids.add(did)
+                else:
+                    network.relay_take_down(did, relay)
 
     def _act(self, way):
         done = self._chaos.step()
