@@ -12,13 +12,13 @@ from contextlib import contextmanager
 # How many partitions can each make a transaction every commit interval, on about half a core.
 _AFFORDABLE = 4
 # The same for shared transactions, in the units of `_shared_interval`.
-_SHARED_UNITS = 20
+_SHARED_UNITS = 24
 _LONGEST = 3  # commit intervals
 
 
 def _shared_interval(commit_interval: float, partitions: int) -> float:
-    """A transaction costs about four units, and one more for each partition that it covers."""
-    return commit_interval * min((4 + partitions) / _SHARED_UNITS, _LONGEST)
+    """A transaction is taken to cost ten units, and one more for each partition that it covers."""
+    return commit_interval * min((10 + partitions) / _SHARED_UNITS, _LONGEST)
 
 
 def send_interval(commit_interval: float, partitions: int) -> float:

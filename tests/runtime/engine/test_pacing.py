@@ -18,7 +18,7 @@ def test_no_worker_makes_more_than_a_transaction_a_partition_in_a_commit_interva
 
 
 def test_sharing_shortens_the_wait_and_many_partitions_lengthen_it():
-    assert [interval(n, shared=True) for n in (1, 4, 16)] == [1, 0.4, 1]
+    assert [interval(n, shared=True) for n in (1, 2, 14)] == [1, 0.5, 1]
     assert [interval(n, shared=False) for n in (0, 4, 8, 32)] == [1, 1, 2, 3]
 
 
