@@ -13,7 +13,8 @@ from streams.messages import Cause, JobKind, Priority
 from streams.repos.model.hints import HintedPath, HintsPart
 from streams.repos.model.hosting import HostingStatus
 
-_IDS_A_SECOND = 100
+# From the start of 2026, so that ids are short: a row holds several, and every commit writes it.
+_IDS_FROM, _IDS_A_SECOND = 1_767_225_600, 10
 
 
 class Reason(StrEnum):
@@ -190,7 +191,7 @@ class RequestsPart(HintsPart):
         """Ids keep up with the clock. Otherwise a row that a lost tail of the changelog has put
         back would use some again, and take answers to the lost requests for those to its own.
         """
-        self.serial = max(self.serial + 1, int(now * _IDS_A_SECOND))
+        self.serial = max(self.serial + 1, int((now - _IDS_FROM) * _IDS_A_SECOND))
         return self.serial
 
     def want_refresh(self) -> None:
